@@ -1,0 +1,269 @@
+"""The backward pass: one loop over a tape's records, last first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from plugrad_core import conversion, dispatch, registry
+from plugrad_core.errors import (
+    ArgumentTypeError,
+    InvalidArgumentError,
+    MissingGradientError,
+    PlugradError,
+)
+from plugrad_core.plan import COPY
+from plugrad_core.record import Record, with_needs
+from plugrad_core.scope import Scope, activate, current
+from plugrad_core.shapes import broadcast_shapes
+from plugrad_core.tensor import Operand, Tensor, TensorType
+
+if TYPE_CHECKING:
+    from plugrad_core.tape import Tape
+    from plugrad_core.variable import Variable
+
+
+class BackwardPass:
+    """The changing state of one pass.
+
+    Attributes:
+        origin: The record whose rule is running.
+        escaped: What that rule has read through NumPy while something differentiates the rule.
+    """
+
+    __slots__ = ("escaped", "origin", "outer")
+
+    def __init__(self, outer: Scope) -> None:
+        self.outer = outer
+        self.origin: Record | None = None
+        self.escaped: list[Tensor] = []
+
+    def notice_escape(self, tensor: Tensor) -> None:
+        if any(each._follows(tensor) for each in self.outer.interpreters):
+            self.escaped.append(tensor)
+
+
+def run(
+    tape: Tape,
+    targets: Sequence[Tensor],
+    seeds: Sequence[Tensor | None],
+    sources: Sequence[Tensor | Variable],
+    frees: bool,
+) -> list[Tensor | None]:
+    """The gradient of `targets`, weighted by `seeds`, for each source."""
+    wanted = {source._id for source in sources if source._id in tape._followed}
+    records = tape._records[:]  # An open, persistent tape goes on growing.
+    if tape._irregular or not tape._watched <= wanted:
+        records = _downstream(records, wanted, frees)
+    outer = current()
+    state = BackwardPass(outer)
+    gradients: dict[int, Tensor] = {}
+    try:
+        for target, seed in zip(targets, seeds, strict=True):
+            if target._id in tape._followed:
+                activate(outer.replace(device=target._type.device, backward=state))
+                if seed is None:
+                    seed = filled(1, target._type)
+                known = gradients.get(target._id)
+                seed = dispatch.copy(seed, target._type.device)
+                gradients[target._id] = seed if known is None else known + seed
+        _walk(tape, records, gradients, wanted, state, frees)
+        activate(outer)
+        found = [gradients.get(source._id) if source._id in wanted else None for source in sources]
+        return [
+            gradient if gradient is None else dispatch.copy(gradient, source._type.device)
+            for gradient, source in zip(found, sources, strict=True)
+        ]
+    finally:
+        state.origin = None
+        activate(outer)
+
+
+def _downstream(records: Sequence[Record], sources: set[int], frees: bool) -> list[Record]:
+    """The records that a source reaches, each wanting only the gradients that lead back to one."""
+    reached, found = set(sources), []
+    for record in records:
+        needs = record.needs
+        for index, tensor_id in enumerate(record._input_ids):
+            if needs[index] and tensor_id not in reached:
+                needs = (*needs[:index], False, *needs[index + 1 :])
+        if True in needs and record._binding.flows:
+            reached.update(record._output_ids)
+            if frees:
+                record.needs = needs
+            found.append(record if needs is record.needs else with_needs(record, needs))
+    return found
+
+
+def _walk(
+    tape: Tape,
+    records: Sequence[Record],
+    gradients: dict[int, Tensor],
+    wanted: set[int],
+    state: BackwardPass,
+    frees: bool,
+) -> None:
+    """Call each rule that has an upstream gradient, and add its results to `gradients`."""
+    device = current().device if current().backward is state else None
+    add = dispatch.binary
+    for record in reversed(records):
+        ids = record._output_ids
+        upstream: Any
+        if len(ids) == 1:
+            upstream = gradients.get(ids[0]) if ids[0] in wanted else gradients.pop(ids[0], None)
+        else:
+            upstream = [gradients.get(i) if i in wanted else gradients.pop(i, None) for i in ids]
+            upstream = upstream if any(each is not None for each in upstream) else None
+        if upstream is not None:
+            plan = record._plan
+            # The gradient of a copy belongs where the copy came from.
+            place = plan.inputs[0].device if plan.op.name == COPY else plan.device
+            if place is not device:
+                device = place
+                activate(state.outer.replace(device=device, backward=state))
+            state.origin = record
+            function = record._binding.function or _late_rule(record)
+            try:
+                if len(ids) == 1:
+                    results = function(record, upstream)
+                else:
+                    results = function(record, *_completed(upstream, record))
+            except Exception as error:
+                error.add_note(f"Raised in {_rule_of(record)}, for the op at {record.location}.")
+                raise
+            upstream = None
+            needs = record.needs
+            if type(results) is not tuple or len(results) != len(needs):
+                results = (
+                    (results,)
+                    if type(results) is Tensor and len(needs) == 1
+                    else listed(results, record)
+                )
+            if state.escaped:
+                results = guard(results, record, state)
+            for index, result in enumerate(results):
+                if needs[index]:
+                    if type(result) is not Tensor or result._type is not plan.inputs[index]:
+                        if result is None:
+                            tape._declined.add((ids[0], index))
+                            continue
+                        result = fitted(result, record, index)
+                    tensor_id = record._input_ids[index]
+                    known = gradients.get(tensor_id)
+                    gradients[tensor_id] = result if known is None else add("AddV2", known, result)
+            results = result = known = None
+        if frees:
+            record.inputs = record.outputs = ()
+
+
+def free(records: Iterable[Record]) -> None:
+    """Drop every value, attributes too. The ids stay, for `explain`."""
+    for record in records:
+        record.inputs = record.outputs = ()
+        record._plan = None  # type: ignore[assignment]
+
+
+def filled(value: int, type_: TensorType) -> Tensor:
+    """A tensor of zeros or ones, on the active device."""
+    scalar = conversion.literal(value, type_.dtype, type_.device)
+    result: Tensor = dispatch.apply("BroadcastTo", (scalar,), {"shape": type_.spec.shape})
+    return result
+
+
+def _completed(upstream: Sequence[Tensor | None], record: Record) -> list[Tensor | None]:
+    """A float output that nothing used has a gradient of zero."""
+    return [
+        filled(0, output._type) if gradient is None and output.dtype.is_floating else gradient
+        for gradient, output in zip(upstream, record.outputs, strict=True)
+    ]
+
+
+def _rule_of(record: Record) -> str:
+    if record.name == "CustomGradient":
+        return f"the custom gradient of {record.attrs['label']}"
+    plugin = record._binding.gradient.plugin or registry.current().gradient(record.name).plugin
+    return f"the gradient rule for {record.name} from {plugin!r}"
+
+
+def _late_rule(record: Record) -> Callable[..., Any]:
+    """The rule of an op that had none when it was recorded."""
+    gradient = registry.current().gradient(record.name)
+    if gradient.rule is not None:
+        return gradient.rule.function
+    if gradient.state == "non-differentiable":
+        return lambda op, *upstream: None
+    raise MissingGradientError(
+        f"No gradient is registered for the op {record.name} (plugin "
+        f"{record._plan.registry.owner(record.name).name!r}), which {record.location} ran on the "
+        f"path to the target. Give it one with @pg.RegisterGradient({record.name!r}), or mark it "
+        f"with pg.no_gradient({record.name!r})."
+    )
+
+
+def listed(results: Any, record: Record) -> Sequence[Any]:
+    """A rule's results as one for each input. A bare None stands for all of them."""
+    count = len(record.needs)
+    if results is None:
+        return [None] * count
+    results = results if isinstance(results, list | tuple) else [results]
+    if len(results) != count:
+        raise InvalidArgumentError(
+            f"At {record.location}, {_rule_of(record)} returned {len(results)} gradients for "
+            f"{count} inputs. Return one for each input, with None for those that have none."
+        )
+    return results  # type: ignore[no-any-return]
+
+
+def fitted(result: Any, record: Record, index: int) -> Tensor:
+    """A rule's result in its input's shape and place. Here alone is a broadcast undone."""
+    plan = record._plan
+    want = plan.inputs[index]
+    try:
+        if not isinstance(result, Tensor):
+            result = conversion.convert(result, None if isinstance(result, Operand) else want.dtype)
+        if result._type.dtype is not want.dtype:
+            raise ArgumentTypeError(f"it is {result.dtype}, and the input is {want.dtype}.")
+        shape, have = want.spec.shape, result._type.spec.shape
+        if have != shape:
+            if plan.op.family != "elementwise" or have != plan.outputs[0].spec.shape:
+                raise InvalidArgumentError(f"it has shape {have}, and the input has {shape}.")
+            result = unbroadcast(result, shape)
+    except PlugradError as error:
+        name = plan.op.input_name(index)
+        position = index - len(record.outputs) if record.name == "CustomGradient" else index
+        error.args = (
+            f"At {record.location}, {_rule_of(record)} returned a wrong gradient for input "
+            f"{position} ({name}): {error}",
+        )
+        raise
+    return result  # type: ignore[no-any-return]
+
+
+def unbroadcast(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Sum `tensor` over the axes along which `shape` was broadcast to its shape."""
+    have = tensor._type.spec.shape
+    extra = len(have) - len(shape)
+    if have[extra:] == shape:
+        return dispatch.apply("Sum", (tensor,), {"axis": tuple(range(extra))}) if extra else tensor
+    if broadcast_shapes(have, shape) != have:
+        raise InvalidArgumentError(f"Shape {tuple(shape)} does not broadcast to {have}.")
+    axes = tuple(i for i, size in enumerate(have) if i < extra or size != shape[i - extra])
+    summed: Tensor = dispatch.apply("Sum", (tensor,), {"axis": axes, "keep_dims": True})
+    return dispatch.apply("Reshape", (summed,), {"shape": tuple(shape)}) if extra else summed
+
+
+def guard(results: Sequence[Any], record: Record, state: BackwardPass) -> list[Any]:
+    """Tie the results of a rule that left through NumPy to what it read, by an op that raises."""
+    escaped, state.escaped = state.escaped, []
+    message = (
+        f"At {record.location}, {_rule_of(record)} leaves through NumPy, so it gives a first "
+        "derivative but cannot itself be differentiated. Write the rule in plugrad ops."
+    )
+    return [
+        None
+        if result is None or not need
+        else dispatch.apply(
+            "PreventGradient", (fitted(result, record, index), *escaped), {"message": message}
+        )
+        for index, (result, need) in enumerate(zip(results, record.needs, strict=True))
+    ]

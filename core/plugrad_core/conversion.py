@@ -1,0 +1,223 @@
+"""Turning Python and NumPy values into tensors, by TensorFlow's dtype rules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plugrad_core import caches, dispatch, dtypes, identity, placement, scope
+from plugrad_core.devices import Device
+from plugrad_core.dtypes import DType, as_dtype
+from plugrad_core.errors import (
+    ArgumentTypeError,
+    DeviceError,
+    InvalidArgumentError,
+    NotFoundError,
+    PlugradError,
+)
+from plugrad_core.tensor import Operand, Tensor, tensor_type, wrap
+
+if TYPE_CHECKING:
+    from plugrad_core.ops import Op
+
+_PYTHON_LEAVES = frozenset([bool, int, float, str, bytes])
+_MOST_LITERALS = 1024
+
+# Python numbers that were operands, as the 2 in `x * 2`. They recur, so each is uploaded once.
+_literals: dict[tuple[Any, ...], Tensor] = {}
+_literal_values: dict[int, float] = {}
+
+
+def _forget_literals() -> None:
+    _literals.clear()
+    _literal_values.clear()
+
+
+caches.on_drop(_forget_literals)
+
+
+def convert(value: Any, dtype: Any = None, device: Device | None = None) -> Tensor:
+    """`value` as a tensor. A tensor or variable must have `dtype` already, and is not moved."""
+    wanted = None if dtype is None else as_dtype(dtype)
+    if isinstance(value, Operand):
+        if wanted is not None and wanted is not value.dtype:
+            raise ArgumentTypeError(
+                f"Expected {wanted}, and the tensor is {value.dtype}. Convert it with pg.cast."
+            )
+        return value if isinstance(value, Tensor) else dispatch.unary("Identity", value)
+    leaves = _leaf_types(value)
+    if any(issubclass(leaf, Operand) for leaf in leaves):
+        return _pack(value, wanted or _first_operand(value).dtype, device)
+    from_python = leaves <= _PYTHON_LEAVES
+    array, wanted = _to_array(value, wanted, from_python)
+    birth = identity.FROM_PYTHON if from_python else identity.FROM_NUMPY
+    return _upload(array, wanted, device or placement.default_device(), birth)
+
+
+def dtype_of(value: Any) -> DType:
+    """The dtype that a Python or NumPy value has as a tensor."""
+    return _to_array(value, None, _leaf_types(value) <= _PYTHON_LEAVES)[1]
+
+
+def restore(array: NDArray[Any], device: str) -> Tensor:
+    """Unpickle a tensor: onto its device if this process has that."""
+    try:
+        return convert(array, device=placement.find_device(device))
+    except (NotFoundError, DeviceError):
+        return convert(array)
+
+
+def _upload(array: NDArray[Any], dtype: DType, device: Device, birth: int) -> Tensor:
+    device = placement.home(device, dtype)
+    type_ = tensor_type(array.shape, dtype, device)
+    return wrap(device.upload(array), type_, identity.next_id() + birth)
+
+
+def _leaf_types(value: Any) -> set[type]:
+    if not isinstance(value, list | tuple | range):
+        return {type(value)}
+    types = set(map(type, value))
+    if any(issubclass(each, list | tuple | range) for each in types):
+        return set().union(*map(_leaf_types, value))
+    return types
+
+
+def _first_operand(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return next((found for item in value if (found := _first_operand(item)) is not None), None)
+    return value if isinstance(value, Operand) else None
+
+
+def _pack(values: Sequence[Any], dtype: DType, device: Device | None) -> Tensor:
+    """A list that holds tensors is stacked by an op, so that gradients reach them."""
+    device = scope.current().device or _first_operand(values)._type.device
+    packed: Tensor = dispatch.apply("Pack", [convert(item, dtype, device) for item in values], {})
+    return packed
+
+
+def _to_array(value: Any, dtype: DType | None, from_python: bool) -> tuple[NDArray[Any], DType]:
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InvalidArgumentError(
+            "A tensor is rectangular, and this list is ragged. Pad its rows to one length."
+        ) from error
+    kind = "f" if array.dtype.name == "bfloat16" else array.dtype.kind
+    if kind in "OSUT":
+        return _strings(value, dtype), dtypes.string
+    if kind not in "biuf":
+        raise ArgumentTypeError(f"plugrad has no dtype for {array.dtype} values.")
+    if dtype is None and from_python and kind != "b":
+        whole = kind != "f"
+        dtype = dtypes.float32
+        if whole:
+            dtype = dtypes.int32 if _fits(array, dtypes.int32) else dtypes.int64
+    dtype = dtype or as_dtype(array.dtype)
+    if array.dtype == dtype.dtype:
+        return array, dtype
+    if array.size and (dtype is dtypes.string or (kind == "f" and not dtype.is_floating)):
+        raise ArgumentTypeError(
+            f"Cannot convert {'a float' if kind == 'f' else 'a number'} to {dtype}: "
+            f"{value!r:.60}. Convert one side with pg.cast."
+        )
+    if kind in "iu" and not dtype.is_floating and not _fits(array, dtype):
+        raise InvalidArgumentError(f"{value!r:.60} does not fit in {dtype}. Use a wider dtype.")
+    with np.errstate(all="ignore"):
+        return array.astype(dtype.dtype), dtype
+
+
+def _fits(array: NDArray[Any], dtype: DType) -> bool:
+    if not array.size:
+        return True
+    low, high = (0, 1) if dtype.is_bool else (dtype.min, dtype.max)
+    return bool(low <= int(array.min()) and int(array.max()) <= high)
+
+
+def _strings(value: Any, dtype: DType | None) -> NDArray[Any]:
+    array = np.array(value, object)
+    for index, item in np.ndenumerate(array):
+        if not isinstance(item, str | bytes) or dtype not in (None, dtypes.string):
+            to = f"a {dtype} tensor" if dtype else "a tensor"
+            raise ArgumentTypeError(
+                f"Cannot convert {value!r:.60} to {to}: it takes numbers of at most 64 bits, "
+                "bools or strings, all of one kind."
+            )
+        array[index] = item.encode() if isinstance(item, str) else bytes(item)
+    return array
+
+
+def literal_value(tensor: Tensor) -> float | None:
+    """The Python number that an op's input was written as, such as the 2 in `x ** 2`, or None.
+
+    Such an input is a constant to every tape, and asking costs no transfer.
+    """
+    return _literal_values.get(tensor._id)
+
+
+def _operand_like(value: Any, like: Tensor, dtype: DType | None) -> Tensor:
+    device = scope.current().device or like._type.device
+    if dtype is not None and (type(value) is float or type(value) is int):
+        return literal(value, dtype, device)
+    return convert(value, dtype, device)
+
+
+def literal(value: float, dtype: DType, device: Device) -> Tensor:
+    """A scalar constant that is shared, so it must not be handed to the user."""
+    key = (value or repr(value), type(value), dtype.name, id(device))  # -0.0 equals 0.0.
+    found = _literals.get(key)
+    if found is None:
+        if len(_literal_values) >= _MOST_LITERALS:
+            _forget_literals()
+        array, _ = _to_array(value, dtype, True)
+        found = _literals[key] = _upload(array, dtype, device, identity.LITERAL)
+        _literal_values[found._id] = array.item()
+    return found
+
+
+def operand_pair(name: str, a: Any, b: Any) -> Sequence[Tensor]:
+    """The inputs of a binary op: a Python or NumPy operand takes the tensor's dtype."""
+    try:
+        if isinstance(a, Operand):
+            a = a._operand()
+            return a, b._operand() if isinstance(b, Operand) else _operand_like(b, a, a._type.dtype)
+        if isinstance(b, Operand):
+            b = b._operand()
+            return _operand_like(a, b, b._type.dtype), b
+        return _operands((a, b), (True, True))
+    except PlugradError as error:
+        error.args = (f"{name}: {error}",)
+        raise
+
+
+def operands(op: Op, values: Sequence[Any]) -> Sequence[Tensor]:
+    """The inputs of any op, by the same rule."""
+    try:
+        shared = [op.input_name(index) not in op.own_dtype for index in range(len(values))]
+        return _operands(values, shared)
+    except PlugradError as error:
+        error.args = (f"{op.name}: {error}",)
+        raise
+
+
+def _operands(values: Sequence[Any], shared: Sequence[bool]) -> list[Tensor]:
+    found = {i: value._operand() for i, value in enumerate(values) if isinstance(value, Operand)}
+    anchor = next(iter(found.values()), None)
+    leader = next((tensor for i, tensor in found.items() if shared[i]), None)
+    if leader is None and any(shared):
+        # With no tensor to follow, an array leads, else the first value that holds a float.
+        def claim(i: int) -> tuple[bool, ...]:
+            leaves = _leaf_types(values[i])
+            return shared[i], not leaves <= _PYTHON_LEAVES, float in leaves
+
+        first = max(range(len(values)), key=claim)
+        device = None if anchor is None else scope.current().device or anchor._type.device
+        leader = found[first] = convert(values[first], device=device)
+    for i, value in enumerate(values):
+        if i not in found:
+            like = anchor if leader is None else leader
+            dtype = leader.dtype if leader is not None and shared[i] else None
+            found[i] = convert(value) if like is None else _operand_like(value, like, dtype)
+    return [found[i] for i in range(len(values))]

@@ -1,0 +1,177 @@
+"""Runs a plan: by the device's kernel, else by the decomposition, else on the host."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from plugrad_core import locations, placement, registry
+from plugrad_core.devices import Device
+from plugrad_core.dtypes import DType
+from plugrad_core.errors import (
+    FallbackWarning,
+    InvalidArgumentError,
+    PlugradError,
+    ResourceExhaustedError,
+    UnimplementedError,
+)
+from plugrad_core.ops import Kernel, Op, PreparedKernel
+from plugrad_core.plan import Plan
+from plugrad_core.tensor import Tensor, tensor_type, wrap
+
+_warned: set[tuple[str, str, tuple[DType, ...]]] = set()
+
+
+class Route(NamedTuple):
+    """One way to run an op. `kernel` is None for the decomposition."""
+
+    kind: str
+    device: Device
+    plugin: str
+    kernel: Kernel | None
+
+
+def routes(
+    op: Op, device: Device, dtypes: tuple[DType, ...], results: Sequence[DType] = ()
+) -> Iterator[Route]:
+    """The ways to run `op` for `device`, best first."""
+    found, host = registry.current(), placement.host()
+    fits = all(dtype in device.dtypes for dtype in (*dtypes, *results))
+    if fits:
+        for info, kernel in found.kernels(op, device, dtypes):
+            yield Route("native", device, info.name, kernel)
+    if op.decomposition is not None and fits:
+        yield Route("decomposed", device, found.owner(op.name).name, None)
+    if device is not host:
+        for info, kernel in found.kernels(op, host, dtypes):
+            yield Route("host", host, info.name, kernel)
+    if op.decomposition is not None and not fits:
+        yield Route("decomposed", device, found.owner(op.name).name, None)
+
+
+def execute(plan: Plan, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """The outputs of a call on concrete tensors."""
+    buffers = [tensor._buffer for tensor in inputs]
+    try:
+        result = run_checked(plan, *buffers) if plan.run is None else plan.run(*buffers)
+    except Exception as error:
+        blame(plan, error)
+        raise
+    if plan.single and not plan.op.data_dependent:
+        return [wrap(result, plan.outputs[0])]
+    results = [result] if plan.single else result
+    if not plan.op.data_dependent:
+        return list(map(wrap, results, plan.outputs))
+    return [
+        wrap(buffer, tensor_type(*type_.device.describe(buffer), type_.device))
+        for buffer, type_ in zip(results, plan.outputs, strict=True)
+    ]
+
+
+def blame(plan: Plan, error: Exception) -> None:
+    """Say which op and plugin an error came from. Others' errors keep their type."""
+    where = f"{plan.op.name}({', '.join(str(t.spec) for t in plan.inputs)}) on {plan.device}"
+    if isinstance(error, MemoryError) and not isinstance(error, PlugradError):
+        raise ResourceExhaustedError(
+            f"{where} ran out of memory: {error}. Free tensors or tapes, or use smaller ones."
+        ) from error
+    if plan.plugin:
+        error.add_note(f"Raised in {where} ({plan.route}, from plugin {plan.plugin!r}).")
+
+
+def run_checked(plan: Plan, *buffers: Any) -> Any:
+    """Try each route in turn, and check what it gives.
+
+    A direct kernel that comes first becomes `plan.run`, which later calls use directly.
+    """
+    if plan.routes is None:
+        dtypes, results = ([t.dtype for t in types] for types in (plan.inputs, plan.outputs))
+        plan.routes = list(routes(plan.op, plan.device, tuple(dtypes), results))
+    first = True
+    for index, route in enumerate(plan.routes):
+        plan.route, plan.plugin = route.kind, route.plugin
+        if route.kernel is None:
+            outputs = plan.decompose(list(map(wrap, buffers, plan.inputs)), ())
+            return outputs[0]._buffer if plan.single else [output._buffer for output in outputs]
+        if route.kind == "host" and not plan.op.on_host:
+            _allow_fallback(plan)
+        if index not in plan.kernels:
+            plan.kernels[index] = (
+                route.kernel.prepare(plan.call(route.device))
+                if isinstance(route.kernel, PreparedKernel)
+                else partial(route.kernel, **plan.attrs)
+            )
+        kernel = plan.kernels[index]
+        if kernel is NotImplemented:
+            continue
+        moved = [
+            _move(b, t.device, route.device) for b, t in zip(buffers, plan.inputs, strict=True)
+        ]
+        result = route.device.launch(kernel, moved)
+        if result is NotImplemented:
+            first = False
+            continue
+        results = _checked(plan, route, result)
+        stays = all(t.device is route.device for t in (*plan.inputs, *plan.outputs))
+        bare = plan.single is not (type(result) in (list, tuple))
+        direct = isinstance(route.kernel, PreparedKernel) and route.kernel.direct
+        if direct and first and stays and bare and route.kind == "native":
+            plan.run = kernel
+        moved = [
+            _move(b, route.device, t.device) for b, t in zip(results, plan.outputs, strict=True)
+        ]
+        return moved[0] if plan.single else moved
+    plan.route = plan.plugin = ""
+    raise UnimplementedError(
+        f"{plan.op.name} of plugin {plan.registry.owner(plan.op.name).name!r} cannot run on "
+        f"{plan.device} for ({', '.join(str(t.spec) for t in plan.inputs)}): no kernel takes the "
+        "call, and it has no decomposition. Register a kernel for it."
+    )
+
+
+def _move(buffer: Any, source: Device, target: Device) -> Any:
+    return buffer if source is target else target.upload(source.download(buffer))
+
+
+def _checked(plan: Plan, route: Route, result: Any) -> list[Any]:
+    # A subclass of tuple may well be a device's buffer.
+    results = list(result) if type(result) in (list, tuple) else [result]
+    specs: list[object] = []
+    for buffer in results:
+        try:
+            if isinstance(buffer, Tensor):
+                raise TypeError
+            specs.append(route.device.describe(buffer))
+        except (AttributeError, TypeError):
+            of = f" of {buffer.dtype}" if hasattr(buffer, "dtype") else ""
+            specs.append(f"a {type(buffer).__name__}{of}, which is no buffer of that device")
+    plan.check(specs, f"The kernel from plugin {route.plugin!r}")
+    return results
+
+
+def _allow_fallback(plan: Plan) -> None:
+    policy = os.environ.get("PLUGRAD_FALLBACK") or "warn"
+    dtypes = tuple(t.dtype for t in plan.inputs)
+    key = (plan.op.name, plan.device.name, dtypes)
+    if policy == "allow" or (policy == "warn" and key in _warned):
+        return
+    plan.plugin, plugin = "", plan.plugin  # What is raised here is not the kernel's doing.
+    if policy not in ("warn", "error"):
+        raise InvalidArgumentError(f"PLUGRAD_FALLBACK is warn, allow or error, not {policy!r}.")
+    lacking = [t.dtype for t in (*plan.inputs, *plan.outputs) if t.dtype not in plan.device.dtypes]
+    why = f"has no {lacking[0]}" if lacking else "has no kernel for it"
+    what = f"{plan.op.name}({', '.join(map(str, dtypes))})"
+    if policy == "error":
+        raise UnimplementedError(
+            f"{what} would run on the host, since {plan.device} {why}, and PLUGRAD_FALLBACK is "
+            "'error'. Give the op a kernel or a decomposition, or set PLUGRAD_FALLBACK=allow."
+        )
+    _warned.add(key)
+    locations.warn(
+        f"{what} runs on the host, since {plan.device} {why}. Set PLUGRAD_FALLBACK=allow to "
+        "silence this, or PLUGRAD_FALLBACK=error to forbid it.",
+        FallbackWarning,
+    )
+    plan.plugin = plugin

@@ -1,0 +1,70 @@
+"""The hooks of plugin API 1. An implementation may leave out arguments that it does not use."""
+
+# mypy: disable-error-code="empty-body"
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+if TYPE_CHECKING:
+    from plugrad_core.devices import Backend, Device
+    from plugrad_core.dtypes import DType
+    from plugrad_core.ops import Kernel, Op, Rule
+    from plugrad_core.record import Record
+    from plugrad_core.tensor import Tensor
+
+API_VERSION = 1
+
+hookspec = pluggy.HookspecMarker("plugrad")
+hookimpl = pluggy.HookimplMarker("plugrad")
+
+
+@hookspec
+def plugrad_ops() -> Iterable[Op]:
+    """The ops that this plugin defines."""
+
+
+@hookspec
+def plugrad_gradients() -> Mapping[str, Rule | Callable[..., Any]]:
+    """Gradient rules by op name, for this plugin's ops or anyone's.
+
+    A rule is `rule(op, *upstream)`, with one upstream gradient for each output. It returns one
+    gradient, or None, for each input.
+    """
+
+
+@hookspec
+def plugrad_non_differentiable() -> Iterable[str]:
+    """The names of ops whose gradient is None. A rule and this marker share one slot."""
+
+
+@hookspec
+def plugrad_backends() -> Iterable[Backend]:
+    """The backends that this plugin supplies. Import no device library here."""
+
+
+@hookspec(firstresult=True)
+def plugrad_kernel(op: Op, device: Device, dtypes: tuple[DType, ...]) -> Kernel | None:
+    """A kernel for `op` on `device` with inputs of `dtypes`, or None. The answer is cached.
+
+    A kernel is `kernel(*buffers, **attrs)` or a `PreparedKernel`. It returns a buffer, or a list
+    of them for several outputs. It may return a view, never writes to an input, and may decline
+    a call by returning `NotImplemented`.
+    """
+
+
+@hookspec(firstresult=True)
+def plugrad_execute(
+    op: Op,
+    inputs: Sequence[Tensor],
+    attrs: Mapping[str, Any],
+    device: Device,
+    origin: Record | None,
+) -> Sequence[Tensor] | None:
+    """The outputs of one call, as a list, or None to leave it to the next implementation.
+
+    Wrappers are welcome. `origin` is the forward record on whose behalf a backward op runs. Ops
+    that an implementation runs itself are not recorded and do not come back to this hook.
+    """

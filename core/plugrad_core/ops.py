@@ -1,0 +1,194 @@
+"""Definitions of ops, gradient rules and kernels: what plugins hand to the registry."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, get_args
+
+from plugrad_core.devices import Device
+from plugrad_core.dtypes import FLOATS, DType, as_dtype
+from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
+from plugrad_core.samples import Sample, Sampler
+from plugrad_core.shapes import Spec
+
+Family = Literal["elementwise", "linear", "bilinear", "reduction", "other"]
+
+
+class _Required(enum.Enum):
+    REQUIRED = "REQUIRED"
+
+    def __repr__(self) -> str:
+        return "REQUIRED"
+
+
+REQUIRED = _Required.REQUIRED
+"""In `Op.attrs`, stands in place of the default of an attribute that has none."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Op:
+    """All there is to know about an op. Calling it runs the op registered under its name.
+
+    Attributes:
+        name: An identifier; TensorFlow's raw-op name where the meaning is the same.
+        inputs: The tensor arguments' names. A last name such as `"*values"` takes any number.
+        attrs: The other arguments, each with its default or `REQUIRED`.
+        family: `"elementwise"`: each output element depends on the matching elements of the
+            broadcast inputs. `"linear"`: linear in all its float inputs together. `"bilinear"`:
+            linear in each of two. `"reduction"`: reduces its one input over the attribute
+            `axis`, perhaps with `keep_dims`. Else `"other"`.
+        dtypes: What the inputs may be. They all have the same dtype, except for `own_dtype`.
+        own_dtype: Inputs whose dtype is their own affair, such as indices. `infer` checks them.
+        normalize: `normalize(*specs, **attrs)` returns the attributes that it rewrites into the
+            one form that `infer`, kernels and rules see. It must accept its own result.
+        infer: `infer(*specs, **attrs)` checks the arguments and returns the output's `Spec`, or
+            a list for several outputs. By default the family decides; outside the elementwise
+            and reduction families, the output is like the first input.
+        decomposition: `decomposition(*tensors, **attrs)` computes the op from other ops.
+        samples: `samples(sampler)` lists `Sample` calls. By default the inputs are drawn from
+            `domain`, and the attributes keep their defaults.
+        domain: The `(low, high)` of the default samples, or one pair for each input.
+        batch: `batch(inputs, batched, **attrs)` runs the op once for a whole batch. Inputs
+            flagged in `batched` have an extra first axis, and so must each output.
+        stateful: Two calls with equal arguments may differ, or a call has an effect.
+        data_dependent: Output shapes depend on values. `infer` gives None for those sizes.
+        on_host: On a device with no kernel the op runs on the host, and that is no fallback.
+        doc: One line for the op reference.
+    """
+
+    name: str
+    inputs: Sequence[str] = ("x",)
+    _: KW_ONLY
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    family: Family = "other"
+    dtypes: Collection[DType] = FLOATS
+    own_dtype: Collection[str] = ()
+    normalize: Callable[..., Mapping[str, Any]] | None = None
+    infer: Callable[..., Spec | Sequence[Spec]] | None = None
+    decomposition: Callable[..., Any] | None = None
+    samples: Callable[[Sampler], Iterable[Sample]] | None = None
+    domain: tuple[float, float] | Sequence[tuple[float, float]] = (-2.0, 2.0)
+    batch: Callable[..., Any] | None = None
+    stateful: bool = False
+    data_dependent: bool = False
+    on_host: bool = False
+    doc: str = ""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and self.name.isidentifier()):
+            raise InvalidArgumentError(f"An op's name must be an identifier, not {self.name!r}.")
+        if isinstance(self.inputs, str):
+            raise ArgumentTypeError(f"{self.name}: inputs must be a list of names, not a string.")
+        object.__setattr__(self, "inputs", tuple(self.inputs))
+        object.__setattr__(self, "dtypes", tuple(map(as_dtype, self.dtypes)))
+        names = [*self.inputs[:-1], *self.input_names[-1:], *self.attrs]
+        problem = None
+        if self.family not in get_args(Family):
+            problem = f"family must be one of {get_args(Family)}, not {self.family!r}"
+        elif not all(map(str.isidentifier, names)) or len({*names, "name"}) <= len(names):
+            problem = f"inputs and attributes need distinct identifiers other than 'name': {names}"
+        elif not set(self.own_dtype) <= set(self.input_names):
+            problem = f"own_dtype {list(self.own_dtype)} must name inputs"
+        elif self.family == "reduction" and (len(self.inputs) != 1 or "axis" not in self.attrs):
+            problem = "a reduction has one input and an attribute 'axis'"
+        elif self.infer is None and not self.inputs:
+            problem = "an op without inputs needs an `infer` function"
+        if problem:
+            raise InvalidArgumentError(f"{self.name}: {problem}.")
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """`inputs` without the star."""
+        return tuple(name.removeprefix("*") for name in self.inputs)
+
+    @property
+    def variadic(self) -> bool:
+        """Whether the last input takes any number of tensors."""
+        return bool(self.inputs) and self.inputs[-1].startswith("*")
+
+    def input_name(self, index: int) -> str:
+        """The name of the input that the tensor at `index` belongs to."""
+        return self.inputs[min(index, len(self.inputs) - 1)].removeprefix("*")
+
+    def draw_samples(self, sampler: Sampler) -> list[Sample]:
+        """The op's own samples, or else the default ones."""
+        if self.samples is not None:
+            return list(self.samples(sampler))
+        if REQUIRED in self.attrs.values() or self.own_dtype:
+            return []
+        count = len(self.inputs) + self.variadic
+        pairs: Any = self.domain if isinstance(self.domain[0], Sequence) else [self.domain] * count
+        m, n = sampler.m, sampler.n
+        layouts: list[list[tuple[int, ...]]] = [[(m, n)] * count]
+        if self.family == "elementwise":
+            layouts.append([()] * count)
+            if count > 1:
+                layouts += [[(m, 1), *[(n,)] * (count - 1)], [(m, n), *[()] * (count - 1)]]
+        return [
+            Sample(
+                *(
+                    sampler.values(*shape, low=low, high=high)
+                    for shape, (low, high) in zip(shapes, [*pairs, pairs[-1]], strict=False)
+                )
+            )
+            for shapes in layouts
+        ]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        from plugrad_core import dispatch  # It needs this module to be complete first.
+
+        return dispatch.call(self.name, args, kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Op {self.name}>"
+
+
+Reads = Collection[str] | Mapping[str, Collection[str]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A gradient function, `function(op, *upstream)`, with what it reads of the forward call.
+
+    `reads` lists input names, `"inputs"` for all of them, and `"outputs"`. A mapping gives a list
+    for each input's gradient, and the function must then skip those that `op.needs` rules out.
+    The tape drops the values of the rest; their shapes and dtypes remain. None keeps everything.
+    """
+
+    function: Callable[..., Any]
+    reads: Reads | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise ArgumentTypeError(f"A gradient rule must be callable, not {self.function!r}.")
+        if isinstance(self.reads, str):
+            object.__setattr__(self, "reads", (self.reads,))
+
+
+@dataclass(frozen=True)
+class Call:
+    """Everything about a call but its values: what a `PreparedKernel` is prepared for."""
+
+    op: Op
+    inputs: tuple[Spec, ...]
+    outputs: tuple[Spec, ...]
+    attrs: Mapping[str, Any]
+    device: Device
+
+
+@dataclass(frozen=True)
+class PreparedKernel:
+    """A kernel that does its thinking once for each signature.
+
+    `prepare(call)` returns a function of the input buffers alone, or `NotImplemented`.
+    If `direct`, only its first call goes through `Device.launch` and has its result checked, and
+    it may not decline later ones. That saves a few microseconds a call.
+    """
+
+    prepare: Callable[[Call], Any]
+    direct: bool = False
+
+
+Kernel = Callable[..., Any] | PreparedKernel

@@ -1,0 +1,156 @@
+"""`Plan`: all that dispatch works out about a call, kept for the next call with that signature."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from plugrad_core import placement, registry, scope, signature
+from plugrad_core.devices import Device
+from plugrad_core.errors import DeviceError, PluginError, PlugradError
+from plugrad_core.ops import Call, Op
+from plugrad_core.tensor import Tensor, TensorType, tensor_type
+
+if TYPE_CHECKING:
+    from plugrad_core.execution import Route
+    from plugrad_core.record import Binding
+
+COPY = "Copy"  # An identity whose attribute says where it runs, so that its input is moved there.
+_DEEPEST_DECOMPOSITION = 24
+
+
+class Plan:
+    """An op, checked for given input types and attributes, and placed on a device.
+
+    Attributes:
+        moves: Which inputs must first be copied to `device`; empty if none.
+        single: Whether the op gives one bare tensor, not a list.
+        run: A kernel that has proved itself: input buffers in, the output or a list of them out.
+        route: `"native"`, `"decomposed"` or `"host"`, once it has run.
+        bindings: The tape's notes, by which inputs it follows.
+    """
+
+    __slots__ = (
+        "attrs",
+        "bindings",
+        "device",
+        "inputs",
+        "kernels",
+        "moves",
+        "op",
+        "outputs",
+        "plugin",
+        "registry",
+        "route",
+        "routes",
+        "run",
+        "single",
+    )
+
+    def __init__(
+        self, op: Op, inputs: Sequence[TensorType], attrs: Mapping[str, Any], block: Device | None
+    ) -> None:
+        self.registry = registry.current()
+        self.op = op
+        self.inputs = tuple(inputs)
+        try:
+            checked, specs, self.single = signature.check(op, [t.spec for t in inputs], attrs)
+            copies = op.name == COPY
+            device = (
+                placement.find_device(checked["device"]) if copies else block or _shared(inputs)
+            )
+        except Exception as error:
+            described = f"{op.name}({', '.join(str(t.spec) for t in inputs)})"
+            if isinstance(error, PluginError):
+                described += f" of plugin {self.registry.owner(op.name).name!r}"
+            if isinstance(error, PlugradError):
+                error.args = (f"{described}: {error}",)
+            else:
+                error.add_note(f"Raised while the arguments of {described} were checked.")
+            raise
+        self.attrs: Mapping[str, Any] = MappingProxyType(checked)
+        self.device = device
+        self.outputs = tuple(
+            tensor_type(spec.shape, spec.dtype, placement.home(device, spec.dtype))
+            for spec in specs
+        )
+        moves = tuple(t.device is not device and t.dtype in device.dtypes for t in inputs)
+        self.moves = moves if any(moves) and not (copies or op.on_host) else ()
+        self.bindings: dict[Any, Binding] = {}
+        self.route = self.plugin = ""
+        self.routes: list[Route] | None = None
+        self.kernels: dict[int, Any] = {}
+        self.run: Callable[..., Any] | None = None
+
+    def call(self, device: Device) -> Call:
+        inputs, outputs = (tuple(t.spec for t in types) for types in (self.inputs, self.outputs))
+        return Call(self.op, inputs, outputs, self.attrs, device)
+
+    def decompose(
+        self, inputs: Sequence[Tensor], interpreters: tuple[scope.Interpreter, ...]
+    ) -> list[Tensor]:
+        """Run the op's decomposition on its device, under `interpreters`, and check the results."""
+        assert self.op.decomposition is not None
+        outer = scope.current()
+        chain = (*outer.decomposing, self.op)
+        if len(chain) > _DEEPEST_DECOMPOSITION:
+            circle = list(dict.fromkeys(op.name for op in chain[len(chain) // 2 :]))
+            owners = sorted({repr(self.registry.owner(name).name) for name in circle})
+            raise PluginError(
+                f"The ops {' -> '.join([*circle, circle[0]])} of plugin {' and '.join(owners)} "
+                "decompose in a circle. Give one of them a kernel and a gradient rule, or a "
+                "decomposition into other ops."
+            )
+        scope.activate(
+            outer.replace(interpreters=interpreters, device=self.device, decomposing=chain)
+        )
+        try:
+            results = self.op.decomposition(*inputs, **self.attrs)
+            results = list(results) if isinstance(results, list | tuple) else [results]
+            culprit = f"The decomposition from plugin {self.registry.owner(self.op.name).name!r}"
+            self.check([r._type.spec if isinstance(r, Tensor) else r for r in results], culprit)
+            return [
+                result if result._type.device is type_.device else result.to(type_.device.name)
+                for result, type_ in zip(results, self.outputs, strict=True)
+            ]
+        finally:
+            scope.activate(outer)
+
+    def accepts(self, specs: Sequence[Any]) -> bool:
+        """Whether `specs` describe the outputs that the op's definition promises."""
+        return len(specs) == len(self.outputs) and all(map(_matches, specs, self.outputs))
+
+    def check(self, specs: Sequence[Any], culprit: str) -> None:
+        if self.accepts(specs):
+            return
+        got = ", ".join(f"{spec!s:.90}" for spec in specs)
+        wanted = ", ".join(str(type_.spec) for type_ in self.outputs)
+        raise PluginError(
+            f"{culprit} for {self.op.name} on {self.device} returned {got or 'nothing'}, where the "
+            f"op's definition gives {wanted or 'nothing'}. Fix it, or the op's `infer` or `family`."
+        )
+
+
+def _matches(spec: Any, type_: TensorType) -> bool:
+    if type(spec) is not type(type_.spec) or spec.dtype is not type_.dtype:
+        return False
+    return spec.shape == type_.spec.shape or (
+        len(spec.shape) == len(type_.shape)
+        and all(want in (None, got) for got, want in zip(spec.shape, type_.shape, strict=True))
+    )
+
+
+def _shared(inputs: Sequence[TensorType]) -> Device:
+    """The device of an op outside any `device` block: the one that its tensors are on."""
+    if not inputs:
+        return placement.default_device()
+    host = placement.host()
+    device = next((t.device for t in inputs if t.device is not host), host)
+    for type_ in inputs:
+        if type_.device is not placement.home(device, type_.dtype):
+            raise DeviceError(
+                f"its tensors are on both {type_.device} and {device}. Move one with "
+                f".to({device.name!r}), or run the op in `with pg.device({device.name!r}):`."
+            )
+    return device

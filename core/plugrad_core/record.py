@@ -1,0 +1,194 @@
+"""What a tape keeps of one op, which is also the `op` that a gradient rule receives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from plugrad_core import locations
+from plugrad_core.errors import InvalidArgumentError, PluginError
+from plugrad_core.identity import next_id
+from plugrad_core.registry import Gradient
+from plugrad_core.tensor import Tensor, TensorType
+
+if TYPE_CHECKING:
+    from plugrad_core.plan import Plan
+
+
+class Dropped(Tensor):
+    """Stands in for a value that a rule does not read. It has a shape and a dtype."""
+
+    __slots__ = ("_what",)
+
+    def __init__(self, type_: TensorType, what: str) -> None:
+        self._type, self._id, self._what = type_, next_id(), what
+
+    @property
+    def _buffer(self) -> NoReturn:
+        raise PluginError(
+            f"{self._what}, which the tape did not keep. Add it to the rule's `reads`."
+        )
+
+    def __repr__(self) -> str:
+        return f"<dropped {self._type.spec}>"
+
+    __str__ = __repr__
+
+
+class Binding:
+    """How to record a plan's calls, given which of their inputs the tape follows.
+
+    `stand_ins` has a `Dropped` for each input that the rule does not read, else None.
+    `dropped_outputs` likewise replaces all the outputs, or is None. `discrete` names the outputs'
+    dtype if none is a float.
+    """
+
+    __slots__ = (
+        "decomposes",
+        "discrete",
+        "dropped_outputs",
+        "flows",
+        "function",
+        "gradient",
+        "name",
+        "needs",
+        "regular",
+        "stand_ins",
+    )
+
+    def __init__(self, plan: Plan, needs: tuple[bool, ...], gradient: Gradient) -> None:
+        op, rule = plan.op, gradient.rule
+        self.name = op.name
+        self.needs = needs
+        self.gradient = gradient
+        self.function: Callable[..., Any] | None = rule.function if rule else None
+        differentiable = any(type_.dtype.is_floating for type_ in plan.outputs)
+        self.discrete = "" if differentiable or not plan.outputs else plan.outputs[0].dtype.name
+        self.flows = differentiable and gradient.state != "non-differentiable"
+        self.decomposes = self.flows and gradient.state == "decomposition"
+        self.regular = self.flows and rule is not None
+
+        names = [op.input_name(index) for index in range(len(needs))]
+        read = {"inputs", "outputs"} if self.flows else set()
+        if rule is not None and rule.reads is not None and self.flows:
+            read = set(rule.reads)
+            if isinstance(rule.reads, Mapping):
+                wanted = [name for name, need in zip(names, needs, strict=True) if need]
+                listed = [rule.reads.get(name, ()) for name in wanted]
+                read = {n for each in listed for n in ([each] if isinstance(each, str) else each)}
+            if unknown := {*read, *rule.reads} - {*op.input_names, "inputs", "outputs"}:
+                raise PluginError(
+                    f"The rule for {op.name} from plugin {gradient.plugin!r} has {sorted(unknown)} "
+                    f"in `reads`. Use {', '.join([*op.input_names, 'inputs', 'outputs'])}."
+                )
+        who = f"The rule for {op.name} from plugin {gradient.plugin!r} read"
+        self.stand_ins = tuple(
+            None if read & {name, "inputs"} else Dropped(type_, f"{who} the input {name!r}")
+            for name, type_ in zip(names, plan.inputs, strict=True)
+        )
+        self.dropped_outputs = None
+        if "outputs" not in read and not op.data_dependent:
+            self.dropped_outputs = tuple(
+                Dropped(type_, f"{who} 'outputs'") for type_ in plan.outputs
+            )
+
+
+class Record:
+    """One recorded call: the first argument of a gradient rule, and a backward op's `origin`.
+
+    Attributes:
+        inputs: The input tensors.
+        outputs: The output tensors.
+        needs: For each input, whether its gradient is wanted. A rule may return None if not.
+    """
+
+    __slots__ = (
+        "_binding",
+        "_input_ids",
+        "_location",
+        "_output_ids",
+        "_plan",
+        "inputs",
+        "needs",
+        "outputs",
+    )
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    needs: tuple[bool, ...]
+    _binding: Binding
+    _plan: Plan
+    _input_ids: tuple[int, ...]
+    _output_ids: tuple[int, ...]
+    _location: locations.Location
+
+    @property
+    def name(self) -> str:
+        """The op's name."""
+        return self._binding.name
+
+    type = name
+
+    @property
+    def device(self) -> str:
+        """The name of the device that the op ran on."""
+        return self._plan.device.name
+
+    @property
+    def location(self) -> str:
+        """`file:line` of the user's code that ran the op."""
+        return locations.describe(self._location)
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """All the attributes, defaults included."""
+        return self._plan.attrs
+
+    def get_attr(self, name: str) -> Any:
+        """One attribute."""
+        try:
+            return self._plan.attrs[name]
+        except KeyError:
+            raise InvalidArgumentError(
+                f"{self.name} has no attribute {name!r}. It has: {', '.join(self.attrs) or 'none'}."
+            ) from None
+
+    def __repr__(self) -> str:
+        return f"<{self.name} at {self.location}>"
+
+
+def make_record(
+    plan: Plan, binding: Binding, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> Record:
+    record = Record()
+    record._plan = plan
+    record._binding = binding
+    record._location = locations.here(3)
+    record._input_ids = tuple([tensor._id for tensor in inputs])
+    record._output_ids = tuple([tensor._id for tensor in outputs])
+    record.needs = binding.needs
+    record.inputs = tuple(
+        [kept if dropped is None else dropped for kept, dropped in zip(inputs, binding.stand_ins)]  # noqa: B905
+    )
+    record.outputs = binding.dropped_outputs or tuple(outputs)
+    return record
+
+
+def with_needs(record: Record, needs: tuple[bool, ...]) -> Record:
+    """A copy of `record` that wants fewer gradients."""
+    narrowed = Record()
+    for slot in Record.__slots__:
+        setattr(narrowed, slot, getattr(record, slot))
+    narrowed.needs = needs
+    return narrowed
+
+
+def bind(plan: Plan, needs: tuple[bool, ...], overrides: Mapping[str, Any] | None) -> Binding:
+    """The binding for a call that is being recorded now."""
+    if overrides and plan.op.name in overrides:
+        rule = overrides[plan.op.name]
+        state = Gradient("rule" if rule else "non-differentiable", rule, "override_gradients")
+        return Binding(plan, needs, state)
+    binding = plan.bindings.get(needs)
+    if binding is None:
+        binding = plan.bindings[needs] = Binding(plan, needs, plan.registry.gradient(plan.op.name))
+    return binding

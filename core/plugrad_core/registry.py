@@ -1,0 +1,168 @@
+"""Looks up ops, rules, kernels and backends by name, and settles precedence between plugins."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from difflib import get_close_matches
+from typing import Any, Literal, NamedTuple
+
+from plugrad_core import caches
+from plugrad_core.devices import Backend, Device
+from plugrad_core.dtypes import DType
+from plugrad_core.errors import NotFoundError, PluginError
+from plugrad_core.loading import PluginInfo, lock, manager
+from plugrad_core.ops import Kernel, Op, PreparedKernel, Rule
+
+
+class Gradient(NamedTuple):
+    """How an op is differentiated, and which plugin says so."""
+
+    state: Literal["rule", "non-differentiable", "decomposition", "missing"]
+    rule: Rule | None = None
+    plugin: str = ""
+
+
+class Registry:
+    """The entries of the plugins that were loaded when it was made."""
+
+    def __init__(self, plugins: Sequence[PluginInfo]) -> None:
+        self.plugins = plugins
+        self.hooked = len(manager.hook.plugrad_execute.get_hookimpls()) > 1
+        self._owners: dict[str, PluginInfo] = {}
+        self._gradients: dict[str, Gradient] = {}
+        self._kernels: dict[tuple[Any, ...], list[tuple[PluginInfo, Kernel]]] = {}
+
+    def op_names(self) -> list[str]:
+        return sorted({name for info in self.plugins for name in info.ops})
+
+    def owner(self, name: str) -> PluginInfo:
+        """The plugin whose definition of an op is in force."""
+        if name not in self._owners:
+            owner = _winner([info for info in self.plugins if name in info.ops], "the op", name)
+            if owner is None:
+                close = get_close_matches(str(name), self.op_names(), 1)
+                hint = f"Did you mean {close[0]!r}? " if close else ""
+                raise NotFoundError(
+                    f"No op is called {name!r}. {hint}`plugrad ops` lists the ops, and "
+                    "`plugrad plugins` shows plugins that were left out."
+                )
+            self._owners[name] = owner
+        return self._owners[name]
+
+    def op(self, name: str) -> Op:
+        return self.owner(name).ops[name]
+
+    def _may_serve(self, name: str) -> Iterator[PluginInfo]:
+        """Leaves out plugins whose entries were written for a definition that has been replaced."""
+        owner = self.owner(name)
+        beaten = [info for info in self.plugins if name in info.ops and info is not owner]
+        for info in self.plugins:
+            if not any(info is loser or info.tier <= loser.tier < owner.tier for loser in beaten):
+                yield info
+
+    def gradient(self, name: str) -> Gradient:
+        if name not in self._gradients:
+            offers = [info for info in self._may_serve(name) if name in info.rules]
+            if info := _winner(offers, "the gradient of", name):
+                rule = info.rules[name]
+                found = Gradient("rule" if rule else "non-differentiable", rule, info.name)
+            else:
+                found = Gradient("decomposition" if self.op(name).decomposition else "missing")
+            self._gradients[name] = found
+        return self._gradients[name]
+
+    def is_recorded_whole(self, name: str) -> bool:
+        """Whether a tape can record the op after it has run, with no need to step in before."""
+        try:
+            return self.gradient(name).state != "decomposition"
+        except PluginError:  # A clash is for the tape to raise.
+            return False
+
+    def kernels(
+        self, op: Op, device: Device, dtypes: tuple[DType, ...]
+    ) -> list[tuple[PluginInfo, Kernel]]:
+        """Every plugin's kernel for a call, best first: a kernel may leave it to the next."""
+        key = (op, device, dtypes)
+        if key not in self._kernels:
+            offers = [
+                (info, kernel)
+                for info in self._may_serve(op.name)
+                if (kernel := _ask_for_kernel(info, op, device, dtypes)) is not None
+            ]
+            _winner([info for info, _ in offers], f"a {device.backend} kernel for", op.name)
+            offers.sort(key=lambda offer: (_rank(offer[0], op.name), offer[0].name), reverse=True)
+            self._kernels[key] = offers
+        return self._kernels[key]
+
+    def backend_names(self) -> list[str]:
+        ordered = sorted(self.plugins, key=lambda info: (info.tier, info.name))
+        return list(dict.fromkeys(name for info in ordered for name in info.backends))
+
+    def backend(self, name: str) -> tuple[PluginInfo, Backend] | None:
+        info = _winner(
+            [info for info in self.plugins if name in info.backends], "the backend", name
+        )
+        return None if info is None else (info, info.backends[name])
+
+
+def _rank(info: PluginInfo, name: str) -> tuple[int, bool]:
+    return info.tier, name in info.overrides
+
+
+def _winner(offers: Iterable[PluginInfo], what: str, name: str) -> PluginInfo | None:
+    ranked = sorted(offers, key=lambda info: _rank(info, name), reverse=True)
+    best = sorted(info.name for info in ranked if _rank(info, name) == _rank(ranked[0], name))
+    if len(best) > 1:
+        raise PluginError(
+            f"Plugins {' and '.join(map(repr, best))} both supply {what} {name!r}. Block one with "
+            f"PLUGRAD_DISABLE={best[0]}, or have just one declare plugrad_overrides = [{name!r}]."
+        )
+    return ranked[0] if ranked else None
+
+
+def _ask_for_kernel(
+    info: PluginInfo, op: Op, device: Device, dtypes: tuple[DType, ...]
+) -> Kernel | None:
+    """One plugin's answer, seen through any wrappers: pluggy alone would go by install order."""
+    impls = [
+        impl
+        for impl in manager.hook.plugrad_kernel.get_hookimpls()
+        if not (impl.wrapper or impl.hookwrapper)
+    ]
+    others = [impl.plugin for impl in impls if impl.plugin is not info.plugin]
+    if len(others) == len(impls):
+        return None
+    try:
+        caller = manager.subset_hook_caller("plugrad_kernel", others)
+        kernel: Kernel | None = caller(op=op, device=device, dtypes=dtypes)
+        if not (kernel is None or callable(kernel) or isinstance(kernel, PreparedKernel)):
+            raise PluginError(f"plugrad_kernel must return a kernel or None, not {kernel!r:.80}")
+    except (Exception, SystemExit) as error:
+        # This hook is asked about every op, so one that is broken would stop them all.
+        with lock:
+            manager.expel(info, error)
+        return None
+    return kernel
+
+
+_current: Registry | None = None
+
+
+def current() -> Registry:
+    """The registry for the plugins as they are now. The first call loads the installed ones."""
+    global _current
+    registry = _current
+    if registry is None:
+        with lock:
+            complete = manager.load()
+            generation = caches.generation
+            registry = Registry(manager.collect())
+            if complete and generation == caches.generation:
+                _current = registry
+    return registry
+
+
+def _forget() -> None:
+    global _current
+    _current = None
+
+
+caches.on_drop(_forget)

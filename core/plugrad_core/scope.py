@@ -1,0 +1,141 @@
+"""The context-local state under which ops run: interpreters, the device, and rule overrides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    from plugrad_core.backward import BackwardPass
+    from plugrad_core.devices import Device
+    from plugrad_core.ops import Op, Rule
+    from plugrad_core.plan import Plan
+    from plugrad_core.tape import Tape
+    from plugrad_core.tensor import Tensor
+    from plugrad_core.variable import Variable
+
+
+class Interpreter(ABC):
+    """A layer that sees ops before they run: a tape, forward mode, batching or tracing."""
+
+    _is_tape = False
+
+    @abstractmethod
+    def _process(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The outputs of one op. Only the interpreters below this one are active."""
+
+    def _notice_read(self, tensor: Tensor, as_data: bool) -> None:  # noqa: B027
+        """Python is about to read `tensor`: as data, or else only to branch on or to print."""
+
+    def _notice_variable(self, variable: Variable, value: Tensor) -> None:  # noqa: B027
+        """`variable` has been made from `value`."""
+
+    def _follows(self, tensor: Tensor) -> bool:
+        """Whether this interpreter differentiates what is computed from `tensor`."""
+        return False
+
+
+shortcuts_by_device: dict[int, dict[tuple[Any, ...], Plan]] = {}
+"""The dispatcher's fast tables, by the id of the active device. Emptied in place, never dropped."""
+
+NO_SHORTCUTS: dict[tuple[Any, ...], Plan] = {}
+
+
+class Scope:
+    """An immutable snapshot of the state. One context variable holds it, so an op reads one."""
+
+    __slots__ = (
+        "_below",
+        "backward",
+        "decomposing",
+        "device",
+        "in_hook",
+        "interpreters",
+        "only_tapes",
+        "overrides",
+        "remembers",
+        "shortcuts",
+        "tape",
+    )
+
+    def __init__(
+        self,
+        interpreters: tuple[Interpreter, ...] = (),
+        device: Device | None = None,
+        overrides: Mapping[str, Rule | None] | None = None,
+        backward: BackwardPass | None = None,
+        decomposing: tuple[Op, ...] = (),
+        in_hook: bool = False,
+    ) -> None:
+        self.interpreters = interpreters  # Innermost last.
+        self.device = device
+        self.overrides = overrides
+        self.backward = backward
+        self.decomposing = decomposing
+        self.in_hook = in_hook
+
+        self._below: Scope | None = None
+        self.remembers = backward is None and not decomposing
+        self.only_tapes = True
+        for interpreter in interpreters:
+            self.only_tapes &= interpreter._is_tape
+        self.tape: Tape | None = None
+        self.shortcuts = NO_SHORTCUTS
+        if self.only_tapes and len(interpreters) <= 1 and not overrides:
+            self.tape = interpreters[0] if interpreters else None  # type: ignore[assignment]
+            self.shortcuts = shortcuts_by_device.setdefault(id(device), {})
+
+    def replace(self, **changes: Any) -> Scope:
+        """A copy with some of the constructor's arguments changed."""
+        get = changes.get
+        return Scope(
+            get("interpreters", self.interpreters),
+            get("device", self.device),
+            get("overrides", self.overrides),
+            get("backward", self.backward),
+            get("decomposing", self.decomposing),
+            get("in_hook", self.in_hook),
+        )
+
+    def below(self) -> Scope:
+        """This scope without its innermost interpreter."""
+        if self._below is None:
+            self._below = self.replace(interpreters=self.interpreters[:-1])
+        return self._below
+
+
+_scope = ContextVar("plugrad_scope", default=Scope())  # noqa: B039 - a Scope is immutable
+current = _scope.get
+activate = _scope.set
+
+
+def push(interpreter: Interpreter) -> None:
+    """Make `interpreter` the innermost one."""
+    scope = current()
+    activate(scope.replace(interpreters=(*scope.interpreters, interpreter)))
+
+
+def remove(interpreter: Interpreter) -> None:
+    """Take `interpreter` off the stack, wherever it is: generators close blocks out of order."""
+    scope = current()
+    rest = tuple([each for each in scope.interpreters if each is not interpreter])
+    activate(scope.replace(interpreters=rest))
+
+
+class Changed:
+    """A context manager that changes fields of the scope, and then restores those alone."""
+
+    def __init__(self, **changes: Any) -> None:
+        self._changes = changes
+        self._saved: dict[str, Any] = {}
+
+    def __enter__(self) -> Self:
+        scope = current()
+        self._saved = {name: getattr(scope, name) for name in self._changes}
+        activate(scope.replace(**self._changes))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        activate(current().replace(**self._saved))

@@ -1,0 +1,276 @@
+"""`Tensor`, and the Python operators that it shares with `Variable`."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plugrad_core import dtypes, scope
+from plugrad_core.devices import Device
+from plugrad_core.dtypes import DType
+from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
+from plugrad_core.identity import next_id
+from plugrad_core.shapes import Spec, TensorShape
+
+
+class TensorType:
+    """A shape, dtype and device. Equal ones are one object, so dispatch compares addresses."""
+
+    __slots__ = ("__weakref__", "device", "dtype", "shape", "spec")
+
+    def __init__(self, shape: tuple[int, ...], dtype: DType, device: Device) -> None:
+        self.shape = TensorShape(shape)
+        self.dtype = dtype
+        self.device = device
+        self.spec = Spec(shape, dtype)
+
+
+_types: weakref.WeakValueDictionary[tuple[Any, ...], TensorType] = weakref.WeakValueDictionary()
+_types_lock = threading.RLock()
+
+
+def tensor_type(shape: tuple[int, ...], dtype: DType, device: Device) -> TensorType:
+    key = (shape, dtype.name, id(device))
+    found = _types.get(key)
+    if found is None:
+        with _types_lock:
+            found = _types.setdefault(key, TensorType(tuple(shape), dtype, device))
+    return found
+
+
+def _operator(name: str) -> Callable[[Operand, Any], Tensor]:
+    return lambda self, other: dispatch.binary(name, self, other)
+
+
+def _reflected(name: str) -> Callable[[Operand, Any], Tensor]:
+    return lambda self, other: dispatch.binary(name, other, self)
+
+
+class Operand:
+    """What tensors and variables have in common. Each operator dispatches an op by name."""
+
+    __slots__ = ()
+    __array_priority__ = 100  # Makes `array * tensor` the tensor's business.
+    _type: TensorType
+
+    def _operand(self) -> Tensor:
+        """The tensor to feed to an op."""
+        raise NotImplementedError
+
+    def _read(self, as_data: bool) -> NDArray[Any]:
+        """The values, not to be written to. Interpreters hear of it."""
+        raise NotImplementedError
+
+    @property
+    def shape(self) -> TensorShape:
+        """The size of each axis."""
+        return self._type.shape
+
+    @property
+    def dtype(self) -> DType:
+        """The element type."""
+        return self._type.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._type.shape)
+
+    @property
+    def device(self) -> str:
+        """The name of the device that holds the values."""
+        return self._type.device.name
+
+    def get_shape(self) -> TensorShape:
+        """The same as `shape`."""
+        return self._type.shape
+
+    def numpy(self) -> Any:
+        """A copy of the values: an array, or a NumPy scalar if there are no axes."""
+        array = self._read(True)
+        return np.array(array, order="C") if array.ndim else array[()]
+
+    def to(self, device: str) -> Tensor:
+        """The same values on another device. Gradients flow back through the copy."""
+        return dispatch.copy(self._operand(), placement.find_device(device))
+
+    def ref(self) -> Reference:
+        """A hashable handle, for sets and dict keys: `==` on tensors is elementwise."""
+        return Reference(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise InvalidArgumentError("A tensor never changes, so NumPy can only have a copy.")
+        return np.array(self._read(True), dtype, order="C")
+
+    def _item(self, as_data: bool, what: str) -> Any:
+        if self.shape.num_elements() != 1:
+            error = ArgumentTypeError if as_data else InvalidArgumentError
+            raise error(
+                f"Only a tensor of one element has {what}, and this one has shape {self.shape}. "
+                "Index it, or reduce it with reduce_sum, reduce_any or reduce_all."
+            )
+        return self._read(as_data).item()
+
+    def __bool__(self) -> bool:
+        return bool(self._item(False, "a truth value"))
+
+    def __float__(self) -> float:
+        return float(self._item(True, "a float value"))
+
+    def __int__(self) -> int:
+        return int(self._item(True, "an int value"))
+
+    def __index__(self) -> int:
+        if not self.dtype.is_integer or self.shape:
+            raise ArgumentTypeError(f"Only an integer scalar is an index, not {self._type.spec}.")
+        return int(self)
+
+    def __format__(self, spec: str) -> str:
+        if self.shape:
+            return format(self._read(False), spec)
+        return format(self._read(False).item(), spec)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ArgumentTypeError("A scalar tensor has no length and cannot be iterated over.")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Tensor]:
+        slices: list[Tensor] = dispatch.apply("Unpack", (self,), {"num": len(self)})
+        return iter(slices)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return indexing.get_item(self._operand(), key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise ArgumentTypeError(
+            "A tensor never changes. For a variable, write variable[key].assign(value)."
+        )
+
+    def __neg__(self) -> Tensor:
+        return dispatch.unary("Neg", self)
+
+    def __pos__(self) -> Tensor:
+        return dispatch.unary("Identity", self)
+
+    def __abs__(self) -> Tensor:
+        return dispatch.unary("Abs", self)
+
+    def __invert__(self) -> Tensor:
+        return dispatch.unary("LogicalNot", self)
+
+    __add__, __radd__ = _operator("AddV2"), _reflected("AddV2")
+    __sub__, __rsub__ = _operator("Sub"), _reflected("Sub")
+    __mul__, __rmul__ = _operator("Mul"), _reflected("Mul")
+    __floordiv__, __rfloordiv__ = _operator("FloorDiv"), _reflected("FloorDiv")
+    __mod__, __rmod__ = _operator("FloorMod"), _reflected("FloorMod")
+    __pow__, __rpow__ = _operator("Pow"), _reflected("Pow")
+    __matmul__, __rmatmul__ = _operator("MatMul"), _reflected("MatMul")
+    __and__, __rand__ = _operator("LogicalAnd"), _reflected("LogicalAnd")
+    __or__, __ror__ = _operator("LogicalOr"), _reflected("LogicalOr")
+    __xor__, __rxor__ = _operator("LogicalXor"), _reflected("LogicalXor")
+    __lt__, __le__ = _operator("Less"), _operator("LessEqual")
+    __gt__, __ge__ = _operator("Greater"), _operator("GreaterEqual")
+
+    def __truediv__(self, other: Any) -> Tensor:
+        return true_divide(self, other)
+
+    def __rtruediv__(self, other: Any) -> Tensor:
+        return true_divide(other, self)
+
+    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return dispatch.binary("Equal", self, other) if _comparable(self, other) else NotImplemented
+
+    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+        if not _comparable(self, other):
+            return NotImplemented
+        return dispatch.binary("NotEqual", self, other)
+
+    def __hash__(self) -> int:
+        raise ArgumentTypeError(
+            f"A {type(self).__name__} is unhashable. Use its .ref() as the key."
+        )
+
+
+def _comparable(tensor: Operand, other: object) -> bool:
+    if isinstance(other, str | bytes):
+        return tensor.dtype is dtypes.string
+    return isinstance(other, Operand | int | float | list | tuple | np.ndarray | np.generic)
+
+
+def true_divide(x: Any, y: Any) -> Tensor:
+    """`x / y`. Integers become floats first."""
+    if type(x) is not Tensor or type(y) is not Tensor:
+        x, y = conversion.operand_pair("RealDiv", x, y)
+    if x._type.dtype.is_integer and x.dtype is y.dtype:
+        to = {"DstT": dtypes.float32 if x.dtype is dtypes.uint8 else dtypes.float64}
+        x, y = dispatch.apply("Cast", (x,), to), dispatch.apply("Cast", (y,), to)
+    return dispatch.binary("RealDiv", x, y)
+
+
+class Tensor(Operand):
+    """An array of values on a device. It never changes. Make one with `constant`."""
+
+    __slots__ = ("__weakref__", "_buffer", "_id", "_type")
+    _buffer: Any
+    _id: int
+
+    def _operand(self) -> Tensor:
+        return self
+
+    def _read(self, as_data: bool) -> NDArray[Any]:
+        active = scope.current()
+        for interpreter in active.interpreters:
+            interpreter._notice_read(self, as_data)
+        if as_data and active.backward is not None:
+            active.backward.notice_escape(self)
+        return self._type.device.download(self._buffer)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return conversion.restore, (self.__array__(), self.device)
+
+    def __str__(self) -> str:
+        values = self._read(False)
+        text = f"\n{values}" if values.ndim > 1 else str(values)
+        return f"Tensor({text}, shape={self.shape}, dtype={self.dtype}, device={self.device})"
+
+    __repr__ = __str__
+
+
+def wrap(buffer: Any, type_: TensorType, tensor_id: int | None = None) -> Tensor:
+    """A tensor around a buffer, with a new id unless one is given."""
+    tensor = Tensor()
+    tensor._buffer = buffer
+    tensor._type = type_
+    tensor._id = next_id() if tensor_id is None else tensor_id
+    return tensor
+
+
+class Reference:
+    """A hashable handle on a tensor or a variable, from its `ref()`."""
+
+    __slots__ = ("_target",)
+
+    def __init__(self, target: Operand) -> None:
+        self._target = target
+
+    def deref(self) -> Any:
+        """The tensor or variable."""
+        return self._target
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Reference) and other._target is self._target
+
+    def __hash__(self) -> int:
+        return id(self._target)
+
+
+# These modules make tensors, so they can only be imported once the classes exist.
+from plugrad_core import dispatch  # noqa: E402, I001
+from plugrad_core import conversion, indexing, placement  # noqa: E402

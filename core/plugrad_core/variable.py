@@ -1,0 +1,238 @@
+"""`Variable`: a named place for a tensor that training replaces."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any, NoReturn, Self
+
+from numpy.typing import NDArray
+
+from plugrad_core import (
+    conversion,
+    dispatch,
+    dtypes,
+    identity,
+    indexing,
+    placement,
+    registry,
+    scope,
+)
+from plugrad_core.errors import (
+    ArgumentTypeError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    PlugradError,
+)
+from plugrad_core.tensor import Operand, Tensor, wrap
+
+READ, ASSIGN = "ReadVariableOp", "AssignVariableOp"
+
+
+class _InPlaceError(FailedPreconditionError, ArgumentTypeError):
+    """A `RuntimeError`, as in TensorFlow, and a `TypeError`, as for any unsupported operator."""
+
+
+def _refuse(symbol: str, instead: str) -> Any:
+    def operator(self: Variable, other: Any) -> NoReturn:
+        raise _InPlaceError(
+            f"`variable {symbol}= value` would rebind the name to a tensor, which tapes do not "
+            f"watch. Use variable.{instead}."
+        )
+
+    return operator
+
+
+class Variable(Operand):
+    """A tensor that can be replaced. Tapes watch it by default if it is trainable.
+
+        v = pg.Variable([1.0, 2.0])
+        v.assign_add([0.5, 0.5])
+        v[0].assign(3.0)
+
+    Its shape, dtype and device are fixed. It lives on the device of the enclosing `device` block,
+    else where its initial value is.
+    """
+
+    def __init__(
+        self,
+        initial_value: Any,
+        trainable: bool | None = None,
+        validate_shape: bool = True,
+        *,
+        name: str | None = None,
+        dtype: Any = None,
+        shape: Any = None,
+    ) -> None:
+        if trainable is None:
+            trainable = initial_value.trainable if isinstance(initial_value, Variable) else True
+        value = conversion.convert(
+            initial_value() if callable(initial_value) else initial_value, dtype
+        )
+        if shape is not None and value.shape != tuple(shape):
+            raise InvalidArgumentError(
+                f"The initial value has shape {value.shape}, not {tuple(shape)}. "
+                "A variable's shape is fixed."
+            )
+        value = dispatch.copy(value, scope.current().device or value._type.device)
+        self._name = name or "Variable"
+        self._trainable = bool(trainable)
+        self._type = value._type
+        self._id = identity.next_id() + identity.VARIABLE
+        self._lock = threading.RLock()
+        self._swap(value._buffer)
+        for interpreter in scope.current().interpreters:
+            interpreter._notice_variable(self, value)
+
+    @property
+    def name(self) -> str:
+        """The name given, with TensorFlow's suffix `:0`."""
+        return f"{self._name}:0"
+
+    @property
+    def trainable(self) -> bool:
+        """Whether tapes watch this variable unasked."""
+        return self._trainable
+
+    def _swap(self, buffer: Any) -> None:
+        # Every value carries the variable's id, so the gradients of all its reads add up.
+        self._value = wrap(buffer, self._type, self._id)
+
+    def _operand(self) -> Tensor:
+        active = scope.current()
+        if not active.only_tapes or registry.current().hooked:
+            return self._state_op(READ, self._value)
+        for tape in active.interpreters:
+            tape._access(self)  # type: ignore[attr-defined]
+        return self._value
+
+    def _state_op(self, name: str, value: Tensor) -> Tensor:
+        plan = dispatch.find_plan(name, (value,), {"variable": self.ref()}, self._type.device)
+        return dispatch.proceed(plan, (value,))[0]
+
+    def _read(self, as_data: bool) -> NDArray[Any]:
+        return self._value._read(as_data)
+
+    def read_value(self) -> Tensor:
+        """The present value, which later assignments leave alone."""
+        return conversion.convert(self)
+
+    value = read_value
+
+    def _fitted(self, value: Any) -> Tensor:
+        """`value` as a tensor of this variable's shape, dtype and device."""
+        if type(value) is Tensor and value._type is self._type:
+            return value
+        try:
+            tensor = conversion.convert(value, self.dtype, self._type.device)
+            if tensor.shape != self.shape:
+                raise InvalidArgumentError(f"the value has shape {tensor.shape}, not {self.shape}.")
+        except PlugradError as error:
+            error.args = (f"Cannot assign to variable {self._name!r}: {error}",)
+            raise
+        return dispatch.copy(tensor, self._type.device)
+
+    def assign(
+        self,
+        value: Any,
+        use_locking: bool = False,
+        name: str | None = None,
+        read_value: bool = True,
+    ) -> Self:
+        """Replace the value with one of the same shape and dtype. No gradient passes through."""
+        tensor = self._fitted(value)
+        with self._lock:
+            if scope.current().interpreters or registry.current().hooked:
+                tensor = self._state_op(ASSIGN, tensor)
+            self._swap(tensor._buffer)
+        return self
+
+    def assign_add(
+        self,
+        delta: Any,
+        use_locking: bool = False,
+        name: str | None = None,
+        read_value: bool = True,
+    ) -> Self:
+        """Add `delta`, which has the variable's shape."""
+        return self._update("AddV2", delta)
+
+    def assign_sub(
+        self,
+        delta: Any,
+        use_locking: bool = False,
+        name: str | None = None,
+        read_value: bool = True,
+    ) -> Self:
+        """Subtract `delta`, which has the variable's shape."""
+        return self._update("Sub", delta)
+
+    def _update(self, op: str, delta: Any) -> Self:
+        delta = self._fitted(delta)
+        with self._lock:
+            if scope.current().device in (None, self._type.device):
+                return self.assign(dispatch.binary(op, self, delta))
+            with scope.Changed(device=self._type.device):
+                return self.assign(dispatch.binary(op, self, delta))
+
+    def __getitem__(self, key: Any) -> VariableSlice:
+        part = super().__getitem__(key)
+        if type(part) is not Tensor:  # It stands for a batch.
+            return part  # type: ignore[return-value]
+        sliced = VariableSlice()
+        sliced._buffer, sliced._type, sliced._id = part._buffer, part._type, part._id
+        sliced._variable, sliced._key = self, key
+        return sliced
+
+    def _assign_slice(self, key: Any, value: Any) -> Self:
+        selection = indexing.select(key, self.shape)
+        embed = {**selection.attrs, "shape": tuple(self.shape)}
+        with self._lock, scope.Changed(device=self._type.device):
+            part = conversion.convert(value, self.dtype)
+            part = dispatch.apply("BroadcastTo", (part,), {"shape": selection.shape})
+            part = dispatch.apply("Reshape", (part,), {"shape": selection.sliced})
+            inside = conversion.convert(True, dtypes.bool)
+            inside = dispatch.apply("BroadcastTo", (inside,), {"shape": selection.sliced})
+            inside, part = (dispatch.apply("StridedSliceGrad", (t,), embed) for t in (inside, part))
+            return self.assign(dispatch.apply("SelectV2", (inside, part, self), {}))
+
+    __iadd__ = _refuse("+", "assign_add(value)")
+    __isub__ = _refuse("-", "assign_sub(value)")
+    __imul__ = _refuse("*", "assign(variable * value)")
+    __itruediv__ = _refuse("/", "assign(variable / value)")
+    __ifloordiv__ = _refuse("//", "assign(variable // value)")
+    __imod__ = _refuse("%", "assign(variable % value)")
+    __ipow__ = _refuse("**", "assign(variable ** value)")
+    __imatmul__ = _refuse("@", "assign(variable @ value)")
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = ("_type", "_id", "_lock")
+        return {name: value for name, value in vars(self).items() if name not in own}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy is a new variable, with gradients of its own."""
+        vars(self).update(state)
+        with placement.device(None):
+            Variable.__init__(self, self._value, self._trainable, name=self._name)
+
+    def __repr__(self) -> str:
+        values = self._read(False)
+        text = f"\n{values}" if values.ndim > 1 else str(values)
+        return (
+            f"Variable({text}, name={self._name!r}, shape={self.shape}, dtype={self.dtype}, "
+            f"device={self.device})"
+        )
+
+
+class VariableSlice(Tensor):
+    """`variable[key]`: a tensor, with a method that writes to that part of the variable."""
+
+    __slots__ = ("_key", "_variable")
+    _variable: Variable
+    _key: Any
+
+    def _operand(self) -> Tensor:
+        return wrap(self._buffer, self._type, self._id)
+
+    def assign(self, value: Any, name: str | None = None) -> Variable:
+        """Replace this part of the variable. `value` is broadcast to it."""
+        return self._variable._assign_slice(self._key, value)

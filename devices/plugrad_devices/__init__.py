@@ -1,0 +1,1 @@
+"""The built-in devices, a plugin each, and the code that they share."""

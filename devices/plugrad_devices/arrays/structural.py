@@ -1,0 +1,235 @@
+"""Kernels that move, reduce or multiply. Each is `prepare(xp, call)`, and returns the kernel."""
+
+import math
+from collections.abc import Callable
+from itertools import accumulate, pairwise
+from typing import Any
+
+from plugrad_core.extend import Call, errors
+from plugrad_devices.arrays.elementwise import Function, widened
+
+Prepare = Callable[[Any, Call], Function]
+KERNELS: dict[str, Prepare] = {}
+
+
+def kernel(*names: str) -> Callable[[Prepare], Prepare]:
+    def register(prepare: Prepare) -> Prepare:
+        KERNELS.update(dict.fromkeys(names, prepare))
+        return prepare
+
+    return register
+
+
+@kernel("Reshape", "ExpandDims", "Squeeze")
+def reshape(xp: Any, call: Call) -> Function:
+    shape = call.outputs[0].shape
+    return lambda x: x.reshape(shape)
+
+
+@kernel("Transpose")
+def transpose(xp: Any, call: Call) -> Function:
+    perm = call.attrs["perm"]
+    return lambda x: x.transpose(perm)
+
+
+@kernel("BroadcastTo", "Fill")
+def broadcast(xp: Any, call: Call) -> Function:
+    shape = call.outputs[0].shape
+    return lambda x: xp.broadcast_to(x, shape)
+
+
+@kernel("ZerosLike", "OnesLike")
+def constant_like(xp: Any, call: Call) -> Function:
+    shape, dtype = call.outputs[0]
+    return lambda x: xp.broadcast_to(xp.full((), call.op.name == "OnesLike", dtype.dtype), shape)
+
+
+@kernel("Iota")
+def iota(xp: Any, call: Call) -> Function:
+    return lambda: xp.arange(call.attrs["size"], dtype="int32")
+
+
+def slice_key(call: Call) -> tuple[Any, ...]:
+    """The index for a strided slice. The ellipsis keeps a result with no axes an array."""
+    return (*map(slice, call.attrs["begin"], call.attrs["end"], call.attrs["strides"]), ...)
+
+
+@kernel("StridedSlice")
+def strided_slice(xp: Any, call: Call) -> Function:
+    key = slice_key(call)
+    return lambda x: x[key]
+
+
+@kernel("StridedSliceGrad")
+def embed(xp: Any, call: Call) -> Function:
+    key, shape = slice_key(call), call.outputs[0].shape
+
+    def run(dy: Any) -> Any:
+        out = xp.zeros(shape, dy.dtype)
+        out[key] = dy
+        return out
+
+    return run
+
+
+@kernel("ConcatV2", "Pack")
+def join(xp: Any, call: Call) -> Function:
+    function, axis = xp.stack if call.op.name == "Pack" else xp.concatenate, call.attrs["axis"]
+    return lambda *values: function(values, axis=axis)
+
+
+@kernel("SplitV", "Unpack")
+def split(xp: Any, call: Call) -> Function:
+    parts: Any = range(len(call.outputs))
+    if call.op.name == "SplitV":
+        parts = [
+            slice(*ends) for ends in pairwise(accumulate(call.attrs["size_splits"], initial=0))
+        ]
+    keys = [(*[slice(None)] * call.attrs["axis"], part, ...) for part in parts]
+    return lambda x: [x[key] for key in keys]
+
+
+def check_indices(name: str, indices: Any, size: int) -> None:
+    """NumPy wraps negative indices around, and CuPy all of them."""
+    if indices.size:
+        low, high = int(indices.min()), int(indices.max())
+        if low < 0 or high >= size:
+            raise errors.OutOfRangeError(
+                f"{name}: index {low if low < 0 else high} is not in the range [0, {size})."
+            )
+
+
+@kernel("Gather")
+def gather(xp: Any, call: Call) -> Function:
+    (rows, *_), (shape, _) = call.inputs[0].shape, call.outputs[0]
+
+    def run(params: Any, indices: Any) -> Any:
+        check_indices("Gather", indices, rows)
+        return params[indices.reshape(-1)].reshape(shape)
+
+    return run
+
+
+@kernel("ScatterAddRows")
+def scatter_add(xp: Any, call: Call) -> Function:
+    shape = call.outputs[0].shape
+
+    def run(updates: Any, indices: Any) -> Any:
+        check_indices("ScatterAddRows", indices, shape[0])
+        out = xp.zeros(shape, updates.dtype)
+        xp.add.at(out, indices.reshape(-1), updates.reshape(indices.size, *shape[1:]))
+        return out
+
+    return widened(run, call)
+
+
+@kernel("BooleanMask")
+def boolean_mask(xp: Any, call: Call) -> Function:
+    return lambda tensor, mask: tensor[mask]
+
+
+def reducing(call: Call) -> dict[str, Any]:
+    """A reduction's attributes as the library's keywords."""
+    return {"axis": call.attrs["axis"], "keepdims": bool(call.attrs["keep_dims"])}
+
+
+@kernel("Sum", "Prod")
+def total(xp: Any, call: Call) -> Function:
+    function, keywords = xp.sum if call.op.name == "Sum" else xp.prod, reducing(call)
+    return widened(lambda x: function(x, dtype=x.dtype, **keywords), call)
+
+
+@kernel("Max", "Min")
+def extreme(xp: Any, call: Call) -> Function:
+    (shape, dtype), largest = call.outputs[0], call.op.name == "Max"
+    if not math.prod(call.inputs[0].shape):
+        low, high = (-math.inf, math.inf) if dtype.is_floating else (dtype.min, dtype.max)
+        return lambda x: xp.full(shape, low if largest else high, dtype.dtype)
+    function, keywords = xp.max if largest else xp.min, reducing(call)
+    return widened(lambda x: function(x, **keywords), call)
+
+
+@kernel("Any", "All")
+def truth(xp: Any, call: Call) -> Function:
+    function, keywords = xp.any if call.op.name == "Any" else xp.all, reducing(call)
+    return lambda x: function(x, **keywords)
+
+
+@kernel("ArgMax", "ArgMin")
+def position(xp: Any, call: Call) -> Function:
+    function = xp.argmax if call.op.name == "ArgMax" else xp.argmin
+    axis, dtype = call.attrs["axis"], call.outputs[0].dtype.dtype
+    return widened(lambda x: function(x, axis=axis).astype(dtype, copy=False), call)
+
+
+@kernel("Cumsum", "Cumprod")
+def scan(xp: Any, call: Call) -> Function:
+    function, unit = (xp.cumsum, 0) if call.op.name == "Cumsum" else (xp.cumprod, 1)
+    axis = call.attrs["axis"]
+
+    def along(part: slice) -> tuple[slice, ...]:
+        return (*[slice(None)] * axis, part)
+
+    direction = along(slice(None, None, -1 if call.attrs["reverse"] else 1))
+
+    def run(x: Any) -> Any:
+        x = x[direction]
+        if call.attrs["exclusive"]:
+            first = xp.full_like(x[along(slice(1))], unit)
+            x = xp.concatenate([first, x[along(slice(-1))]], axis=axis)
+        # One running float32 total would stop growing at 2 ** 24 times its terms.
+        wide = "float64" if x.dtype.kind == "f" else x.dtype
+        return function(x, axis=axis, dtype=wide).astype(x.dtype, copy=False)[direction]
+
+    return widened(run, call)
+
+
+def matmul_by(product: Function, call: Call) -> Function:
+    """The kernel of MatMul, around `product(a, b)`, which is like the library's `matmul`."""
+    flip_a, flip_b = call.attrs["transpose_a"], call.attrs["transpose_b"]
+    (a_shape, _), (b_shape, _) = call.inputs
+    shape = call.outputs[0].shape
+    merges = len(b_shape) == 2 < len(a_shape) and not flip_a  # One tall product beats many.
+
+    if not (flip_a or flip_b or merges):
+        return widened(product, call)
+
+    def run(a: Any, b: Any) -> Any:
+        b = b.swapaxes(-1, -2) if flip_b else b
+        if merges:
+            return product(a.reshape(math.prod(a_shape[:-1]), a_shape[-1]), b).reshape(shape)
+        return product(a.swapaxes(-1, -2) if flip_a else a, b)
+
+    return widened(run, call)
+
+
+@kernel("MatMul")
+def matmul(xp: Any, call: Call) -> Function:
+    return matmul_by(xp.matmul, call)
+
+
+def softmax_along(xp: Any, x: Any, axis: int, log: bool) -> Any:
+    shifted = x - xp.max(x, axis=axis, keepdims=True)
+    weights = xp.exp(shifted)
+    totals = xp.sum(weights, axis=axis, keepdims=True)
+    if log:
+        return xp.subtract(shifted, xp.log(totals), out=shifted)
+    return xp.divide(weights, totals, out=weights)
+
+
+@kernel("Softmax", "LogSoftmax")
+def softmax(xp: Any, call: Call) -> Function:
+    axis, log = call.attrs["axis"], call.op.name == "LogSoftmax"
+    return widened(lambda x: softmax_along(xp, x, axis, log) if x.size else x, call)
+
+
+@kernel("AdjustContrastv2")
+def adjust_contrast(xp: Any, call: Call) -> Function:
+    pixels = max(math.prod(call.inputs[0].shape[-3:-1]), 1)
+
+    def run(images: Any, factor: Any) -> Any:
+        mean = xp.sum(images, axis=(-3, -2), keepdims=True, dtype="float64") / pixels
+        mean = mean.astype(images.dtype)
+        return (images - mean) * factor + mean
+
+    return widened(run, call)

@@ -1,0 +1,68 @@
+"""The CPU device. Its buffers are NumPy arrays, which may be strided views."""
+
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plugrad_core.extend import ALL_DTYPES, Backend, Device, Op, PreparedKernel, Spec, hookimpl
+from plugrad_devices.cpu import kernels, memory, threads
+
+
+class Cpu(Device):
+    name = "cpu"
+    driver = f"NumPy {np.__version__}"
+    dtypes = ALL_DTYPES
+
+    @cached_property
+    def hardware(self) -> str:  # type: ignore[override]
+        with suppress(OSError):
+            for line in Path("/proc/cpuinfo").read_text().splitlines():
+                if line.startswith("model name"):
+                    return line.partition(":")[2].strip()
+        return platform.processor() or platform.machine()
+
+    def upload(self, array: NDArray[Any]) -> NDArray[Any]:
+        if array.nbytes < memory.POOLED_BYTES or array.dtype.hasobject:
+            return array.copy()
+        buffer = memory.empty(array.shape, array.dtype)
+        buffer[...] = array
+        return buffer
+
+    def download(self, buffer: NDArray[Any]) -> NDArray[Any]:
+        return buffer
+
+    def launch(self, kernel: Callable[..., Any], buffers: Sequence[Any]) -> Any:
+        """Inputs are read-only, NumPy is quiet, and a NumPy scalar passes for an array."""
+        views = [buffer.view() for buffer in buffers]
+        for view in views:
+            view.flags.writeable = False
+        result = threads.quiet().run(kernel, *views)
+        if type(result) in (list, tuple):
+            return [np.asarray(each) if isinstance(each, np.generic) else each for each in result]
+        return np.asarray(result) if isinstance(result, np.generic) else result
+
+    def describe(self, buffer: Any) -> Spec:
+        if type(buffer) is not np.ndarray:
+            raise TypeError("A CPU buffer is a NumPy array.")
+        return super().describe(buffer)
+
+
+_cpu = Cpu()
+
+
+@hookimpl
+def plugrad_backends() -> Iterator[Backend]:
+    yield Backend("cpu", lambda: [_cpu])
+
+
+@hookimpl
+def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
+    if device is _cpu and op.name in kernels.NAMES:
+        return PreparedKernel(kernels.prepare, direct=True)
+    return None

@@ -1,0 +1,125 @@
+"""Ops that make tensors from nothing but a shape or a scalar."""
+
+import math
+from typing import Any
+
+from plugrad_core.extend import (
+    ALL_DTYPES,
+    NUMBERS,
+    REQUIRED,
+    DType,
+    Sample,
+    Spec,
+    Tensor,
+    as_int,
+    dtypes,
+    errors,
+)
+from plugrad_core.extend import raw_ops as raw
+from plugrad_ops.define import cast, define, filled, require, require_dtype
+from plugrad_ops.shapes import Shape, as_shape
+
+
+def _iota_infer(size: Any) -> Spec:
+    require(as_int(size, "size") <= dtypes.int32.max, f"{size} elements are too many for int32.")
+    return Spec(as_shape(size), dtypes.int32)
+
+
+define(
+    "Iota",
+    "",
+    "0, 1, ... below `size`, as int32.",
+    attrs={"size": REQUIRED},
+    infer=_iota_infer,
+    differentiable=False,
+    samples=lambda s: [Sample(size=s.m * s.n)],
+    primitive=True,
+)
+
+
+def _length(start: float, limit: float, delta: float, dtype: DType) -> int:
+    if dtype.is_integer:
+        return len(range(int(start), int(limit), int(delta)))
+    # In the result's own precision, so that rounding does not add an element at `limit`.
+    rounded = dtypes.float64 if dtype is dtypes.float64 else dtypes.float32
+    start, limit, delta = map(rounded.as_numpy_dtype, (start, limit, delta))
+    return math.ceil(float(abs((limit - start) / delta)))
+
+
+def _range_infer(start: float, limit: float, delta: float, dtype: DType) -> Spec:
+    require_dtype(Spec((), dtype), NUMBERS, "dtype")
+    for bound in (start, limit, delta):
+        if not isinstance(bound, int | float) or (dtype.is_integer and bound % 1):
+            raise errors.ArgumentTypeError(f"a range of {dtype} cannot have the bound {bound!r}.")
+    require(
+        delta and math.isfinite(limit - start) and (limit - start) * delta >= 0,
+        f"steps of {delta} do not lead from {start} to {limit}.",
+    )
+    require(
+        dtype.is_floating
+        or (dtype.min <= min(start, limit + 1) and max(start, limit - 1) <= dtype.max),
+        f"the range from {start} to {limit} does not fit in {dtype}.",
+    )
+    return Spec((_length(start, limit, delta, dtype),), dtype)
+
+
+def _range(start: float, limit: float, delta: float, dtype: DType) -> Tensor:
+    steps = raw.Iota(size=_length(start, limit, delta, dtype))
+    if dtype.is_integer:
+        start, delta = int(start), int(delta)
+    wide = dtype if dtype.size >= 4 else dtypes.float32 if dtype.is_floating else dtypes.int32
+    return cast(cast(steps, wide) * delta + start, dtype)
+
+
+define(
+    "Range",
+    "",
+    "`start`, `start + delta`, ... short of `limit`.",
+    attrs={"start": 0, "limit": REQUIRED, "delta": 1, "dtype": dtypes.int32},
+    normalize=lambda dtype, **bounds: {"dtype": dtypes.as_dtype(dtype)},
+    infer=_range_infer,
+    decomposition=_range,
+    differentiable=False,
+    samples=lambda s: [
+        Sample(
+            start=1, limit=1 + s.m * s.n, dtype=s.dtype if s.dtype.is_floating else dtypes.int32
+        ),
+        Sample(start=9, limit=2, delta=-3),
+    ],
+)
+
+
+def _fill_infer(value: Spec, dims: Shape) -> Spec:
+    require(not value.shape, "the value must be a scalar.")
+    return Spec(dims, value.dtype)
+
+
+define(
+    "Fill",
+    "value",
+    "A tensor of shape `dims`, full of a scalar.",
+    attrs={"dims": REQUIRED},
+    family="linear",
+    dtypes=ALL_DTYPES,
+    normalize=lambda value, dims: {"dims": as_shape(dims)},
+    infer=_fill_infer,
+    decomposition=lambda value, dims: raw.BroadcastTo(value, shape=dims),
+    gradient=lambda op, g: raw.Sum(g),
+    samples=lambda s: [Sample(s.values(), dims=(s.m, s.n))],
+)
+
+
+def constant_like(name: str, value: int) -> None:
+    define(
+        name,
+        "x",
+        f"{value} in the shape and dtype of `x`.",
+        family="elementwise",
+        dtypes=[dtypes.bool, *NUMBERS],
+        decomposition=lambda x: filled(value, x.shape, x.dtype),
+        differentiable=False,
+    )
+
+
+constant_like("ZerosLike", 0)
+constant_like("OnesLike", 1)

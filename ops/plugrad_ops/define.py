@@ -1,0 +1,172 @@
+"""The constructors with which the built-in ops are defined."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from plugrad_core.extend import Op, Plugin, Record, Spec, Tensor, dtypes, errors, to_tensor
+from plugrad_core.extend import raw_ops as raw
+
+plugin = Plugin()
+
+PRIMITIVES: list[str] = []
+"""The ops that a device must have. The others decompose into these."""
+
+Function = Callable[..., Any]
+HALVES = (dtypes.float16, dtypes.bfloat16)
+SIGNED = (dtypes.int32, dtypes.int64, *HALVES, dtypes.float32, dtypes.float64)
+INDEX_DTYPES = (dtypes.int32, dtypes.int64)
+
+
+def define(
+    name: str,
+    inputs: str,
+    doc: str,
+    *,
+    gradient: Function | None = None,
+    reads: Sequence[str] | Mapping[str, Sequence[str]] = (),
+    differentiable: bool = True,
+    primitive: bool = False,
+    **fields: Any,
+) -> None:
+    """Register an op with its gradient. `inputs` is the names, with spaces between them."""
+    plugin.add_op(Op(name, inputs.split(), doc=doc, **fields))
+    if gradient is not None:
+        plugin.gradient(name, reads=reads)(gradient)
+    elif not differentiable:
+        plugin.no_gradient(name)
+    if primitive:
+        PRIMITIVES.append(name)
+
+
+def elementwise(
+    name: str,
+    inputs: str,
+    doc: str,
+    *slopes: Function | None,
+    formula: Function | None = None,
+    **fields: Any,
+) -> None:
+    """Register an elementwise op. Without a `formula` it is a primitive.
+
+    There is one of `slopes` for each input, or none at all if the op is not differentiable. A slope
+    takes the upstream gradient, then by name whatever it reads: inputs, attributes, or `out`.
+    The tape keeps just those.
+    """
+    names = inputs.split()
+    taken = [_parameters(slope)[1:] if slope else () for slope in slopes]
+    reads = {
+        name: ["outputs" if each == "out" else each for each in read if each in (*names, "out")]
+        for name, read in zip(names, taken, strict=False)
+    }
+    slots = [*names, "out", *fields.get("attrs", ())]
+    bound = [
+        _reading(slope, [*map(slots.index, read)])
+        for slope, read in zip(slopes, taken, strict=True)
+    ]
+
+    has_attrs = "attrs" in fields
+
+    def gradient(op: Record, g: Tensor) -> tuple[Tensor | None, ...]:
+        values = (
+            (*op.inputs, *op.outputs, *op.attrs.values())
+            if has_attrs
+            else (*op.inputs, *op.outputs)
+        )
+        if len(bound) == 1:
+            return (bound[0](g, values),)
+        if len(bound) == 2:  # Unrolled, as these two are most of a backward pass.
+            first, second = op.needs
+            return bound[0](g, values) if first else None, bound[1](g, values) if second else None
+        return tuple([slope(g, values) if need else None for slope, need in zip(bound, op.needs)])  # noqa: B905
+
+    define(
+        name,
+        inputs,
+        doc,
+        family="elementwise",
+        gradient=gradient if slopes else None,
+        reads=reads,
+        differentiable=bool(slopes),
+        decomposition=formula,
+        primitive=formula is None,
+        **fields,
+    )
+
+
+def _parameters(function: Function) -> tuple[str, ...]:
+    return function.__code__.co_varnames[: function.__code__.co_argcount]
+
+
+def _reading(slope: Function | None, slots: Sequence[int]) -> Function:
+    if slope is None:
+        return lambda g, values: None
+    if not slots:
+        return lambda g, values: slope(g)
+    if len(slots) == 1:
+        (slot,) = slots
+        return lambda g, values: slope(g, values[slot])
+    return lambda g, values: slope(g, *[values[slot] for slot in slots])
+
+
+def cast(x: Tensor, dtype: dtypes.DType) -> Tensor:
+    return x if x.dtype is dtype else raw.Cast(x, DstT=dtype)
+
+
+def reshape(x: Tensor, *shape: int) -> Tensor:
+    return x if x.shape == shape else raw.Reshape(x, shape=shape)
+
+
+def move_axis(x: Tensor, source: int, target: int) -> Tensor:
+    order = [axis for axis in range(x.ndim) if axis != source]
+    order.insert(target, source)
+    return x if source == target else raw.Transpose(x, perm=tuple(order))
+
+
+def narrow(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:
+    """`x` from `start` to `stop` along one axis."""
+    return x[(*[slice(None)] * axis, slice(start, stop))]
+
+
+def filled(value: float, shape: Sequence[int], dtype: dtypes.DType) -> Tensor:
+    result: Tensor = raw.BroadcastTo(to_tensor(value, dtype), shape=tuple(shape))
+    return result
+
+
+def in_float32(formula: Function) -> Function:
+    """Makes a decomposition of several steps round only once for float16 and bfloat16."""
+
+    def widened(*inputs: Tensor, **attrs: Any) -> Any:
+        if inputs[0].dtype not in HALVES:
+            return formula(*inputs, **attrs)
+        return cast(formula(*(cast(x, dtypes.float32) for x in inputs), **attrs), inputs[0].dtype)
+
+    return widened
+
+
+def require(condition: object, problem: str) -> None:
+    """Refuse an op's arguments. The dispatcher adds the op's name and its inputs' shapes."""
+    if not condition:
+        raise errors.InvalidArgumentError(problem)
+
+
+def require_dtype(spec: Spec, allowed: Sequence[dtypes.DType], what: str) -> None:
+    if spec.dtype not in allowed:
+        raise errors.ArgumentTypeError(
+            f"{what} must be {' or '.join(map(str, allowed))}, not {spec.dtype}."
+        )
+
+
+def batch_along_axis(name: str) -> Function:
+    """The `batch` function of an op of one input that works along its attribute `axis`."""
+    return lambda inputs, batched, axis, **attrs: getattr(raw, name)(
+        *inputs, axis=axis + 1, **attrs
+    )
+
+
+def all_batched(inputs: Sequence[Tensor], batched: Sequence[bool]) -> list[Tensor]:
+    """The inputs of a `batch` function, with the batch axis broadcast onto those that lack it."""
+    size = inputs[list(batched).index(True)].shape[0]
+    return [
+        x if has else raw.BroadcastTo(x, shape=(size, *x.shape))
+        for x, has in zip(inputs, batched, strict=True)
+    ]

@@ -1,0 +1,112 @@
+"""Ops that hand their input on unchanged, and matter for what tapes and other layers make of them.
+
+Their kernel never looks inside a buffer, so it serves every device.
+"""
+
+from typing import Any, NoReturn
+
+from plugrad_core.extend import (
+    ALL_DTYPES,
+    REQUIRED,
+    PreparedKernel,
+    Record,
+    Sample,
+    Sampler,
+    Tensor,
+    errors,
+)
+from plugrad_core.extend import raw_ops as raw
+from plugrad_ops.define import define, plugin
+
+
+def identity(name: str, doc: str, inputs: str = "input", **fields: Any) -> None:
+    define(name, inputs, doc, dtypes=ALL_DTYPES, **fields)
+    plugin.kernel(name, backend=None)(
+        PreparedKernel(lambda call: lambda first, *rest: first, direct=True)
+    )
+
+
+def _unchanged(op: Record, g: Tensor) -> Tensor:
+    return g
+
+
+def _with(**attrs: Any) -> Any:
+    return lambda s: [Sample(s.values(s.m, s.n), **attrs)]
+
+
+identity("Identity", "The same values.", family="elementwise", gradient=_unchanged)
+identity(
+    "StopGradient",
+    "The same values, as a constant to tapes.",
+    family="elementwise",
+    differentiable=False,
+)
+identity(
+    "Copy",
+    "The same values on `device`.",
+    attrs={"device": REQUIRED},
+    family="linear",
+    gradient=_unchanged,  # The tape moves each gradient to where it belongs.
+    batch=lambda inputs, batched, device: raw.Copy(*inputs, device=device),
+    samples=_with(device="cpu"),
+)
+identity(
+    "ReadVariableOp",
+    "Marks a read. `input` is the present value of `variable`.",
+    attrs={"variable": REQUIRED},
+    family="linear",
+    stateful=True,
+    gradient=_unchanged,
+    samples=lambda s: [],
+)
+identity(
+    "AssignVariableOp",
+    "Marks a write. Its output becomes the value of `variable`.",
+    inputs="value",
+    attrs={"variable": REQUIRED},
+    stateful=True,
+    differentiable=False,
+    samples=lambda s: [],
+)
+
+
+def _refuse(op: Record, g: Tensor) -> NoReturn:
+    raise errors.MissingGradientError(op.get_attr("message"))
+
+
+identity(
+    "PreventGradient",
+    "`input`, tied to `causes`. Differentiating it raises `message`.",
+    inputs="input *causes",
+    attrs={"message": "This value cannot be differentiated."},
+    own_dtype=["causes"],
+    gradient=_refuse,
+    batch=lambda inputs, batched, message: raw.PreventGradient(
+        inputs[0]
+        if batched[0]
+        else raw.BroadcastTo(inputs[0], shape=(len(inputs[batched.index(True)]), *inputs[0].shape)),
+        *inputs[1:],
+        message=message,
+    ),
+    samples=_with(),
+)
+
+
+def _custom_samples(s: Sampler) -> list[Sample]:
+    return [Sample(s.values(s.m, s.n), s.values(s.n), count=1, rule=lambda op, g: (g, None))]
+
+
+define(
+    "CustomGradient",
+    "*values",
+    "The first `count` values, whose gradient is `rule`: the op behind `custom_gradient`.",
+    attrs={"count": REQUIRED, "rule": REQUIRED, "label": "a function"},
+    dtypes=ALL_DTYPES,
+    own_dtype=["values"],
+    infer=lambda *values, count, **rest: list(values[:count]),
+    gradient=lambda op, *upstream: op.get_attr("rule")(op, *upstream),
+    samples=_custom_samples,
+)
+plugin.kernel("CustomGradient", backend=None)(
+    PreparedKernel(lambda call: lambda *values: list(values[: len(call.outputs)]), direct=True)
+)

@@ -1,0 +1,354 @@
+"""Ops that read or write at positions that a tensor gives. An index out of range is an error."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from plugrad_core.extend import (
+    ALL_DTYPES,
+    NUMBERS,
+    REQUIRED,
+    Record,
+    Sample,
+    Sampler,
+    Spec,
+    Tensor,
+    as_axis,
+    as_int,
+    dtypes,
+)
+from plugrad_core.extend import raw_ops as raw
+from plugrad_ops.define import (
+    INDEX_DTYPES,
+    all_batched,
+    cast,
+    define,
+    move_axis,
+    require,
+    require_dtype,
+    reshape,
+)
+from plugrad_ops.shapes import Shape, as_shape
+
+
+def indexed(name: str, inputs: str, doc: str, **fields: Any) -> None:
+    """Register an op that is linear in its values, and has an input called `indices`."""
+    fields = {"dtypes": ALL_DTYPES, "own_dtype": ["indices"], **fields}
+    define(name, inputs, doc, family="linear", **fields)
+
+
+def _offsets(indices: Tensor, size: int, stride: int) -> Any:
+    """`indices * stride`, by a lookup, so that an index of `size` or more is refused."""
+    return raw.Gather(raw.Iota(size=size) * stride, indices)
+
+
+def _flat_rows(indices: Tensor, batch: Shape, size: int) -> Any:
+    """Rows of a table whose leading axes `(*batch, size)` have been merged into one."""
+    starts = raw.Iota(size=math.prod(batch)) * size
+    return reshape(starts, *batch, *[1] * (indices.ndim - len(batch))) + _offsets(indices, size, 1)
+
+
+def _gather_infer(params: Spec, indices: Spec) -> Spec:
+    require_dtype(indices, INDEX_DTYPES, "indices")
+    require(params.shape, "a scalar has no rows.")
+    return Spec((*indices.shape, *params.shape[1:]), params.dtype)
+
+
+def _gather_batch(inputs: list[Tensor], batched: list[bool]) -> Any:
+    if not batched[0]:
+        return raw.Gather(*inputs)
+    return raw.GatherV2(*inputs, axis=1, batch_dims=int(batched[1]))
+
+
+indexed(
+    "Gather",
+    "params indices",
+    "`params[indices]`: rows, for indices of any shape. A negative index is out of range.",
+    infer=_gather_infer,
+    gradient=lambda op, g: (raw.ScatterAddRows(g, op.inputs[1], rows=len(op.inputs[0])), None),
+    reads=["indices"],
+    batch=_gather_batch,
+    samples=lambda s: [
+        Sample(s.values(s.m, s.n), s.indices(s.m, s.m)),
+        Sample(s.values(s.n), s.indices(s.n, s.m, 2).astype(np.int64)),
+        Sample(s.values(3, 2, s.n), s.indices(3)),
+    ],
+    primitive=True,
+)
+
+
+def _scatter_infer(updates: Spec, indices: Spec, rows: int) -> Spec:
+    require_dtype(indices, INDEX_DTYPES, "the indices")
+    rank = len(indices.shape)
+    require(
+        updates.shape[:rank] == indices.shape, "the values' shape must start with the indices'."
+    )
+    return Spec((*as_shape(rows), *updates.shape[rank:]), updates.dtype)
+
+
+def _scatter_batch(inputs: list[Tensor], batched: list[bool], rows: int) -> Any:
+    updates, indices = all_batched(inputs, batched)
+    size = len(indices)
+    flat = raw.ScatterAddRows(updates, _flat_rows(indices, (size,), rows), rows=size * rows)
+    return reshape(flat, size, rows, *flat.shape[1:])
+
+
+indexed(
+    "ScatterAddRows",
+    "updates indices",
+    "`rows` rows of zeros, with each update added at its index: the transpose of Gather. "
+    "Half precision is summed in float32.",
+    attrs={"rows": REQUIRED},
+    dtypes=NUMBERS,
+    normalize=lambda updates, indices, rows: {"rows": as_int(rows, "rows")},
+    infer=_scatter_infer,
+    gradient=lambda op, g: (raw.Gather(g, op.inputs[1]), None),
+    reads=["indices"],
+    batch=_scatter_batch,
+    samples=lambda s: [
+        Sample(s.values(s.m, s.n), s.indices(s.m // 2 + 1, s.m), rows=s.m // 2 + 1),
+        Sample(s.values(s.m, s.n), s.indices(5, s.m, s.n).astype(np.int64), rows=5),
+        Sample(s.values(s.n), s.indices(2), rows=2),
+    ],
+    primitive=True,
+)
+
+
+def _gather_v2_attrs(params: Spec, indices: Spec, axis: Any, batch_dims: Any) -> dict[str, Any]:
+    require_dtype(indices, INDEX_DTYPES, "indices")
+    dims = as_int(batch_dims, "batch_dims")
+    dims += len(indices.shape) if dims < 0 else 0
+    axis = as_axis(dims if axis is None else axis, len(params.shape))
+    require(
+        0 <= dims <= min(axis, len(indices.shape)) and params.shape[:dims] == indices.shape[:dims],
+        f"the first {batch_dims} axes of params and indices must agree, and come before the axis.",
+    )
+    return {"axis": axis, "batch_dims": dims}
+
+
+def _gather_v2(params: Tensor, indices: Tensor, axis: int, batch_dims: int) -> Any:
+    table = move_axis(params, axis, batch_dims)
+    if batch_dims:
+        indices = _flat_rows(indices, params.shape[:batch_dims], params.shape[axis])
+        table = reshape(
+            table, math.prod(table.shape[: batch_dims + 1]), *table.shape[batch_dims + 1 :]
+        )
+    rows = raw.Gather(table, indices)
+    if axis == batch_dims:
+        return rows
+    order = list(range(rows.ndim))
+    outer = slice(indices.ndim, indices.ndim + axis - batch_dims)
+    order[batch_dims : outer.stop] = order[outer] + order[batch_dims : outer.start]
+    return raw.Transpose(rows, perm=order)
+
+
+indexed(
+    "GatherV2",
+    "params indices",
+    "Gathers along `axis`, for each of the first `batch_dims` axes separately.",
+    attrs={"axis": None, "batch_dims": 0},
+    normalize=_gather_v2_attrs,
+    infer=lambda params, indices, axis, batch_dims: Spec(
+        (*params.shape[:axis], *indices.shape[batch_dims:], *params.shape[axis + 1 :]), params.dtype
+    ),
+    decomposition=_gather_v2,
+    samples=lambda s: [
+        Sample(s.values(s.m, s.n), s.indices(s.n, s.n), axis=1),
+        Sample(s.values(s.m, s.n), s.indices(s.n, s.m), batch_dims=1),
+        Sample(s.values(2, s.m, s.n), s.indices(s.n, 2, 3, 2), axis=2, batch_dims=1),
+    ],
+)
+
+
+def _points_shape(shape: Shape, indices: Spec, batch_dims: int = 0) -> Shape:
+    """The shape of what `indices` picks, whose last axis holds coordinates."""
+    require_dtype(indices, INDEX_DTYPES, "indices")
+    require(
+        0 <= batch_dims < len(indices.shape) and shape[:batch_dims] == indices.shape[:batch_dims],
+        "indices needs a last axis of coordinates, after any batch axes, which must agree.",
+    )
+    depth = batch_dims + indices.shape[-1]
+    require(depth <= len(shape), f"{indices.shape[-1]} coordinates are too many.")
+    return (*indices.shape[:-1], *shape[depth:])
+
+
+def _as_table(x: Tensor, indices: Tensor, batch_dims: int = 0) -> tuple[Tensor, Any]:
+    """`x` with its indexed axes merged into one, and the rows that the coordinates come to."""
+    depth = batch_dims + indices.shape[-1]
+    batch, sizes = x.shape[:batch_dims], x.shape[batch_dims:depth]
+    starts = raw.Iota(size=math.prod(batch)) * math.prod(sizes)
+    rows = reshape(starts, *batch, *[1] * (indices.ndim - 1 - batch_dims))
+    rows = raw.BroadcastTo(rows, shape=indices.shape[:-1])
+    for axis, size in enumerate(sizes):
+        rows = rows + _offsets(indices[..., axis], size, math.prod(sizes[axis + 1 :]))
+    return reshape(x, math.prod(x.shape[:depth]), *x.shape[depth:]), rows
+
+
+def _points(s: Sampler, sizes: Sequence[int], *shape: int) -> Any:
+    return np.stack([s.indices(size, *shape) for size in sizes], axis=-1)
+
+
+indexed(
+    "GatherNd",
+    "params indices",
+    "Gathers at the coordinates in the last axis of `indices`.",
+    attrs={"batch_dims": 0},
+    infer=lambda params, indices, batch_dims: Spec(
+        _points_shape(params.shape, indices, as_int(batch_dims, "batch_dims")), params.dtype
+    ),
+    decomposition=lambda params, indices, batch_dims: raw.Gather(
+        *_as_table(params, indices, batch_dims)
+    ),
+    samples=lambda s: [
+        Sample(s.values(s.m, s.n), _points(s, (s.m, s.n), s.m)),
+        Sample(s.values(2, s.m, s.n), _points(s, (s.m,), 2, s.m), batch_dims=1),
+    ],
+)
+
+
+def _scatter_nd_infer(tensor: Spec, indices: Spec, updates: Spec) -> Spec:
+    wanted = _points_shape(tensor.shape, indices)
+    require(updates.shape == wanted, f"updates must have shape {wanted}.")
+    return tensor
+
+
+def _scatter_nd(tensor: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    table, rows = _as_table(tensor, indices)
+    return tensor + reshape(raw.ScatterAddRows(updates, rows, rows=len(table)), *tensor.shape)
+
+
+indexed(
+    "TensorScatterAdd",
+    "tensor indices updates",
+    "`tensor` with `updates` added at the coordinates in the last axis of `indices`.",
+    dtypes=NUMBERS,
+    infer=_scatter_nd_infer,
+    decomposition=_scatter_nd,
+    gradient=lambda op, g: (g, None, raw.GatherNd(g, op.inputs[1]) if op.needs[2] else None),
+    reads=["indices"],
+    samples=lambda s: [
+        Sample(s.values(s.m, s.n), _points(s, (s.m,), s.m), s.values(s.m, s.n)),
+        Sample(s.values(s.m, s.n), _points(s, (s.m, s.n), s.n), s.values(s.n)),
+    ],
+)
+
+
+def _segment_sum(data: Tensor, segment_ids: Tensor, num_segments: int) -> Any:
+    # Row 0 takes the dropped values. An id past the end must stay an error.
+    kept = segment_ids >= 0
+    rows = raw.Gather(raw.Iota(size=max(num_segments, 1)), raw.SelectV2(kept, segment_ids, 0))
+    return raw.ScatterAddRows(data, raw.SelectV2(kept, rows + 1, 0), rows=num_segments + 1)[1:]
+
+
+indexed(
+    "UnsortedSegmentSum",
+    "data segment_ids",
+    "Sums the rows of each segment. Rows with a negative id are dropped.",
+    attrs={"num_segments": REQUIRED},
+    dtypes=NUMBERS,
+    own_dtype=["segment_ids"],
+    infer=lambda data, ids, num_segments: _scatter_infer(
+        data, ids, as_int(num_segments, "num_segments")
+    ),
+    decomposition=_segment_sum,
+    samples=lambda s: [Sample(s.values(s.m, s.n), s.indices(4, s.m) - 1, num_segments=3)],
+)
+
+
+def _one_hot_attrs(
+    indices: Spec, on_value: Spec, off_value: Spec, depth: Any, axis: Any
+) -> dict[str, Any]:
+    require_dtype(indices, (dtypes.uint8, *INDEX_DTYPES), "indices")
+    require(on_value.shape == off_value.shape == (), "on_value and off_value must be scalars.")
+    return {
+        "depth": as_shape(as_int(depth, "depth"))[0],
+        "axis": as_axis(axis, len(indices.shape) + 1),
+    }
+
+
+def _one_hot(indices: Tensor, on_value: Tensor, off_value: Tensor, depth: int, axis: int) -> Any:
+    indices = cast(indices, dtypes.int32) if indices.dtype is dtypes.uint8 else indices
+    classes = reshape(
+        cast(raw.Iota(size=depth), indices.dtype), depth, *[1] * (indices.ndim - axis)
+    )
+    return raw.SelectV2(raw.ExpandDims(indices, axis=axis) == classes, on_value, off_value)
+
+
+indexed(
+    "OneHot",
+    "indices on_value off_value",
+    "`on_value` at each index along a new axis. An index out of range gives only `off_value`.",
+    attrs={"depth": REQUIRED, "axis": -1},
+    normalize=_one_hot_attrs,
+    infer=lambda indices, on, off, depth, axis: Spec(
+        (*indices.shape[:axis], depth, *indices.shape[axis:]), on.dtype
+    ),
+    decomposition=_one_hot,
+    samples=lambda s: [
+        Sample(s.indices(s.n, s.m), s.values(), s.values(), depth=s.n),
+        Sample(s.indices(5, s.m, 2) - 1, s.values(), s.values(), depth=3, axis=1),
+    ],
+)
+
+
+def _true_positions(mask: Tensor) -> Any:
+    """The flat positions of the true elements. Only their count is read from the device."""
+    flat = reshape(mask, math.prod(mask.shape))
+    ones = cast(flat, dtypes.int32)
+    count = int(raw.Sum(ones))
+    places = raw.SelectV2(flat, raw.Cumsum(ones, exclusive=True), count)
+    return raw.ScatterAddRows(raw.Iota(size=len(flat)), places, rows=count + 1)[:count]
+
+
+def _mask_infer(tensor: Spec, mask: Spec) -> Spec:
+    require_dtype(mask, [dtypes.bool], "the mask")
+    rank = len(mask.shape)
+    require(tensor.shape[:rank] == mask.shape, "the tensor's shape must start with the mask's.")
+    open_shape: Any = (None, *tensor.shape[rank:])
+    return Spec(open_shape, tensor.dtype)
+
+
+def _mask_gradient(op: Record, g: Tensor) -> Any:
+    tensor, mask = op.inputs
+    rows = raw.ScatterAddRows(g, _true_positions(mask), rows=math.prod(mask.shape))
+    return reshape(rows, *tensor.shape), None
+
+
+indexed(
+    "BooleanMask",
+    "tensor mask",
+    "`tensor[mask]`: the entries where the mask is true.",
+    own_dtype=["mask"],
+    data_dependent=True,
+    infer=_mask_infer,
+    decomposition=lambda tensor, mask: raw.Gather(
+        reshape(tensor, math.prod(mask.shape), *tensor.shape[mask.ndim :]), _true_positions(mask)
+    ),
+    gradient=_mask_gradient,
+    reads=["mask"],
+    samples=lambda s: [
+        Sample(s.values(s.m, s.n), s.mask(s.m, s.n)),
+        Sample(s.values(s.m, s.n), s.mask(s.m)),
+    ],
+)
+
+
+def _coordinates(condition: Tensor) -> Tensor:
+    flat = reshape(_true_positions(cast(condition, dtypes.bool)), -1, 1)
+    shape = [max(size, 1) for size in condition.shape]
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return cast(flat // strides % shape, dtypes.int64)
+
+
+define(
+    "Where",
+    "condition",
+    "The coordinates of the nonzero elements, a row each.",
+    dtypes=[dtypes.bool, *NUMBERS],
+    data_dependent=True,
+    infer=lambda condition: Spec((None, len(condition.shape)), dtypes.int64),  # type: ignore[arg-type]
+    decomposition=_coordinates,
+    differentiable=False,
+)

@@ -1,0 +1,171 @@
+"""Matrix products and the parts of matrices."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from plugrad_core.extend import (
+    FLOATS,
+    NUMBERS,
+    REQUIRED,
+    Record,
+    Sample,
+    Spec,
+    Tensor,
+    as_int,
+    broadcast_shapes,
+    dtypes,
+    unbroadcast,
+)
+from plugrad_core.extend import raw_ops as raw
+from plugrad_ops import einsum
+from plugrad_ops.define import define, require, reshape
+
+MULTIPLIABLE = (dtypes.int32, dtypes.int64, *FLOATS)
+
+
+def _matmul_infer(a: Spec, b: Spec, transpose_a: bool, transpose_b: bool) -> Spec:
+    require(
+        min(len(a.shape), len(b.shape)) >= 2,
+        "both need two or more axes. For a vector use linalg.matvec.",
+    )
+    rows, inner = a.shape[-2:][:: -1 if transpose_a else 1]
+    other, columns = b.shape[-2:][:: -1 if transpose_b else 1]
+    require(inner == other, f"the inner sizes {inner} and {other} differ.")
+    return Spec((*broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns), a.dtype)
+
+
+def _product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Any:
+    return raw.MatMul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
+
+
+def _matmul_gradient(op: Record, g: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    a, b = op.inputs
+    flip_a, flip_b = op.get_attr("transpose_a"), op.get_attr("transpose_b")
+    for_a = for_b = None
+    batched = g.ndim > 2
+    if op.needs[0]:
+        for_a = _product(b, g, flip_b, True) if flip_a else _product(g, b, False, not flip_b)
+        for_a = unbroadcast(for_a, a.shape) if batched else for_a
+    if op.needs[1]:
+        if (
+            batched and b.ndim == 2 and not flip_a
+        ):  # One product, not one for each matrix and a sum.
+            rows = math.prod(a.shape[:-1])
+            a, g = reshape(a, rows, a.shape[-1]), reshape(g, rows, g.shape[-1])
+        for_b = _product(g, a, True, flip_a) if flip_b else _product(a, g, not flip_a, False)
+        for_b = unbroadcast(for_b, b.shape) if batched else for_b
+    return for_a, for_b
+
+
+def _matmul_batch(inputs: list[Tensor], batched: list[bool], **attrs: Any) -> Any:
+    rank = max(x.ndim - has for x, has in zip(inputs, batched, strict=True))
+    aligned = [
+        reshape(x, len(x), *[1] * (rank + 1 - x.ndim), *x.shape[1:]) if has else x
+        for x, has in zip(inputs, batched, strict=True)
+    ]
+    return raw.MatMul(*aligned, **attrs)
+
+
+define(
+    "MatMul",
+    "a b",
+    "The matrix product over the last two axes; the others broadcast. Half precision is summed "
+    "in float32.",
+    attrs={"transpose_a": False, "transpose_b": False},
+    family="bilinear",
+    dtypes=MULTIPLIABLE,
+    normalize=lambda a, b, **flags: {name: bool(flag) for name, flag in flags.items()},
+    infer=_matmul_infer,
+    gradient=_matmul_gradient,
+    reads={"a": ["b"], "b": ["a"]},
+    batch=_matmul_batch,
+    samples=lambda s: [
+        Sample(s.values(s.m, s.n), s.values(s.n, s.m)),
+        Sample(s.values(s.n, s.m), s.values(s.n, 2), transpose_a=True),
+        Sample(s.values(2, s.m, s.n), s.values(3, s.n), transpose_b=True),
+        Sample(s.values(2, 1, s.n, s.m), s.values(3, 2, s.n), transpose_a=True, transpose_b=True),
+    ],
+    primitive=True,
+)
+define(
+    "Einsum",
+    "*inputs",
+    "A sum of products in Einstein's notation.",
+    attrs={"equation": REQUIRED},
+    dtypes=MULTIPLIABLE,
+    infer=einsum.infer,
+    decomposition=einsum.evaluate,
+    samples=lambda s: [
+        Sample(s.values(2, s.m, s.n), s.values(2, s.n, 3), equation="bij,bjk->bki"),
+        Sample(s.values(s.m, s.n), s.values(s.n), s.values(s.m), equation="...j,j,...->..."),
+        Sample(s.values(s.n, s.n), equation="ii"),
+    ],
+)
+
+
+def _distance_above_diagonal(rows: int, columns: int) -> Any:
+    return raw.Iota(size=columns) - reshape(raw.Iota(size=rows), rows, 1)
+
+
+def _with_axes(x: Spec, count: int) -> Sequence[int]:
+    require(len(x.shape) >= count, f"it needs {count} or more axes.")
+    return x.shape
+
+
+def _diagonal(x: Tensor) -> Tensor:
+    *batch, rows, columns = x.shape
+    return reshape(x, *batch, rows * columns)[
+        ..., : min(rows, columns) * (columns + 1) : columns + 1
+    ]
+
+
+def _band_infer(x: Spec, num_lower: Any, num_upper: Any) -> Spec:
+    as_int(num_lower, "num_lower")
+    as_int(num_upper, "num_upper")
+    return Spec(tuple(_with_axes(x, 2)), x.dtype)
+
+
+def _band(x: Tensor, num_lower: int, num_upper: int) -> Any:
+    rows, columns = x.shape[-2:]
+    above = _distance_above_diagonal(rows, columns)
+    lower, upper = rows if num_lower < 0 else num_lower, columns if num_upper < 0 else num_upper
+    return raw.SelectV2((above >= -lower) & (above <= upper), x, 0)
+
+
+def matrix_part(name: str, inputs: str, doc: str, **fields: Any) -> None:
+    define(name, inputs, doc, family="linear", dtypes=[dtypes.bool, *NUMBERS], **fields)
+
+
+matrix_part(
+    "MatrixDiag",
+    "diagonal",
+    "Matrices with the given diagonals, and zeros elsewhere.",
+    infer=lambda x: Spec((*x.shape, _with_axes(x, 1)[-1]), x.dtype),
+    decomposition=lambda x: raw.SelectV2(
+        _distance_above_diagonal(x.shape[-1], x.shape[-1]) == 0, x[..., None], 0
+    ),
+    gradient=lambda op, g: raw.MatrixDiagPart(g),
+    samples=lambda s: [Sample(s.values(2, s.n))],
+)
+matrix_part(
+    "MatrixDiagPart",
+    "input",
+    "The diagonals of matrices.",
+    infer=lambda x: Spec((*x.shape[:-2], min(_with_axes(x, 2)[-2:])), x.dtype),
+    decomposition=_diagonal,
+    samples=lambda s: [Sample(s.values(s.m, s.n)), Sample(s.values(2, s.n, s.m))],
+)
+matrix_part(
+    "MatrixBandPart",
+    "input",
+    "Matrices with zeros outside a band. A negative count keeps that whole triangle.",
+    attrs={"num_lower": REQUIRED, "num_upper": REQUIRED},
+    infer=_band_infer,
+    decomposition=_band,
+    gradient=lambda op, g: raw.MatrixBandPart(g, **op.attrs),
+    samples=lambda s: [
+        Sample(s.values(s.m, s.n), num_lower=-1, num_upper=0),
+        Sample(s.values(2, s.n, s.m), num_lower=1, num_upper=1),
+    ],
+)

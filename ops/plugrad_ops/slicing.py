@@ -1,0 +1,284 @@
+"""Ops that cut tensors apart and put them together."""
+
+from itertools import accumulate, pairwise
+from typing import Any
+
+from plugrad_core.extend import (
+    NUMBERS,
+    REQUIRED,
+    Record,
+    Sample,
+    Spec,
+    Tensor,
+    as_axis,
+    as_int,
+    as_ints,
+    dtypes,
+)
+from plugrad_core.extend import raw_ops as raw
+from plugrad_ops.define import (
+    all_batched,
+    batch_along_axis,
+    cast,
+    define,
+    filled,
+    move_axis,
+    narrow,
+    require,
+)
+from plugrad_ops.shapes import Shape, as_shape, movement
+
+Ends = tuple[int | None, ...]
+
+
+def _ranges(shape: Shape, begin: Any, end: Any, strides: Any) -> list[range]:
+    strides = as_ints((1,) * len(shape) if strides is None else strides, "strides")
+    bounds = [
+        [None if bound is None else as_int(bound, "A bound") for bound in side]
+        for side in (begin, end)
+    ]
+    require(
+        len(begin) == len(end) == len(strides) == len(shape),
+        "begin, end and strides need one entry for each axis.",
+    )
+    require(0 not in strides, "a stride cannot be zero.")
+    return [
+        range(size)[slice(*each)] or range(0)
+        for size, *each in zip(shape, *bounds, strides, strict=True)
+    ]
+
+
+def _slice_attrs(ranges: list[range]) -> dict[str, Any]:
+    return {
+        "begin": tuple(each.start for each in ranges),
+        "end": tuple(each.stop if each.stop >= 0 else None for each in ranges),
+        "strides": tuple(each.step for each in ranges),
+    }
+
+
+def _whole_first_axis(begin: Shape, end: Ends, strides: Shape) -> dict[str, Any]:
+    return {"begin": (0, *begin), "end": (None, *end), "strides": (1, *strides)}
+
+
+def _sample_slices() -> list[dict[str, Any]]:
+    return [
+        {"begin": (1, 0), "end": (None, None), "strides": (1, 2)},
+        {"begin": (-1, -1), "end": (None, 0), "strides": (-1, -2)},
+        {"begin": (0, 1), "end": (1, -1), "strides": (1, 1)},
+    ]
+
+
+movement(
+    "StridedSlice",
+    "input",
+    "`input[tuple(map(slice, begin, end, strides))]`. Kernels see `begin` in range, and an `end` "
+    "that is None or not negative.",
+    attrs={"begin": REQUIRED, "end": REQUIRED, "strides": None},
+    normalize=lambda x, **attrs: _slice_attrs(_ranges(x.shape, **attrs)),
+    infer=lambda x, **attrs: Spec(tuple(map(len, _ranges(x.shape, **attrs))), x.dtype),
+    gradient=lambda op, g: raw.StridedSliceGrad(g, shape=tuple(op.inputs[0].shape), **op.attrs),
+    batch=lambda inputs, batched, **attrs: raw.StridedSlice(*inputs, **_whole_first_axis(**attrs)),
+    samples=lambda s: [Sample(s.values(s.m, s.n), **attrs) for attrs in _sample_slices()],
+    primitive=True,
+)
+
+
+def _embed_infer(dy: Spec, shape: Shape, **attrs: Any) -> Spec:
+    sliced = tuple(map(len, _ranges(shape, **attrs)))
+    require(sliced == dy.shape, f"the slice has shape {sliced}.")
+    return Spec(shape, dy.dtype)
+
+
+def _embed(dy: Tensor, shape: Shape, **attrs: Any) -> Tensor:
+    if dy.dtype.is_bool:
+        return cast(_embed(cast(dy, dtypes.int32), shape, **attrs), dtypes.bool)
+    for axis, places in enumerate(_ranges(shape, **attrs)):
+        if places.step == 1 and len(places) < shape[axis]:
+            before, after = (
+                filled(0, (*dy.shape[:axis], size, *dy.shape[axis + 1 :]), dy.dtype)
+                for size in (places.start, shape[axis] - places.stop)
+            )
+            dy = raw.ConcatV2(before, dy, after, axis=axis)
+        elif places.step != 1:
+            rows = raw.Iota(size=len(places)) * places.step + places.start
+            dy = move_axis(
+                raw.ScatterAddRows(move_axis(dy, axis, 0), rows, rows=shape[axis]), 0, axis
+            )
+    return dy
+
+
+define(
+    "StridedSliceGrad",
+    "dy",
+    "Zeros of `shape`, with `dy` in the place of a slice.",
+    attrs={"shape": REQUIRED, "begin": REQUIRED, "end": REQUIRED, "strides": None},
+    family="linear",
+    dtypes=[dtypes.bool, *NUMBERS],
+    normalize=lambda dy, shape, **attrs: {
+        "shape": as_shape(shape),
+        **_slice_attrs(_ranges(as_shape(shape), **attrs)),
+    },
+    infer=_embed_infer,
+    decomposition=_embed,
+    gradient=lambda op, g: raw.StridedSlice(
+        g, **{k: v for k, v in op.attrs.items() if k != "shape"}
+    ),
+    batch=lambda inputs, batched, shape, **attrs: raw.StridedSliceGrad(
+        *inputs, shape=(len(inputs[0]), *shape), **_whole_first_axis(**attrs)
+    ),
+    samples=lambda s: [
+        Sample(s.values(*map(len, _ranges((s.m, s.n), **attrs))), shape=(s.m, s.n), **attrs)
+        for attrs in _sample_slices()
+    ],
+)
+
+
+def _pad_attrs(x: Spec, paddings: Any) -> dict[str, Any]:
+    pairs = tuple(map(as_shape, paddings.tolist() if hasattr(paddings, "tolist") else paddings))
+    require(
+        len(pairs) == len(x.shape) and all(len(pair) == 2 for pair in pairs),
+        f"paddings {paddings} needs a (before, after) pair for each axis.",
+    )
+    return {"paddings": pairs}
+
+
+def _inside(shape: Shape, paddings: tuple[Shape, ...]) -> dict[str, Shape]:
+    begin = tuple(before for before, _ in paddings)
+    return {"begin": begin, "end": tuple(map(sum, zip(begin, shape, strict=True)))}
+
+
+def _padded(shape: Shape, paddings: tuple[Shape, ...]) -> Shape:
+    return tuple(size + sum(pair) for size, pair in zip(shape, paddings, strict=True))
+
+
+define(
+    "Pad",
+    "input",
+    "Adds zeros before and after each axis.",
+    attrs={"paddings": REQUIRED},
+    family="linear",
+    dtypes=[dtypes.bool, *NUMBERS],
+    normalize=_pad_attrs,
+    infer=lambda x, paddings: Spec(_padded(x.shape, paddings), x.dtype),
+    decomposition=lambda x, paddings: raw.StridedSliceGrad(
+        x, shape=_padded(x.shape, paddings), **_inside(x.shape, paddings)
+    ),
+    gradient=lambda op, g: raw.StridedSlice(g, **_inside(op.inputs[0].shape, **op.attrs)),
+    samples=lambda s: [Sample(s.values(s.m, s.n), paddings=((1, 0), (2, 1)))],
+)
+
+
+def _with_size(shape: Shape, axis: int, *size: int) -> Shape:
+    """`shape` with another size at `axis`, or without that axis."""
+    return (*shape[:axis], *size, *shape[axis + 1 :])
+
+
+def _join_attrs(values: tuple[Spec, ...], axis: Any, new_axes: int) -> dict[str, Any]:
+    require(values, "it needs at least one tensor.")
+    return {"axis": as_axis(axis, len(values[0].shape) + new_axes)}
+
+
+def _concat_infer(*values: Spec, axis: int) -> Spec:
+    rests = {(len(value.shape), _with_size(value.shape, axis)) for value in values}
+    require(len(rests) == 1, f"the shapes may differ only along axis {axis}.")
+    total = sum(value.shape[axis] for value in values)
+    return Spec(_with_size(values[0].shape, axis, total), values[0].dtype)
+
+
+movement(
+    "ConcatV2",
+    "*values",
+    "Joins tensors along an axis.",
+    attrs={"axis": REQUIRED},
+    normalize=lambda *values, axis: _join_attrs(values, axis, 0),
+    infer=_concat_infer,
+    gradient=lambda op, g: raw.SplitV(
+        g, size_splits=[x.shape[op.get_attr("axis")] for x in op.inputs], **op.attrs
+    ),
+    batch=lambda inputs, batched, axis: raw.ConcatV2(*all_batched(inputs, batched), axis=axis + 1),
+    samples=lambda s: [
+        Sample(s.values(s.m, s.n), s.values(s.m, 1), s.values(s.m, s.n), axis=1),
+        Sample(s.values(s.m, s.n), s.values(0, s.n), s.values(2, s.n), axis=0),
+    ],
+    primitive=True,
+)
+
+
+def _split_attrs(value: Spec, size_splits: Any, axis: Any) -> dict[str, Any]:
+    axis, sizes = as_axis(axis, len(value.shape)), as_ints(size_splits, "size_splits")
+    rest = value.shape[axis] - sum(size for size in sizes if size != -1)
+    require(
+        sizes
+        and min(sizes) >= -1
+        and sizes.count(-1) <= 1
+        and (rest >= 0 if -1 in sizes else not rest),
+        f"the sizes {sizes} do not add up to the {value.shape[axis]} of axis {axis}.",
+    )
+    return {"axis": axis, "size_splits": tuple(rest if size == -1 else size for size in sizes)}
+
+
+movement(
+    "SplitV",
+    "value",
+    "Cuts along an axis into parts of the given sizes.",
+    attrs={"size_splits": REQUIRED, "axis": 0},
+    normalize=_split_attrs,
+    infer=lambda x, size_splits, axis: [
+        Spec(_with_size(x.shape, axis, n), x.dtype) for n in size_splits
+    ],
+    decomposition=lambda x, size_splits, axis: [
+        narrow(x, axis, *bounds) for bounds in pairwise(accumulate(size_splits, initial=0))
+    ],
+    gradient=lambda op, *parts: raw.ConcatV2(*parts, axis=op.get_attr("axis")),
+    batch=batch_along_axis("SplitV"),
+    samples=lambda s: [Sample(s.values(s.m, s.n), size_splits=(s.n // 3, -1), axis=1)],
+)
+
+
+def _pack_infer(*values: Spec, axis: int) -> Spec:
+    shape = values[0].shape
+    require(all(value.shape == shape for value in values), "the shapes must be equal, not ragged.")
+    return Spec((*shape[:axis], len(values), *shape[axis:]), values[0].dtype)
+
+
+movement(
+    "Pack",
+    "*values",
+    "Stacks tensors of one shape along a new axis.",
+    attrs={"axis": 0},
+    normalize=lambda *values, axis: _join_attrs(values, axis, 1),
+    infer=_pack_infer,
+    decomposition=lambda *values, axis: raw.ConcatV2(
+        *(raw.ExpandDims(x, axis=axis) for x in values), axis=axis
+    ),
+    gradient=lambda op, g: raw.Unpack(g, **op.attrs),
+    batch=lambda inputs, batched, axis: raw.Pack(*all_batched(inputs, batched), axis=axis + 1),
+    samples=lambda s: [
+        Sample(s.values(s.m, s.n), s.values(s.m, s.n), axis=-1),
+        Sample(s.values(), s.values(), s.values()),
+    ],
+)
+
+
+def _unpack_attrs(value: Spec, num: Any, axis: Any) -> dict[str, Any]:
+    axis = as_axis(axis, len(value.shape))
+    require(num in (None, value.shape[axis]), f"axis {axis} does not have {num} elements.")
+    return {"axis": axis, "num": value.shape[axis]}
+
+
+def _unpack_gradient(op: Record, *parts: Tensor) -> Any:
+    return raw.Pack(*parts, axis=op.get_attr("axis"))
+
+
+movement(
+    "Unpack",
+    "value",
+    "The slices along an axis, each without that axis.",
+    attrs={"num": None, "axis": 0},
+    normalize=_unpack_attrs,
+    infer=lambda x, num, axis: [Spec(_with_size(x.shape, axis), x.dtype)] * num,
+    decomposition=lambda x, num, axis: [x[(*[slice(None)] * axis, i)] for i in range(num)],
+    gradient=_unpack_gradient,
+    batch=batch_along_axis("Unpack"),
+    samples=lambda s: [Sample(s.values(s.m, 2, s.n), axis=1), Sample(s.values(3))],
+)

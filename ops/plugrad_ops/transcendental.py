@@ -1,0 +1,120 @@
+"""Exponentials, logarithms, trigonometry and erf. The formulas keep their accuracy near zero."""
+
+import math
+from typing import Any
+
+from plugrad_core.extend import Tensor
+from plugrad_core.extend import raw_ops as raw
+from plugrad_ops.define import elementwise, in_float32
+
+UNIT = (-0.9, 0.9)
+
+
+def _expm1(x: Tensor) -> Any:
+    # Dividing by the logarithm of the rounded exponential cancels that rounding error.
+    u = raw.Exp(x)
+    near_zero = raw.SelectV2(u == 1, x, (u - 1) * (x / raw.Log(u)))
+    return raw.SelectV2(abs(x) < 0.5, near_zero, u - 1)
+
+
+def _log1p(x: Tensor) -> Any:
+    u = 1 + x
+    near_zero = raw.SelectV2(u == 1, x, raw.Log(u) * (x / (u - 1)))
+    return raw.SelectV2(abs(x) < 0.5, near_zero, raw.Log(u))
+
+
+def _sinh(x: Tensor) -> Any:
+    small, root = raw.Expm1(x), raw.Exp(0.5 * abs(x))  # Halved, as exp overflows before sinh.
+    large = raw.Sign(x) * (0.5 * root * root - 0.5 / root / root)
+    return raw.SelectV2(abs(x) < 1, 0.5 * (small + small / (small + 1)), large)
+
+
+def _cosh(x: Tensor) -> Any:
+    root = raw.Exp(0.5 * abs(x))
+    return 0.5 * root * root + 0.5 / root / root
+
+
+def _tanh(x: Tensor) -> Any:
+    e = raw.Expm1(-2 * abs(x))
+    return raw.Sign(x) * abs(e / (e + 2))
+
+
+def _other_leg(x: Tensor) -> Any:
+    """sqrt(1 - x ** 2), in forms that cancel neither near 1 nor, in the slope, near 0."""
+    return raw.Sqrt(raw.SelectV2(abs(x) < 0.5, 1 - x * x, (1 - x) * (1 + x)))
+
+
+elementwise("Exp", "x", "e ** x.", lambda g, out: g * out)
+elementwise("Log", "x", "The natural logarithm.", lambda g, x: g / x, domain=(0.3, 2.5))
+elementwise("Expm1", "x", "exp(x) - 1.", lambda g, x: g * raw.Exp(x), formula=in_float32(_expm1))
+elementwise(
+    "Log1p",
+    "x",
+    "log(1 + x).",
+    lambda g, x: g / (1 + x),
+    formula=in_float32(_log1p),
+    domain=(-0.7, 2.0),
+)
+elementwise("Sin", "x", "The sine.", lambda g, x: g * raw.Cos(x))
+elementwise("Cos", "x", "The cosine.", lambda g, x: -g * raw.Sin(x))
+elementwise(
+    "Tan",
+    "x",
+    "The tangent.",
+    lambda g, out: g * (1 + out * out),
+    formula=in_float32(lambda x: raw.Sin(x) / raw.Cos(x)),
+    domain=UNIT,
+)
+elementwise(
+    "Atan2",
+    "y x",
+    "The angle of the point (x, y).",
+    lambda g, y, x: g * (x / (x * x + y * y)),
+    lambda g, y, x: -g * (y / (x * x + y * y)),
+    domain=[(0.3, 2.5), (-2.0, 2.0)],
+)
+elementwise(
+    "Asin",
+    "x",
+    "The inverse sine.",
+    lambda g, x: g / _other_leg(x),
+    formula=in_float32(lambda x: raw.Atan2(x, _other_leg(x))),
+    domain=UNIT,
+)
+elementwise(
+    "Acos",
+    "x",
+    "The inverse cosine.",
+    lambda g, x: -g / _other_leg(x),
+    formula=in_float32(lambda x: raw.Atan2(_other_leg(x), x)),
+    domain=UNIT,
+)
+elementwise(
+    "Atan",
+    "x",
+    "The inverse tangent.",
+    lambda g, x: g / (1 + x * x),
+    formula=lambda x: raw.Atan2(x, 1),
+)
+elementwise(
+    "Sinh", "x", "The hyperbolic sine.", lambda g, x: g * raw.Cosh(x), formula=in_float32(_sinh)
+)
+elementwise(
+    "Cosh", "x", "The hyperbolic cosine.", lambda g, x: g * raw.Sinh(x), formula=in_float32(_cosh)
+)
+elementwise(
+    "Tanh",
+    "x",
+    "The hyperbolic tangent.",
+    lambda g, out: g * (1 - out * out),
+    formula=in_float32(_tanh),
+)
+elementwise(
+    "Erf", "x", "The error function.", lambda g, x: g * (2 / math.sqrt(math.pi) * raw.Exp(-(x * x)))
+)
+elementwise(
+    "Erfc",
+    "x",
+    "1 - erf(x), accurate far into the tail.",
+    lambda g, x: g * (-2 / math.sqrt(math.pi) * raw.Exp(-(x * x))),
+)

@@ -1,0 +1,6 @@
+"""`python -m plugrad`."""
+
+from plugrad._cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

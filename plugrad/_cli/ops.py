@@ -1,0 +1,95 @@
+"""List the ops: each one's gradient state, and how each device runs it.
+
+A device runs an op by its own kernel (native), by other ops (decomposed), or on the host.
+"""
+
+import argparse
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from plugrad._cli._output import add_json_flag, print_json, print_table
+from plugrad_core import dtypes, execution, placement, registry
+from plugrad_core.devices import Device
+from plugrad_core.errors import PluginError
+from plugrad_core.ops import Op
+from plugrad_core.samples import Sampler
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("names", nargs="*", metavar="OP", help="only these ops")
+    parser.add_argument("--device", action="append", help="only this device; may be repeated")
+    add_json_flag(parser)
+
+
+def _typical_dtypes(op: Op) -> tuple[dtypes.DType, ...]:
+    dtype = dtypes.float32 if dtypes.float32 in op.dtypes else next(iter(op.dtypes), dtypes.float32)
+    with suppress(Exception):  # Broken samples are for `plugrad check` to report.
+        return tuple(dtypes.as_dtype(x.dtype) for x in op.draw_samples(Sampler(dtype))[0].inputs)
+    return (dtype,) * len(op.inputs)
+
+
+def _route(op: Op, device: Device) -> str:
+    try:
+        route = next(execution.routes(op, device, _typical_dtypes(op)), None)
+    except PluginError:
+        return "clash"
+    return "none" if route is None else route.kind
+
+
+def _describe(name: str, devices: Sequence[Device]) -> dict[str, Any]:
+    found = registry.current()
+    row: dict[str, Any] = {
+        "name": name,
+        "plugin": None,
+        "family": None,
+        "gradient": "clash",
+        "problem": None,
+    }
+    row["devices"] = {device.name: "clash" for device in devices}
+    try:
+        op = found.op(name)
+        attrs = {key: repr(default) for key, default in op.attrs.items()}
+        row.update(
+            plugin=found.owner(name).name,
+            family=op.family,
+            inputs=op.inputs,
+            attrs=attrs,
+            doc=op.doc,
+        )
+        row["devices"] = {device.name: _route(op, device) for device in devices}
+        row["gradient"] = found.gradient(name).state
+    except PluginError as error:
+        row["problem"] = str(error)
+    return row
+
+
+def run(args: argparse.Namespace) -> int:
+    devices = [*map(placement.find_device, args.device)] if args.device else placement.all_devices()
+    rows = [_describe(name, devices) for name in args.names or registry.current().op_names()]
+    if args.json:
+        print_json(rows)
+        return 0
+    print_table(
+        ["op", "plugin", "family", "gradient", *(device.name for device in devices)],
+        (
+            [
+                row["name"],
+                row["plugin"] or "",
+                row["family"] or "",
+                row["gradient"],
+                *row["devices"].values(),
+            ]
+            for row in rows
+        ),
+    )
+    for row in rows:
+        if row["problem"]:
+            print(f"\n{row['problem']}")
+        elif args.names:
+            attrs = [
+                key if value == "REQUIRED" else f"{key}={value}"
+                for key, value in row["attrs"].items()
+            ]
+            print(f"\n{row['name']}({', '.join([*row['inputs'], *attrs])}): {row['doc']}")
+    return 0

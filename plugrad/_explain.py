@@ -1,0 +1,246 @@
+"""Why is my gradient None? Replays what a tape knows, and follows the source towards the target.
+
+A tape keeps ids, never values, of every op in its block, and `identity.recent_ops` does the same
+for the last ops outside any. Each tensor that the source reaches is marked as either still
+connected, or with the first cut on its way.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from plugrad_core import identity
+from plugrad_core.identity import birth
+from plugrad_core.locations import Location, describe
+from plugrad_core.record import Record
+from plugrad_core.tape import STOP_GRADIENT, Event, Tape
+from plugrad_core.tensor import Tensor
+from plugrad_core.variable import Variable
+
+CONNECTED = ""  # The mark of a tensor that no cut separates from the source.
+
+
+class Step(NamedTuple):
+    """One op. `record` is None if the tape did not follow it. `seen`: it ran in the block."""
+
+    time: int
+    outputs: Sequence[int]
+    inputs: Sequence[int]
+    record: Record | None
+    seen: bool
+
+
+def explain(tape: Tape, targets: Sequence[Tensor | Variable], source: Tensor | Variable) -> str:
+    opened = [event.location for event in tape._events if event.kind == "open"]
+    if not opened:
+        return "This tape was never opened. Compute the target inside `with tape:`."
+    inquiry = _Inquiry(tape, source, describe(opened[-1]))
+    answers = [inquiry.about(target) for target in targets]
+    if not answers:
+        return "There is no target."
+    if CONNECTED in answers:
+        return f"The target is connected to {inquiry.name}, so there is a gradient."
+    return next((answer for answer in answers if answer != inquiry.unused), inquiry.unused)
+
+
+class _Inquiry:
+    def __init__(self, tape: Tape, source: Tensor | Variable, block: str) -> None:
+        self.tape, self.source, self.block = tape, source, block
+        self.name = (
+            f"the variable {source._name!r}" if isinstance(source, Variable) else "the source"
+        )
+        self.unused = (
+            f"{self.name.capitalize()[0]}{self.name[1:]} is unused: in the tape's block at {block} "
+            "nothing leads from it to the target."
+        )
+        self.steps = sorted(self._steps(), key=lambda step: step.time)
+        self.makers = {output: step for step in self.steps for output in step.outputs}
+        self.marks = {source._id: CONNECTED}
+        self.escapes: list[tuple[Event, str]] = []
+        items: list[Step | Event] = [*self.steps, *tape._events]
+        for item in sorted(items, key=lambda item: item.time):
+            if isinstance(item, Step):
+                self._pass_step(item)
+            else:
+                self._pass_event(item)
+
+    def _steps(self) -> Iterator[Step]:
+        for record in self.tape._records:
+            if record._output_ids:
+                yield Step(
+                    record._output_ids[0], record._output_ids, record._input_ids, record, True
+                )
+        for seen, ops in ((True, self.tape._unfollowed), (False, identity.recent_ops.copy())):
+            for output, *inputs in ops:
+                yield Step(output, (output,), inputs, None, seen)
+
+    def _pass_step(self, step: Step) -> None:
+        marks = [
+            self.marks[tensor] or self._cut(step, index)
+            for index, tensor in enumerate(step.inputs)
+            if tensor in self.marks
+        ]
+        if marks:
+            for output in step.outputs:
+                if self.marks.get(output) != CONNECTED:
+                    self.marks[output] = CONNECTED if CONNECTED in marks else marks[0]
+
+    def _pass_event(self, event: Event) -> None:
+        if event.ids and event.ids[0] in self.marks:
+            at = describe(event.location)
+            if event.kind == "escape":
+                cause = (
+                    f"The path leaves through NumPy at {at}, where a value is turned into an array "
+                    "or a Python number. What comes back is a constant. Use plugrad ops instead, "
+                    "or make that code an op with a gradient rule."
+                )
+                self.escapes.append((event, self.marks[event.ids[0]] or cause))
+            elif event.ids[1] != self.source._id:
+                self.marks[event.ids[1]] = self.marks[event.ids[0]] or (
+                    f"The path goes through an assignment to a variable at {at}, and gradients do "
+                    "not pass through state. Compute with the value itself."
+                )
+
+    def _cut(self, step: Step, index: int) -> str:
+        """Why no gradient flows from a step's outputs to one connected input, or CONNECTED."""
+        record = step.record
+        if not step.seen:
+            return self._outside(step.time, "Part of the path was")
+        if record is None or not record._binding.needs[index]:
+            return (
+                f"{self.name.capitalize()[0]}{self.name[1:]} was not watched yet when the block at "
+                f"{self.block} used it. Call tape.watch before the first use."
+            )
+        name, at, binding = record.name, record.location, record._binding
+        if name == STOP_GRADIENT:
+            return f"The path goes through stop_gradient at {at}."
+        if binding.discrete:
+            return (
+                f"The path goes through a value of {_kind(binding.discrete)} at {at} (op {name}). "
+                "Gradients flow through floats only."
+            )
+        if not binding.flows:
+            return f"The path goes through {name} at {at}, a non-differentiable op."
+        if name == "CustomGradient" and index < len(step.outputs):
+            return f"The custom gradient at {at} gives no gradient for what its function captured."
+        if (step.outputs[0], index) in self.tape._declined:
+            return f"The gradient rule of {name} at {at} returned None for the input on the path."
+        return CONNECTED
+
+    def _state_at(self, time: int) -> tuple[str, Location | None]:
+        """The last event before `time` that started or stopped the recording."""
+        kinds = ("open", "close", "pause", "resume")
+        before = [e for e in self.tape._events if e.kind in kinds and e.time < time]
+        return (before[-1].kind, before[-1].location) if before else ("close", None)
+
+    def _reset_after(self, time: int) -> Event | None:
+        return next((e for e in self.tape._events if e.kind == "reset" and e.time > time), None)
+
+    def _outside(self, time: int, what: str) -> str:
+        state, location = self._state_at(time)
+        if state == "pause" and location is not None:
+            return f"{what} computed under stop_recording at {describe(location)}."
+        if state != "close" and (reset := self._reset_after(time)):
+            return f"{what} forgotten when the tape was reset at {describe(reset.location)}."
+        why = "Move that computation into the block."
+        if state != "close":
+            why = (
+                "A tape sees only the thread that opened it, and stops at its first gradient call."
+            )
+        return f"{what} computed outside the tape's block at {self.block}. {why}"
+
+    def _ancestors(self, tensor: int) -> set[int]:
+        found, waiting = {tensor}, [tensor]
+        while waiting:
+            if step := self.makers.get(waiting.pop()):
+                waiting += set(step.inputs) - found
+                found.update(step.inputs)
+        return found
+
+    def _unwatched(self) -> str:
+        source, where = self.source, f"the tape opened at {self.block}"
+        if isinstance(source, Variable) and not source.trainable:
+            return (
+                f"The variable {source._name!r} is not watched by {where}: it is frozen "
+                "(trainable=False). Make it trainable, or call tape.watch on it."
+            )
+        if isinstance(source, Variable):
+            return (
+                f"The variable {source._name!r} is not watched by {where}, which has "
+                "watch_accessed_variables=False. Call tape.watch on it."
+            )
+        maker = self.makers.get(source._id)
+        if maker is not None and maker.seen:
+            return (
+                f"The source is a tensor that is not watched by {where}, nor computed from a "
+                "watched one. Call tape.watch on it before it is used."
+            )
+        if any(birth(tensor) == identity.VARIABLE for tensor in self._ancestors(source._id)):
+            return (
+                f"The source is not watched by {where}: it is a tensor computed from a variable. "
+                "If the variable was rebound, as by `v = v - step`, use v.assign or v.assign_sub; "
+                "otherwise call tape.watch."
+            )
+        return f"The source is a tensor that is not watched by {where}. Call tape.watch(source)."
+
+    def _through_numpy(self, ancestors: set[int]) -> str | None:
+        """The latest escape after which a constant entered the target's computation."""
+        for event, cause in reversed(self.escapes):
+            for tensor in ancestors:
+                if (
+                    birth(tensor) in (identity.FROM_NUMPY, identity.FROM_PYTHON)
+                    and tensor > event.time
+                ):
+                    return cause
+                # A Python number is shared, so what tells is when it was used.
+                step = self.makers.get(tensor) if event.scalar and tensor > event.time else None
+                if step and any(birth(each) == identity.LITERAL for each in step.inputs):
+                    return cause
+        return None
+
+    def about(self, target: Tensor | Variable) -> str:
+        """CONNECTED, or the cause."""
+        tape, source = self.tape, self.source
+        if not source.dtype.is_floating:
+            return (
+                f"The source has {_kind(source.dtype.name)}, and the tape opened at {self.block} "
+                "follows floats only. Make it a float."
+            )
+        mark = self.marks.get(target._id)
+        if mark is None and not target.dtype.is_floating:
+            return (
+                f"The target has {_kind(target.dtype.name)}, and the tape opened at {self.block} "
+                "follows floats only."
+            )
+        watches_itself = (
+            isinstance(source, Variable) and source.trainable and tape._watch_accessed_variables
+        )
+        if source._id not in tape._followed and not watches_itself:
+            if mark is None and (reset := self._reset_after(source._id)):
+                return f"{self._unwatched()} The tape was reset at {describe(reset.location)}."
+            return self._unwatched()
+        if mark == CONNECTED and source._id not in tape._followed:
+            return self.unused
+        if mark is not None:
+            return mark
+        ancestors = self._ancestors(target._id)
+        if cause := self._through_numpy(ancestors):
+            return cause
+        maker = self.makers.get(target._id)
+        if not (maker and maker.seen) and birth(target._id) == identity.COMPUTED:
+            return self._outside(target._id, "The target was")
+        # Nothing is known of what another tape saw, or of what happened long ago.
+        forgotten = [
+            tensor
+            for tensor in ancestors
+            if birth(tensor) == identity.COMPUTED
+            and tensor > source._id
+            and tensor not in self.makers
+        ]
+        if forgotten:
+            cause = self._outside(max(forgotten), "the target depends on a value that was")
+            return f"The tape saw no path from {self.name} to the target. But {cause}"
+        return self.unused
+
+
+def _kind(dtype: str) -> str:
+    return f"the integer dtype {dtype}" if "int" in dtype else f"the dtype {dtype}"

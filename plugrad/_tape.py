@@ -1,0 +1,143 @@
+"""`GradientTape`: the core's tape with TensorFlow's interface."""
+
+import enum
+from collections.abc import Sequence
+from typing import Any
+
+from plugrad import _explain, nest
+from plugrad_core import backward, conversion, scope
+from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, PlugradError
+from plugrad_core.tape import Tape
+from plugrad_core.tensor import Operand, Tensor
+from plugrad_core.variable import Variable
+
+
+class UnconnectedGradients(enum.Enum):
+    """What `gradient` gives for a source that the target does not depend on."""
+
+    NONE = "none"
+    ZERO = "zero"
+
+
+def wants_zeros(unconnected_gradients: Any) -> bool:
+    try:
+        return UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
+    except ValueError:
+        raise InvalidArgumentError(
+            f"unconnected_gradients is 'none' or 'zero', not {unconnected_gradients!r}."
+        ) from None
+
+
+class _NotATensorError(ArgumentTypeError, InvalidArgumentError):
+    """TensorFlow raises a `ValueError` in some of these places and a `TypeError` in others."""
+
+
+def tensors_of(structure: Any, what: str) -> list[Tensor | Variable]:
+    """The leaves of `structure`, which must be tensors or variables."""
+    leaves = [structure] if isinstance(structure, Operand) else nest.flatten(structure)
+    for leaf in leaves:
+        if not isinstance(leaf, Operand):
+            raise _NotATensorError(
+                f"{what} must be tensors or variables, not {type(leaf).__name__}. A tape follows "
+                "only what plugrad ops compute from tensors; for a model, pass its "
+                "trainable_variables."
+            )
+    return leaves  # type: ignore[return-value]
+
+
+def zeros_for(source: Tensor | Variable) -> Tensor:
+    with scope.Changed(device=source._type.device):
+        return backward.filled(0, source._type)
+
+
+class GradientTape(Tape):
+    """Records ops, to compute gradients afterwards.
+
+        x = pg.Variable(3.0)
+        with pg.GradientTape() as tape:
+            y = x * x
+        tape.gradient(y, x)  # 6.0
+
+    It records only while it is open, and only in the thread that opened it. Tapes nest, which
+    gives higher derivatives.
+
+    Args:
+        persistent: Allow more than one call of `gradient`.
+        watch_accessed_variables: Watch each trainable variable that is used in the block.
+    """
+
+    def watch(self, tensor: Any) -> None:
+        """Follow a tensor or variable, or a nest of them, through the ops from here on."""
+        for leaf in tensors_of(tensor, "The values to watch"):
+            self._watch(leaf)
+
+    def gradient(
+        self,
+        target: Any,
+        sources: Any,
+        output_gradients: Any = None,
+        unconnected_gradients: UnconnectedGradients | str = UnconnectedGradients.NONE,
+    ) -> Any:
+        """The gradient of the sum of `target` for each of `sources`, nested like `sources`.
+
+        Args:
+            target: A tensor, or a nest of them.
+            sources: A watched tensor or variable, anything computed from one, or a nest of them.
+            output_gradients: Weights for the targets, in their shapes. None stands for ones.
+            unconnected_gradients: `"none"`, or `"zero"` for zeros in place of None.
+        """
+        self._check_usable()
+        zeros = wants_zeros(unconnected_gradients)
+        targets: Any = tensors_of(target, "The targets")
+        leaves = tensors_of(sources, "The sources")
+        gradients = self._backward(targets, _seeds(targets, output_gradients), leaves)
+        if zeros:
+            gradients = [
+                zeros_for(source)
+                if gradient is None and source.dtype.name != "string"
+                else gradient
+                for gradient, source in zip(gradients, leaves, strict=True)
+            ]
+        return (
+            gradients[0]
+            if isinstance(sources, Operand)
+            else nest.pack_sequence_as(sources, gradients)
+        )
+
+    def explain(self, target: Any, source: Any) -> str:
+        """Say that `target` is connected to `source`, or why the gradient is None and where.
+
+        It works before and after `gradient`, and does not use the tape up.
+        """
+        targets, sources = tensors_of(target, "The targets"), tensors_of(source, "The sources")
+        answers = [_explain.explain(self, targets, each) for each in sources]
+        if isinstance(source, Operand):
+            return answers[0]
+        return "\n".join(f"Source {index}: {answer}" for index, answer in enumerate(answers))
+
+
+def _seeds(targets: Sequence[Tensor], output_gradients: Any) -> list[Tensor | None]:
+    if output_gradients is None:
+        return [None] * len(targets)
+    seeds = nest.flatten(output_gradients)
+    if len(targets) == 1 and len(seeds) != 1 and not any(isinstance(s, Operand) for s in seeds):
+        seeds = [output_gradients]  # A list of numbers is one tensor.
+    if len(seeds) != len(targets):
+        raise InvalidArgumentError(
+            f"output_gradients has {len(seeds)} entries for {len(targets)} targets."
+        )
+    for index, (seed, target) in enumerate(zip(seeds, targets, strict=True)):
+        if seed is not None:
+            try:
+                seeds[index] = seed = conversion.convert(seed, target.dtype, target._type.device)
+                if seed.shape != target.shape and not seed.shape:
+                    with scope.Changed(device=target._type.device):
+                        seeds[index] = seed * backward.filled(1, target._type)
+                elif seed.shape != target.shape:
+                    raise InvalidArgumentError(f"Its shape is {seed.shape}, not {target.shape}.")
+            except PlugradError as error:
+                error.args = (
+                    f"Entry {index} of output_gradients does not fit its target. {error}",
+                )
+                raise
+    return seeds

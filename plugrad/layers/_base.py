@@ -1,0 +1,249 @@
+"""`Layer`, and the models that are made of layers."""
+
+import inspect
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property, wraps
+from typing import Any
+
+import numpy as np
+
+from plugrad import nest
+from plugrad._creation import beside, cast, zeros
+from plugrad._module import Module
+from plugrad.layers._initializers import initializer_for
+from plugrad_core import conversion, dtypes, scope
+from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, UnimplementedError
+from plugrad_core.shapes import as_ints
+from plugrad_core.tensor import Operand
+from plugrad_core.variable import Variable
+
+_training: ContextVar[bool | None] = ContextVar("plugrad_training", default=None)
+
+
+@contextmanager
+def initializing() -> Iterator[None]:
+    """A block for work that is done once, which no tape or transform should see."""
+    with scope.Changed(interpreters=()):
+        yield
+
+
+class Layer(Module):
+    """The base of layers. A subclass makes its variables in `build` and computes in `call`.
+
+        class Scale(pg.layers.Layer):
+            def build(self, input_shape):
+                self.gain = self.add_weight(shape=input_shape[-1:], initializer="ones")
+
+            def call(self, inputs):
+                return inputs * self.gain
+
+    Calling a layer casts float inputs to its `dtype`, builds it on their device if it is new, and
+    hands `training=` on to each layer inside whose `call` takes that. Variables are listed in the
+    order in which they were made. `input_shape` is accepted for Keras's sake, and not needed.
+    """
+
+    built = False
+    trainable = True
+    dtype = dtypes.float32
+
+    def __init__(
+        self,
+        *,
+        trainable: bool = True,
+        name: str | None = None,
+        dtype: Any = None,
+        input_shape: Any = None,
+    ) -> None:
+        super().__init__(name)
+        self.trainable = trainable
+        self.dtype = dtypes.as_dtype(dtype or dtypes.float32)
+
+    def build(self, input_shape: Any) -> None:
+        """Make the variables. This runs once, before the first `call`."""
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        """Compute the layer's output."""
+        raise UnimplementedError(f"{type(self).__name__} must define call(self, inputs).")
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Make a `build` that is called by hand count, so the first call does not repeat it."""
+        super().__init_subclass__(**kwargs)
+        if build := vars(cls).get("build"):
+
+            @wraps(build)
+            def build_once(self: Layer, *args: Any, **kwargs: Any) -> None:
+                with initializing():
+                    build(self, *args, **kwargs)
+                self.built = True
+
+            cls.build = build_once  # type: ignore[method-assign]
+
+    def add_weight(
+        self,
+        shape: Any = (),
+        initializer: Any = None,
+        dtype: Any = None,
+        trainable: bool = True,
+        *,
+        name: str | None = None,
+    ) -> Variable:
+        """A new variable of this layer. `initializer` is a name or a function of (shape, dtype)."""
+        dtype = dtypes.as_dtype(dtype or self.dtype)
+        initializer = initializer or ("glorot_uniform" if dtype.is_floating else "zeros")
+        sizes = as_ints(shape, "shape")
+        with initializing():
+            variable = Variable(
+                initializer_for(initializer)(sizes, dtype),
+                trainable,
+                name=name,
+                dtype=dtype,
+                shape=sizes,
+            )
+        vars(self).setdefault("_weights", []).append(variable)
+        return variable
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if args:
+            args = (self._prepared(args[0]), *args[1:])
+        if not self.built:
+            self._build_for(args[0] if args else next(iter(kwargs.values()), None))
+            self.built = True
+        training = kwargs.pop("training", None)
+        position = self._training_position
+        if position is not None and position < len(args):
+            training, position = args[position], None
+        training = _training.get() if training is None else training
+        if position is not None and training is not None:
+            kwargs["training"] = training
+        token = _training.set(training)
+        try:
+            return self.call(*args, **kwargs)
+        finally:
+            _training.reset(token)
+
+    def _build_for(self, inputs: Any) -> None:
+        with beside(*nest.flatten(inputs)):
+            self.build(nest.map_structure(lambda leaf: getattr(leaf, "shape", None), inputs))
+
+    @cached_property
+    def _training_position(self) -> int | None:
+        names = list(inspect.signature(self.call).parameters.values())
+        for index, parameter in enumerate(names):
+            if parameter.name == "training":
+                return index if parameter.kind is parameter.POSITIONAL_OR_KEYWORD else sys.maxsize
+        return None
+
+    def _prepared(self, inputs: Any) -> Any:
+        if nest.is_nested(inputs):
+            if all(isinstance(leaf, int | float) for leaf in nest.flatten(inputs)) and isinstance(
+                inputs, list
+            ):
+                floats = conversion.dtype_of(inputs).is_floating
+                return self._prepared(np.asarray(inputs, float if floats else np.int32))
+            return nest.map_structure(self._prepared, inputs)
+        if isinstance(inputs, np.ndarray):
+            with beside(*self.variables[:1]):
+                return conversion.convert(inputs, self.dtype if inputs.dtype.kind == "f" else None)
+        if (
+            isinstance(inputs, Operand)
+            and inputs.dtype.is_floating
+            and inputs.dtype is not self.dtype
+        ):
+            return cast(inputs, self.dtype)
+        return inputs
+
+    def _attributes(self) -> Iterable[tuple[str, Any]]:
+        # A variable from `add_weight` goes by the attribute that holds it, if one does.
+        return sorted(vars(self).items(), key=lambda item: item[0] == "_weights")
+
+    def _is_frozen(self) -> bool:
+        return not self.trainable
+
+    @property
+    def variables(self) -> list[Variable]:
+        """All variables, those of inner layers too."""
+        return list(super().variables)
+
+    @property
+    def trainable_variables(self) -> list[Variable]:
+        """The variables that training should change: none of a layer whose `trainable` is False."""
+        return list(super().trainable_variables)
+
+    weights = variables
+    trainable_weights = trainable_variables
+    non_trainable_weights = Module.non_trainable_variables
+
+    def get_weights(self) -> list[Any]:
+        """The values of `variables`, as arrays."""
+        return [variable.numpy() for variable in self.variables]
+
+    def set_weights(self, weights: Iterable[Any]) -> None:
+        """Assign to all of `variables`, or to none if one value does not fit."""
+        variables, values = self.variables, list(weights)
+        if len(values) != len(variables):
+            raise InvalidArgumentError(
+                f"{self.name} has {len(variables)} variables; got {len(values)} values. "
+                "A layer makes its variables at its first call."
+            )
+        fitted = [
+            variable._fitted(value) for variable, value in zip(variables, values, strict=True)
+        ]
+        for variable, value in zip(variables, fitted, strict=True):
+            variable.assign(value)
+
+
+class Model(Layer):
+    """A layer to subclass for a whole model. Train it with a tape and an optimizer."""
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The layers that this model holds directly."""
+        inner = {id(each) for module in self.submodules for each in module.submodules}
+        return [
+            each for each in self.submodules if isinstance(each, Layer) and id(each) not in inner
+        ]
+
+    def _prepared(self, inputs: Any) -> Any:
+        # Its layers cast for themselves, and may be wider than the model's default dtype.
+        return inputs if isinstance(inputs, Operand) else super()._prepared(inputs)
+
+
+class Sequential(Model):
+    """Layers, or any functions of one tensor, that are applied one after another."""
+
+    def __init__(
+        self, layers: Iterable[Any] | None = None, trainable: bool = True, name: str | None = None
+    ) -> None:
+        super().__init__(trainable=trainable, name=name)
+        self._layers: list[Any] = []
+        for layer in layers or ():
+            self.add(layer)
+
+    @property
+    def layers(self) -> list[Any]:
+        """The layers, in order."""
+        return list(self._layers)
+
+    def add(self, layer: Any) -> None:
+        """Append a layer."""
+        if not callable(layer) or isinstance(layer, type):
+            raise ArgumentTypeError(f"Sequential takes layers or functions, not {layer!r}.")
+        self._layers.append(layer)
+        self.dtype = next(
+            (each.dtype for each in self._layers if isinstance(each, Layer)), self.dtype
+        )
+
+    def build(self, input_shape: Any) -> None:
+        """Make all variables now, for inputs of this shape. Sizes that are None count as 1."""
+        self.call(zeros([1 if size is None else size for size in input_shape], self.dtype))
+
+    def _build_for(self, inputs: Any) -> None:
+        """Each layer builds itself when its turn comes."""
+
+    def call(self, inputs: Any) -> Any:
+        for layer in self._layers:
+            inputs = layer(inputs)
+        return inputs

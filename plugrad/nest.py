@@ -1,0 +1,121 @@
+"""Nested lists, tuples and dicts of values. Dicts go in the order of their sorted keys."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
+from plugrad_core.shapes import TensorShape
+from plugrad_core.tensor import Tensor
+from plugrad_core.variable import Variable
+
+__all__ = ["assert_same_structure", "flatten", "is_nested", "map_structure", "pack_sequence_as"]
+
+_TENSORS = frozenset([Tensor, Variable, type(None)])
+_seen_types: set[type] = set()
+_lock = threading.Lock()
+
+
+class _StructureError(InvalidArgumentError, ArgumentTypeError):
+    """TensorFlow raises a `ValueError` for some mismatches and a `TypeError` for others."""
+
+
+def _learn(value: Any) -> bool:
+    """Teach optree each subclass of a container as it turns up: it knows exact types only."""
+    kind = type(value)
+    if kind not in _seen_types:
+        import optree
+
+        with _lock:
+            unknown = optree.register_pytree_node.get(kind, namespace="plugrad") is None
+            if unknown and is_nested(value):
+                optree.register_pytree_node(kind, _children, _rebuild, namespace="plugrad")
+            _seen_types.add(kind)
+    return False
+
+
+def _children(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return list(value), (type(value), None)
+    return [value[key] for key in sorted(value)], (type(value), tuple(sorted(value)))
+
+
+def _rebuild(metadata: Any, children: Any) -> Any:
+    kind, keys = metadata
+    return kind(children if keys is None else dict(zip(keys, children, strict=True)))
+
+
+def _flatten(structure: Any) -> tuple[list[Any], Any]:
+    import optree
+
+    return optree.tree_flatten(structure, _learn, none_is_leaf=True, namespace="plugrad")
+
+
+def _is_flat_list(structure: Any) -> bool:
+    """The usual case, for which optree need not even be imported."""
+    return type(structure) in (list, tuple) and (
+        _TENSORS.issuperset(map(type, structure)) or not any(map(is_nested, structure))
+    )
+
+
+def is_nested(seq: Any) -> bool:
+    """Whether `seq` is a container, and not a leaf."""
+    return isinstance(seq, list | tuple | Mapping) and type(seq) is not TensorShape
+
+
+def flatten(structure: Any, expand_composites: bool = False) -> list[Any]:
+    """The leaves, depth first. None is a leaf."""
+    if not is_nested(structure):
+        return [structure]
+    return list(structure) if _is_flat_list(structure) else _flatten(structure)[0]
+
+
+def pack_sequence_as(
+    structure: Any, flat_sequence: Sequence[Any], expand_composites: bool = False
+) -> Any:
+    """`structure` with the given leaves in place of its own."""
+    count = len(flatten(structure))
+    if len(flat_sequence) != count:
+        raise InvalidArgumentError(f"The structure has {count} leaves; got {len(flat_sequence)}.")
+    if not is_nested(structure):
+        return flat_sequence[0]
+    if _is_flat_list(structure):
+        return type(structure)(flat_sequence)
+    return _flatten(structure)[1].unflatten(flat_sequence)
+
+
+def _outline(structure: Any, check_types: bool) -> Any:
+    if not is_nested(structure):
+        return "*"
+    if isinstance(structure, Mapping):
+        return {key: _outline(item, check_types) for key, item in structure.items()}
+    items = [_outline(item, check_types) for item in structure]
+    if check_types and not isinstance(structure, list):
+        with suppress(AttributeError):
+            return (type(structure).__name__, *structure._fields, items)
+        return tuple(items)
+    return items
+
+
+def assert_same_structure(
+    nest1: Any, nest2: Any, check_types: bool = True, expand_composites: bool = False
+) -> None:
+    """Raise unless both are nested alike. Without `check_types`, a list may match a tuple."""
+    first, second = _outline(nest1, check_types), _outline(nest2, check_types)
+    if first != second:
+        raise _StructureError(f"The structures differ: {first!r:.200} and {second!r:.200}.")
+
+
+def map_structure(
+    func: Callable[..., Any],
+    *structure: Any,
+    check_types: bool = True,
+    expand_composites: bool = False,
+) -> Any:
+    """`func` applied to the matching leaves of one or more structures."""
+    if not structure:
+        raise InvalidArgumentError("map_structure needs at least one structure.")
+    for other in structure[1:]:
+        assert_same_structure(structure[0], other, check_types)
+    return pack_sequence_as(structure[0], list(map(func, *map(flatten, structure))))

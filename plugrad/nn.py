@@ -1,0 +1,184 @@
+"""Activations, losses and the other building blocks of neural networks."""
+
+# mypy: disable-error-code="no-any-return"
+import math
+from typing import Any
+
+import numpy as np
+
+from plugrad import math as pm
+from plugrad import random
+from plugrad._arrays import gather, where
+from plugrad._clipping import clip_by_norm
+from plugrad._creation import as_float, beside, cast
+from plugrad.math import log_softmax, sigmoid, softmax, softplus, tanh
+from plugrad_core import conversion, dispatch, dtypes
+from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, UnimplementedError
+from plugrad_core.raw import raw_ops as raw
+from plugrad_core.shapes import broadcast_shapes
+from plugrad_core.tensor import Operand, Tensor
+
+__all__ = [
+    "dropout",
+    "elu",
+    "embedding_lookup",
+    "gelu",
+    "leaky_relu",
+    "log_softmax",
+    "moments",
+    "relu",
+    "sigmoid",
+    "sigmoid_cross_entropy_with_logits",
+    "silu",
+    "softmax",
+    "softmax_cross_entropy_with_logits",
+    "softplus",
+    "sparse_softmax_cross_entropy_with_logits",
+    "swish",
+    "tanh",
+]
+
+
+# TensorFlow rounds the last two to float32 whatever the dtype, and float64 results should match.
+_GELU_SCALE = math.sqrt(2 / math.pi)
+_GELU_CUBIC, _ROOT_HALF = np.array([0.044715, math.sqrt(0.5)], np.float32).tolist()
+
+
+def relu(features: Any, name: str | None = None) -> Tensor:
+    """max(features, 0)."""
+    return dispatch.unary("Relu", features)
+
+
+def leaky_relu(features: Any, alpha: float = 0.2, name: str | None = None) -> Tensor:
+    """`features` where positive, else `alpha` times them."""
+    x = conversion.convert(features)
+    x = cast(x, dtypes.float32) if x.dtype.is_integer else x
+    return (
+        where(x > 0, x, x * alpha) if isinstance(alpha, Operand) else raw.LeakyRelu(x, alpha=alpha)
+    )
+
+
+def elu(features: Any, name: str | None = None) -> Tensor:
+    """`features` where positive, else exp(features) - 1."""
+    return dispatch.unary("Elu", features)
+
+
+def silu(features: Any, beta: Any = 1.0, name: str | None = None) -> Tensor:
+    """features * sigmoid(beta * features)."""
+    x = conversion.convert(features)
+    return x * sigmoid(x if type(beta) is float and beta == 1 else beta * x)
+
+
+swish = silu
+
+
+def gelu(features: Any, approximate: bool = False, name: str | None = None) -> Tensor:
+    """`features` times the normal distribution function, or with `approximate` its tanh form."""
+    x = conversion.convert(features)
+    if approximate:
+        return x * (0.5 + 0.5 * tanh(x * (_GELU_SCALE + _GELU_SCALE * _GELU_CUBIC * pm.square(x))))
+    return x * (0.5 * pm.erfc(x * -_ROOT_HALF))
+
+
+def _labels_and_logits(what: str, labels: Any, logits: Any) -> tuple[Tensor, Tensor]:
+    if labels is None or logits is None:
+        raise InvalidArgumentError(f"{what} needs both labels and logits.")
+    logits = conversion.convert(logits)
+    with beside(logits):
+        labels = conversion.convert(labels) if "sparse" in what else as_float(labels, logits.dtype)
+    wanted = logits.shape[:-1] if "sparse" in what else logits.shape
+    fits = labels.shape == wanted
+    if what.startswith("softmax") and not fits:  # One row of labels may serve a whole batch.
+        fits = labels.shape[-1:] == wanted[-1:] and broadcast_shapes(labels.shape, wanted) == wanted
+    if not fits:
+        raise InvalidArgumentError(
+            f"{what}: logits of shape {logits.shape} need labels of shape {wanted}, "
+            f"not {labels.shape}."
+        )
+    return labels, logits
+
+
+def sparse_softmax_cross_entropy_with_logits(
+    labels: Any, logits: Any, name: str | None = None
+) -> Tensor:
+    """The loss of each row of `logits`, given its class as an integer."""
+    labels, logits = _labels_and_logits("sparse_softmax_cross_entropy_with_logits", labels, logits)
+    if labels.dtype is dtypes.uint8:
+        labels = cast(labels, dtypes.int32)
+    if not labels.dtype.is_integer:
+        raise ArgumentTypeError(f"Sparse labels are integers, not {labels.dtype}.")
+    return -gather(log_softmax(logits), labels, batch_dims=labels.ndim)
+
+
+def softmax_cross_entropy_with_logits(
+    labels: Any, logits: Any, axis: int = -1, name: str | None = None
+) -> Tensor:
+    """The loss of each row of `logits`, given a probability for each class."""
+    labels, logits = _labels_and_logits("softmax_cross_entropy_with_logits", labels, logits)
+    logs = log_softmax(logits, axis)
+    # A class that is masked out with -inf, and has no weight, adds nothing.
+    return -pm.reduce_sum(labels * where((labels == 0) & pm.is_inf(logs), 0, logs), axis)
+
+
+def sigmoid_cross_entropy_with_logits(
+    labels: Any = None, logits: Any = None, name: str | None = None
+) -> Tensor:
+    """The loss of each logit, given the probability that it stands for "yes"."""
+    labels, logits = _labels_and_logits("sigmoid_cross_entropy_with_logits", labels, logits)
+    return (1 - labels) * softplus(logits) + labels * softplus(-logits)
+
+
+def embedding_lookup(
+    params: Any, ids: Any, max_norm: Any = None, name: str | None = None
+) -> Tensor:
+    """The rows of `params` at `ids`, each scaled down to `max_norm` if that is given."""
+    if isinstance(params, list | tuple) and any(isinstance(part, Operand) for part in params):
+        if len(params) != 1:
+            raise UnimplementedError(
+                "embedding_lookup takes one table. Join the shards with pg.concat."
+            )
+        params = params[0]
+    params = conversion.convert(params)
+    rows = gather(params, ids)
+    if max_norm is None:
+        return rows
+    return clip_by_norm(rows, max_norm, list(range(rows.ndim - params.ndim + 1, rows.ndim)))
+
+
+def moments(
+    x: Any, axes: Any, shift: Any = None, keepdims: bool = False, name: str | None = None
+) -> tuple[Tensor, Tensor]:
+    """The mean and the variance over `axes`."""
+    x = conversion.convert(x)
+    return pm.reduce_mean(x, axes, keepdims), pm.reduce_variance(x, axes, keepdims)
+
+
+def dropout(
+    x: Any, rate: Any, noise_shape: Any = None, seed: int | None = None, name: str | None = None
+) -> Tensor:
+    """Sets each element to 0 with probability `rate`, and scales the others by 1 / (1 - rate).
+
+    Along axes on which `noise_shape` is 1, elements are kept or dropped together.
+    """
+    x = conversion.convert(x)
+    if not x.dtype.is_floating:
+        raise ArgumentTypeError(f"dropout takes floats, not {x.dtype}.")
+    if np.ndim(rate) or not 0 <= rate < 1:
+        raise InvalidArgumentError(f"dropout: rate must be a scalar from 0 up to 1, not {rate}.")
+    if not isinstance(rate, Operand) and not rate:
+        return x
+    sizes = tuple(x.shape)
+    if noise_shape is not None:
+        sizes = tuple(
+            x.shape[i - len(noise_shape)] if n is None else int(n)
+            for i, n in enumerate(noise_shape)
+        )
+        if broadcast_shapes(sizes, x.shape) != x.shape:
+            raise InvalidArgumentError(
+                f"dropout: noise_shape {sizes} does not broadcast to {x.shape}."
+            )
+    with beside(x):
+        kept = random.uniform(sizes, seed=seed) >= (
+            cast(rate, "float32") if isinstance(rate, Operand) else rate
+        )
+        return where(kept, x / (1 - rate), 0)
