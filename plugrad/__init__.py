@@ -10,7 +10,9 @@
 Functions have TensorFlow's names and arguments.
 """
 
-from plugrad import errors, extend, image, keras, layers, linalg, math, nest, nn, optimizers, random
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from plugrad import errors, linalg, math, nest
 from plugrad._arrays import (
     boolean_mask,
     broadcast_to,
@@ -57,7 +59,6 @@ from plugrad._custom_gradient import custom_gradient, numpy_function
 from plugrad._module import Module
 from plugrad._registration import RegisterGradient, no_gradient, override_gradients
 from plugrad._tape import GradientTape, UnconnectedGradients
-from plugrad.layers._base import Sequential
 from plugrad.linalg import einsum, matmul, norm, tensordot
 from plugrad.math import (
     abs,
@@ -127,6 +128,43 @@ from plugrad_core.raw import raw_ops
 from plugrad_core.shapes import TensorShape
 from plugrad_core.tensor import Tensor
 from plugrad_core.variable import Variable
+
+if _TYPE_CHECKING:
+    from plugrad import extend, image, keras, layers, nn, optimizers, random
+    from plugrad.layers._base import Sequential
+
+# Imported at first use, so that `import plugrad` stays quick: name -> module.
+_LAZY_NAMES = {
+    "Sequential": "layers._base",
+    "from_dlpack": "_exchange",
+}
+_LAZY_MODULES = (
+    "experimental",
+    "extend",
+    "image",
+    "keras",
+    "layers",
+    "nn",
+    "optimizers",
+    "random",
+    "testing",
+)
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        if name in _LAZY_MODULES:
+            return import_module(f"plugrad.{name}")
+        if name not in _LAZY_NAMES:
+            raise AttributeError(f"module 'plugrad' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"plugrad.{_LAZY_NAMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
+
 
 __version__ = "0.1.0"
 

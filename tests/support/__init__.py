@@ -1,0 +1,1 @@
+"""Stand-ins and other material that several tests share."""
