@@ -28,6 +28,11 @@ class Device(ABC):
     """What the device can hold: at least these three. Other tensors stay on the host."""
     is_gpu: bool = False
     """Whether TensorFlow's name `/GPU:N` may mean this device."""
+    dlpack_device: tuple[int, int] | None = None
+    """DLPack's device type and number, if the device has `to_dlpack` and `from_dlpack`.
+
+    With None, other libraries' data comes and goes through `upload` and `download`.
+    """
 
     @property
     def backend(self) -> str:
@@ -52,6 +57,20 @@ class Device(ABC):
     def describe(self, buffer: Any) -> Spec:
         """The shape and dtype of `buffer`, without waiting. Kernels' results are checked by it."""
         return Spec(tuple(buffer.shape), dtypes.as_dtype(buffer.dtype))
+
+    def to_dlpack(
+        self, buffer: Any, *, stream: Any, max_version: tuple[int, int] | None, copy: bool
+    ) -> Any:
+        """A DLPack capsule of `buffer`, or with `copy` of a C-ordered copy, ready for `stream`."""
+        raise NotImplementedError(f"{self} sets dlpack_device, so it needs to_dlpack.")
+
+    def from_dlpack(self, source: Any) -> Any:
+        """A buffer with a copy of `source`, which its owner may change once this returns."""
+        raise NotImplementedError(f"{self} sets dlpack_device, so it needs from_dlpack.")
+
+    def cuda_array_interface(self, buffer: Any) -> dict[str, Any] | None:
+        """The CUDA array interface of a copy that lives as long as `buffer`, or None."""
+        return None
 
     def __eq__(self, other: object) -> bool:
         return self.name == other if isinstance(other, str) else self is other

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plugrad_core import dtypes, scope
-from plugrad_core.devices import Device
+from plugrad_core.devices import HOST, Device
 from plugrad_core.dtypes import DType
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
 from plugrad_core.identity import next_id
@@ -107,6 +107,44 @@ class Operand:
         if copy is False:
             raise InvalidArgumentError("A tensor never changes, so NumPy can only have a copy.")
         return np.array(self._read(True), dtype, order="C")
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        from plugrad_core import dlpack
+
+        return self._type.device.dlpack_device or dlpack.HOST_MEMORY
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """A DLPack capsule. It holds a copy unless `copy` is False, since consumers may write."""
+        from plugrad_core import dlpack
+
+        device, own = self._type.device, self.__dlpack_device__()
+        target, copies = own if dl_device is None else tuple(dl_device), copy is None or bool(copy)
+        if self.dtype is dtypes.string:
+            raise dlpack.ExchangeError("DLPack has no strings. Use .numpy().")
+        if target not in (own, dlpack.HOST_MEMORY):
+            raise dlpack.ExchangeError(
+                f"A tensor on {device} cannot go to DLPack device {target}. Move it with .to()."
+            )
+        if target != dlpack.HOST_MEMORY:
+            tensor = self._operand()
+            tensor._notify(True)
+            return device.to_dlpack(
+                tensor._buffer, stream=stream, max_version=max_version, copy=copies
+            )
+        if not copies and device.name != HOST:
+            raise dlpack.ExchangeError(
+                f"A tensor on {device} reaches the host only as a copy. Leave out copy=False."
+            )
+        if stream not in (None, -1):
+            raise InvalidArgumentError(f"Host memory has no streams, so not {stream!r}.")
+        return dlpack.from_host(self._read(True), max_version, copies)
 
     def _item(self, as_data: bool, what: str) -> Any:
         if self.shape.num_elements() != 1:
@@ -224,13 +262,30 @@ class Tensor(Operand):
     def _operand(self) -> Tensor:
         return self
 
-    def _read(self, as_data: bool) -> NDArray[Any]:
+    def _notify(self, as_data: bool) -> None:
+        """Tell the interpreters that the values are about to leave plugrad."""
         active = scope.current()
         for interpreter in active.interpreters:
             interpreter._notice_read(self, as_data)
         if as_data and active.backward is not None:
             active.backward.notice_escape(self)
+
+    def _read(self, as_data: bool) -> NDArray[Any]:
+        self._notify(as_data)
         return self._type.device.download(self._buffer)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """Describes a copy, since consumers may write. Only tensors on a CUDA device have it."""
+        device = self._type.device
+        # Libraries probe for this attribute, and a probe that fails has read nothing.
+        if type(device).cuda_array_interface is not Device.cuda_array_interface:
+            self._notify(True)
+            if (interface := device.cuda_array_interface(self._buffer)) is not None:
+                return interface
+        raise AttributeError(
+            f"A {self.dtype} tensor on {device} has no __cuda_array_interface__. Use DLPack."
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return conversion.restore, (self.__array__(), self.device)

@@ -80,7 +80,23 @@ def function_for(xp: Any, call: Call) -> Function | None:
     return getattr(xp, UFUNCS[name]) if name in UFUNCS else None
 
 
-def guarded(function: Function, call: Call) -> Function:
+def operand_error(name: str) -> Exception:
+    """The error for an integer op whose second operand is one that it cannot take."""
+    if name == "Pow":
+        return errors.InvalidArgumentError(
+            "Pow: an integer has no negative powers. Cast it to a float."
+        )
+    return errors.DivisionByZeroError(f"{name}: integer division by zero.")
+
+
+def check_operand(name: str, y: Any) -> None:
+    if (y < 0).any() if name == "Pow" else not y.all():
+        raise operand_error(name)
+
+
+def guarded(
+    function: Function, call: Call, check: Callable[[str, Any], None] = check_operand
+) -> Function:
     """`function` with the checks on integers, and with half precision computed in float32."""
     name, dtype = call.op.name, call.inputs[-1].dtype
     if dtype in HALVES and name not in ("Cast", "SelectV2"):
@@ -89,12 +105,8 @@ def guarded(function: Function, call: Call) -> Function:
         return function
 
     def checked(x: Any, y: Any) -> Any:
-        if x.size and name == "Pow" and (y < 0).any():
-            raise errors.InvalidArgumentError(
-                "Pow: an integer has no negative powers. Cast it to a float."
-            )
-        if x.size and name != "Pow" and not y.all():
-            raise errors.DivisionByZeroError(f"{name}: integer division by zero.")
+        if x.size:
+            check(name, y)
         return function(x, y)
 
     return checked

@@ -3,17 +3,19 @@
 import math
 from collections.abc import Callable
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 from plugrad_core.extend import Call, errors
 from plugrad_devices.arrays.elementwise import Function, widened
 
 Prepare = Callable[[Any, Call], Function]
+IndexCheck = Callable[[str, Any, int], None]
+Preparer = TypeVar("Preparer", bound=Prepare)
 KERNELS: dict[str, Prepare] = {}
 
 
-def kernel(*names: str) -> Callable[[Prepare], Prepare]:
-    def register(prepare: Prepare) -> Prepare:
+def kernel(*names: str) -> Callable[[Preparer], Preparer]:
+    def register(prepare: Preparer) -> Preparer:
         KERNELS.update(dict.fromkeys(names, prepare))
         return prepare
 
@@ -89,33 +91,38 @@ def split(xp: Any, call: Call) -> Function:
     return lambda x: [x[key] for key in keys]
 
 
+def index_error(name: str, low: int, high: int, size: int) -> Exception:
+    """The error for indices from `low` to `high`, which do not all lie in `range(size)`."""
+    return errors.OutOfRangeError(
+        f"{name}: index {low if low < 0 else high} is not in the range [0, {size})."
+    )
+
+
 def check_indices(name: str, indices: Any, size: int) -> None:
     """NumPy wraps negative indices around, and CuPy all of them."""
     if indices.size:
         low, high = int(indices.min()), int(indices.max())
         if low < 0 or high >= size:
-            raise errors.OutOfRangeError(
-                f"{name}: index {low if low < 0 else high} is not in the range [0, {size})."
-            )
+            raise index_error(name, low, high, size)
 
 
 @kernel("Gather")
-def gather(xp: Any, call: Call) -> Function:
+def gather(xp: Any, call: Call, check: IndexCheck = check_indices) -> Function:
     (rows, *_), (shape, _) = call.inputs[0].shape, call.outputs[0]
 
     def run(params: Any, indices: Any) -> Any:
-        check_indices("Gather", indices, rows)
+        check("Gather", indices, rows)
         return params[indices.reshape(-1)].reshape(shape)
 
     return run
 
 
 @kernel("ScatterAddRows")
-def scatter_add(xp: Any, call: Call) -> Function:
+def scatter_add(xp: Any, call: Call, check: IndexCheck = check_indices) -> Function:
     shape = call.outputs[0].shape
 
     def run(updates: Any, indices: Any) -> Any:
-        check_indices("ScatterAddRows", indices, shape[0])
+        check("ScatterAddRows", indices, shape[0])
         out = xp.zeros(shape, updates.dtype)
         xp.add.at(out, indices.reshape(-1), updates.reshape(indices.size, *shape[1:]))
         return out

@@ -1,0 +1,143 @@
+"""DLPack capsules of host memory. NumPy makes and reads them; this adds bfloat16 and raw ones."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plugrad_core import dtypes
+from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, PlugradError
+
+HOST_MEMORY = (1, 0)
+CUDA, CUDA_MANAGED = 2, 13
+_HOST_KINDS = (1, 3, 11)  # Plain memory, and that which CUDA or ROCm has pinned.
+_UNSIGNED, _BFLOAT = 1, 4
+_KINDS = {0: "int", _UNSIGNED: "uint", 2: "float", _BFLOAT: "bfloat", 5: "complex", 6: "bool"}
+
+
+class ExchangeError(PlugradError, BufferError):
+    """Data cannot be handed over as asked. DLPack's consumers expect a `BufferError` for that."""
+
+
+class _Header(ctypes.Structure):
+    """The start of DLPack's `DLTensor`."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+    )
+
+
+class _VersionedHeader(ctypes.Structure):
+    """The start of `DLManagedTensorVersioned`."""
+
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("context", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Header),
+    )
+
+
+# Prototypes of our own: those on `ctypes.pythonapi` are shared with every other library.
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def is_capsule(value: object) -> bool:
+    return type(value).__name__ == "PyCapsule" and type(value).__module__ == "builtins"
+
+
+class Capsule:
+    """An unused capsule, as an object of the protocol. `header` is valid until it is consumed."""
+
+    def __init__(self, capsule: Any) -> None:
+        name = _name_of(capsule) if is_capsule(capsule) else None
+        if name == b"dltensor":
+            self.header = _Header.from_address(_pointer_of(capsule, name))
+        elif name == b"dltensor_versioned":
+            versioned = _VersionedHeader.from_address(_pointer_of(capsule, name))
+            if versioned.major != 1:
+                raise ExchangeError(f"plugrad reads DLPack 1, and this is {versioned.major}.")
+            self.header = versioned.tensor
+        elif name and name.startswith(b"used_dltensor"):
+            raise InvalidArgumentError(
+                "A DLPack capsule can be read only once, and this one has been. Export it again."
+            )
+        else:
+            raise ArgumentTypeError(f"Expected a DLPack capsule, not {capsule!r:.60}.")
+        self._capsule = capsule
+
+    def dtype(self) -> dtypes.DType:
+        """Raises if plugrad has none that fits."""
+        header = self.header
+        name = _KINDS.get(header.code, f"kind{header.code}_") + str(header.bits)
+        name += f"x{header.lanes}" if header.lanes != 1 else ""
+        return dtypes.as_dtype("bool" if name == "bool8" else name)
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return self._capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.header.device_type, self.header.device_id
+
+
+def is_on_host(source: Any) -> bool:
+    return source.__dlpack_device__()[0] in _HOST_KINDS
+
+
+def from_host(array: NDArray[Any], max_version: tuple[int, int] | None, copy: bool) -> Any:
+    """A capsule of `array`, or of a C-ordered copy."""
+    dtype = dtypes.as_dtype(array.dtype)
+    array = np.array(array, order="C") if copy else array.view()
+    if not copy:
+        check_shareable(array.shape, array.strides)
+        if max_version is None or max_version[0] < 1:
+            raise ExchangeError(
+                "Before version 1, DLPack cannot mark memory read-only. Leave out copy=False."
+            )
+        array.flags.writeable = False
+    if dtype is not dtypes.bfloat16:
+        return array.__dlpack__(max_version=max_version)
+    capsule = array.view(np.uint16).__dlpack__(max_version=max_version)
+    Capsule(capsule).header.code = _BFLOAT
+    return capsule
+
+
+def check_shareable(shape: tuple[int, ...], strides: tuple[int, ...]) -> None:
+    """PyTorch ends the process when it is handed a negative stride."""
+    if any(stride < 0 for stride in strides):
+        raise ExchangeError(
+            f"This tensor of shape {shape} is a reversed view, which DLPack's consumers cannot "
+            "all read in place. Leave out copy=False."
+        )
+
+
+def to_host(source: Any) -> NDArray[Any]:
+    """The values of an object with `__dlpack__`, perhaps in its own memory: copy, do not write."""
+    where = {} if is_on_host(source) else {"dl_device": HOST_MEMORY}
+    try:
+        capsule = Capsule(source.__dlpack__(max_version=(1, 0), **where))
+    except TypeError:  # A producer from before version 1 takes neither keyword.
+        capsule = Capsule(source.__dlpack__())
+    if not is_on_host(capsule):
+        raise ExchangeError(
+            f"The data is on DLPack device {capsule.__dlpack_device__()}, which no plugrad device "
+            "can read (see `plugrad devices`). Move it to the CPU in its own library first."
+        )
+    if capsule.dtype() is not dtypes.bfloat16:
+        return np.from_dlpack(capsule)
+    capsule.header.code = _UNSIGNED
+    return np.from_dlpack(capsule).view(dtypes.bfloat16.dtype)
