@@ -147,7 +147,7 @@ def _compare(
         scale = max(abs(wanted), float(np.sqrt(np.square(terms).sum()))) + floor
         return abs(got - wanted) <= rtol * scale + noise < np.inf, got, wanted
 
-    def only(flat: NDArray[Any], values: Any = 1.0) -> NDArray[Any]:
+    def only(flat: Any, values: Any = 1.0) -> NDArray[Any]:
         direction = np.zeros(point.size)
         direction[flat] = values
         return direction.reshape(point.shape)

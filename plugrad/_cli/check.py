@@ -1,0 +1,143 @@
+"""Check a device, or a plugin's ops, against the CPU in float64.
+
+The exit status is 0 if no case fails, 1 if one does, and 2 if the check cannot start.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from time import perf_counter
+from typing import Any
+
+from plugrad._cli._output import add_json_flag, print_json, print_table
+from plugrad_core.errors import NotFoundError
+
+Row = dict[str, Any]
+
+_STATUSES = ("passed", "failed", "expected", "unchecked")
+_GROUPS = ("native", "decomposed", "host", "unchecked", "failed")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--device", action="append", metavar="NAME", help="the device to check; may be repeated")
+    add("--plugin", metavar="NAME", help="only this plugin's ops, by default on all devices")
+    add("--op", action="append", metavar="NAME", help="only this op; may be repeated")
+    add("--case", action="append", metavar="ID", help="only the cases that match; may be repeated")
+    add("--expected-failures", metavar="FILE", help="patterns of the cases that may fail")
+    add_json_flag(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    with redirect_stdout(sys.stderr):  # A plugin may print.
+        report = _check(args)
+    if args.json:
+        print_json(report)
+    else:
+        _print(report)
+    return 0 if report["ok"] else 1
+
+
+def _check(args: argparse.Namespace) -> Row:
+    from plugrad.testing import _cases
+    from plugrad.testing._expected import matches, read_patterns
+
+    start = perf_counter()
+    expected = [] if args.expected_failures is None else read_patterns(args.expected_failures)
+    devices = _cases.chosen_devices(args.device or [], args.plugin)
+    names = _cases.chosen_ops(devices, args.plugin, args.op)
+    wanted = args.case or ["*"]
+    names = [n for n in names if any(matches(n, each.partition("/")[0]) for each in wanted)]
+    rows: list[Row] = []
+    ops: list[Row] = []
+    for device in devices:
+        for number, name in enumerate(names, 1):
+            # The name comes first, so that it is on the screen if the driver crashes or hangs.
+            print(f"[{number}/{len(names)}] {device} {name} ", end="", flush=True)
+            begun, own, routes = perf_counter(), [], []
+            for case in _cases.cases_of(name, device, expected):
+                if any(matches(case.id, each) for each in wanted):
+                    status, route, message, _ = case._result()
+                    routes += [route] if route else []
+                    own.append({"id": case.id, "device": device.name, "status": status})
+                    if status != "passed":
+                        own[-1].update(message=message, command=case.command)
+            print(f"{_in_words(_counts(own)) or 'no case'} ({perf_counter() - begun:.1f} s)")
+            rows += own
+            if own and name != _cases.DEVICE:
+                route = routes[0] if routes else ""
+                ops.append({"name": name, "device": device.name, **_summary(own, route)})
+    if not rows:
+        raise NotFoundError(
+            f"No case matches {', '.join(wanted)}. An id is like Exp/values/float32/plain, and "
+            "`plugrad check --op NAME --json` lists an op's."
+        )
+    met = {p: {row["status"] for row in rows if matches(row["id"], p)} for p in expected}
+    whole = not (args.op or args.case or args.plugin)
+    counts = _counts(rows)
+    return {
+        "ok": not counts["failed"],
+        "devices": [device.name for device in devices],
+        "seconds": round(perf_counter() - start, 1),
+        "counts": counts,
+        "unexpected_passes": [p for p in met if "passed" in met[p] and "expected" not in met[p]],
+        "unused_patterns": [p for p in met if whole and not met[p]],
+        "ops": ops,
+        "cases": rows,
+    }
+
+
+def _counts(rows: Sequence[Row]) -> dict[str, int]:
+    counted = Counter(row["status"] for row in rows)
+    return {status: counted[status] for status in _STATUSES}
+
+
+def _summary(rows: Sequence[Row], route: str) -> Row:
+    counts = _counts(rows)
+    status = next(s for s in ("failed", "expected", "passed", "unchecked") if counts[s])
+    return {"status": status, "route": route or None, "counts": counts}
+
+
+def _in_words(counts: dict[str, int]) -> str:
+    words = {"expected": "failed as expected"}
+    return ", ".join(f"{n} {words.get(status, status)}" for status, n in counts.items() if n)
+
+
+def _group(op: Row) -> str:
+    return str(op["status"] if op["status"] in _GROUPS else op["route"])
+
+
+def _print(report: Row) -> None:
+    cases = report["cases"]
+    for row in cases:
+        if row["status"] == "failed":
+            print(
+                f"FAILED {row['id']} on {row['device']}\n  {row['message']}\n  {row['command']}\n"
+            )
+    unchecked: dict[tuple[str, str, str], list[Row]] = {}
+    for row in cases:
+        if row["status"] == "unchecked":
+            key = (row["device"], row["id"].partition("/")[0], row["message"].partition(":")[0])
+            unchecked.setdefault(key, []).append(row)
+    for first, *others in unchecked.values():
+        more = f" and {len(others)} more" if others else ""
+        print(f"UNCHECKED {first['id']}{more} on {first['device']}: {first['message']}")
+    for pattern in report["unexpected_passes"]:
+        print(f"UNEXPECTED PASS {pattern}: its cases pass. Remove it from the expected failures.")
+    for pattern in report["unused_patterns"]:
+        print(f"UNUSED {pattern}: no case matches this line of the expected failures.")
+    table = []
+    for device in report["devices"] if report["ops"] else ():
+        for group in _GROUPS:
+            names = [
+                o["name"] for o in report["ops"] if (o["device"], _group(o)) == (device, group)
+            ]
+            table.append([device, group, len(names), " ".join(names)])
+    if table:
+        print()
+        print_table(["device", "result", "count", "ops"], table)
+    print(f"\n{_in_words(report['counts'])} in {report['seconds']} s")

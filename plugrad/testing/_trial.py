@@ -1,0 +1,180 @@
+"""`Trial`: one sample of one op, run on a device and judged against the CPU in float64."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from plugrad.testing._tolerance import Reference, widened
+from plugrad.testing._variants import Array, Variant, dense
+from plugrad_core import dispatch, dtypes, placement, scope
+from plugrad_core.devices import Device
+from plugrad_core.errors import (
+    InvalidArgumentError,
+    MissingGradientError,
+    PluginError,
+    PlugradError,
+    UnimplementedError,
+)
+from plugrad_core.ops import Op
+from plugrad_core.samples import Sample
+from plugrad_core.tensor import Tensor
+
+Computation = Callable[[list[Tensor], Device], list[Tensor]]
+Outcome = list[Array] | BaseException
+
+CRASHES = (Exception, SystemExit)
+
+
+class ConformanceError(PlugradError, AssertionError):
+    """A device or a plugin fails a case."""
+
+
+class InaccurateError(ConformanceError):
+    """A result is further from the reference than rounding explains."""
+
+
+class UncheckedError(Exception):
+    """A case cannot say whether the device is right."""
+
+
+def in_words(error: BaseException) -> str:
+    return " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
+
+
+@contextmanager
+def fallback(policy: str) -> Iterator[None]:
+    """Set `PLUGRAD_FALLBACK` for a block."""
+    before = os.environ.get("PLUGRAD_FALLBACK")
+    os.environ["PLUGRAD_FALLBACK"] = policy
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ["PLUGRAD_FALLBACK"]
+        else:
+            os.environ["PLUGRAD_FALLBACK"] = before
+
+
+def read(tensor: Tensor) -> Array:
+    """The values, which must have the shape and dtype that the tensor claims."""
+    array = np.asarray(tensor)
+    if array.shape != tensor.shape or dtypes.as_dtype(array.dtype) is not tensor.dtype:
+        raise ConformanceError(
+            f"a tensor of {tensor._type.spec} downloads as {array.dtype}{list(array.shape)}"
+        )
+    return array
+
+
+def identical(first: Array, second: Array) -> bool:
+    """Whether two arrays hold the same values. All NaNs are alike."""
+    if (first.shape, first.dtype) != (second.shape, second.dtype):
+        return False
+    return first.tobytes() == second.tobytes() or bool(
+        ((first == second) | ((first != first) & (second != second))).all()
+    )
+
+
+def litter(device: Device, arrays: Sequence[Array]) -> list[Tensor]:
+    """Tensors of other values, which take whatever memory of these sizes is free."""
+    junk = [np.full(x.shape, 99).astype(x.dtype) for x in arrays]
+    return [dense(x, device) for x in junk * 2]
+
+
+@dataclass
+class Trial:
+    """One call of an op, to be checked on a device.
+
+    Attributes:
+        built_in: The op is held to its full accuracy. Others' formulas may take several steps.
+        routes: Collects how the device ran the op.
+    """
+
+    op: Op
+    device: Device
+    variant: Variant
+    sample: Sample
+    built_in: bool
+    routes: list[str] = field(default_factory=list)
+
+    def call(self, tensors: list[Tensor], device: Device) -> list[Tensor]:
+        """The op's outputs. This is the simplest `Computation`."""
+        with scope.Changed(device=device):
+            outputs = dispatch.apply(self.op.name, tensors, self.sample.attrs)
+        return outputs if isinstance(outputs, list) else [outputs]
+
+    def inputs(self, device: Device | None = None) -> list[Tensor]:
+        """The sample's inputs in the variant's layout, by default on the device."""
+        with scope.Changed(device=device or self.device):
+            return [self.variant.place(x, device or self.device) for x in self.sample.inputs]
+
+    def attempt(self, run: Callable[[], Sequence[Tensor]]) -> Outcome:
+        """The values that `run` gives, or the error that it or the read raises."""
+        try:
+            arrays = [read(tensor) for tensor in run()]
+        except ConformanceError:
+            raise
+        except CRASHES as error:
+            with suppress(*CRASHES):  # Other deferred errors must not reach the next case.
+                self.device.synchronize()
+            return error
+        try:
+            self.device.synchronize()
+        except CRASHES as error:
+            raise ConformanceError(
+                f"the read raised nothing, and then synchronize raised {in_words(error)}"
+            ) from error
+        return arrays
+
+    def reference(self, computation: Computation, steps: int = 1) -> Reference | BaseException:
+        """What the CPU gives in float64 from the same rounded inputs, or the error to expect.
+
+        `steps` is 1 for the op's own outputs, and more for what several kernels compute.
+        """
+        host = placement.host()
+
+        def compute(arrays: Sequence[Array]) -> list[Array]:
+            return [read(y) for y in computation([dense(x, host) for x in arrays], host)]
+
+        inputs: Sequence[Array] = self.sample.inputs
+        if dtypes.float64 in self.op.dtypes:
+            inputs = [
+                x if self._keeps_dtype(index) else widened(x) for index, x in enumerate(inputs)
+            ]
+        try:
+            results = compute(inputs)
+        except (MissingGradientError, UnimplementedError) as error:
+            what = "gradient" if isinstance(error, MissingGradientError) else "CPU kernel"
+            raise UncheckedError(f"there is no {what} for it") from error
+        except CRASHES as error:
+            if self.variant.valid or isinstance(error, PluginError):
+                raise ConformanceError(f"the CPU reference fails: {in_words(error)}") from error
+            return error
+        pointwise = self.op.family == "elementwise" and steps == 1
+        exact = steps == 1 and (self.built_in or self.variant.name == "tiny")
+        if not (self.built_in and pointwise):
+            steps *= 2 if self.built_in else 4
+        return Reference(compute, inputs, results, pointwise, steps, 0.0 if exact else 1.0)
+
+    def _keeps_dtype(self, index: int) -> bool:
+        """An op may insist on the dtype of such an input, as of float32 weights."""
+        return not self.built_in and self.op.input_name(index) in self.op.own_dtype
+
+    def judge(
+        self, got: Outcome, reference: Reference | BaseException, names: Sequence[str] = ()
+    ) -> None:
+        """Raise unless `got` agrees with `reference`. `names` says what each result is."""
+        if isinstance(reference, BaseException):
+            if isinstance(got, type(reference)):
+                return
+            if not isinstance(reference, InvalidArgumentError):
+                raise UncheckedError(f"the CPU reference fails: {in_words(reference)}")
+            ours = f"raises {in_words(got)}" if isinstance(got, BaseException) else "gives a result"
+            raise ConformanceError(f"it {ours}, where the CPU raises {in_words(reference)}")
+        if isinstance(got, BaseException):
+            raise ConformanceError(f"it raises {in_words(got)}") from got
+        names = names or [f"output {index}" for index in range(len(got))]
+        if problem := reference.mismatch(got, names):
+            raise InaccurateError(problem)
