@@ -1,0 +1,155 @@
+"""A complete device: opaque buffers, two transfers, and a kernel for each primitive.
+
+NumPy stands in for the hardware. A vendor replaces `Buffer`, `load`, `store` and the bodies of the
+kernels with calls to their own driver.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plugrad.extend import NUMBERS, Call, Device, Plugin, PreparedKernel, dtypes, errors
+
+Array = NDArray[Any]
+plugin = Plugin()
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Device memory, in row-major order. plugrad reads only `shape` and `dtype`."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    memory: bytes
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("A refdevice buffer is not host memory. Download it first.")
+
+
+def store(array: Array) -> Buffer:
+    return Buffer(array.shape, array.dtype, array.tobytes())
+
+
+def load(buffer: Buffer) -> Array:
+    return np.frombuffer(buffer.memory, buffer.dtype).reshape(buffer.shape)
+
+
+class RefDevice(Device):
+    name = "refdevice:0"
+    hardware = "simulated"
+    driver = "plugrad-refdevice"
+    dtypes = (dtypes.bool, *NUMBERS)
+
+    def upload(self, array: Array) -> Buffer:
+        return store(array)
+
+    def download(self, buffer: Buffer) -> Array:
+        return load(buffer)
+
+
+plugin.add_backend("refdevice", lambda: [RefDevice()])
+
+
+def widen(x: Array) -> Array:
+    """Half precision is computed in float32, and rounded once."""
+    return x.astype(np.float32) if x.dtype.name in ("float16", "bfloat16") else x
+
+
+def kernel(name: str, function: Callable[..., Any]) -> None:
+    """Make `function(*arrays, **attrs)` the device's kernel for an op."""
+
+    def prepare(call: Call) -> Callable[..., Buffer]:
+        def run(*buffers: Buffer) -> Buffer:
+            with np.errstate(all="ignore"):  # NaN and infinity are results, not errors.
+                result = function(*(widen(load(each)) for each in buffers), **call.attrs)
+                return store(np.asarray(result).astype(call.outputs[0].dtype.dtype, copy=False))
+
+        return run
+
+    plugin.kernel(name, "refdevice")(PreparedKernel(prepare))
+
+
+def divisor(y: Array, x: Array) -> Array:
+    if y.dtype.kind in "iu" and x.size and not y.all():
+        raise errors.DivisionByZeroError("Integer division by zero.")
+    return y
+
+
+def power(x: Array, y: Array) -> Any:
+    if y.dtype.kind == "i" and x.size and (y < 0).any():
+        raise errors.InvalidArgumentError("An integer has no negative powers.")
+    # As whole arrays: NumPy takes a lone 0.5 for a square root, which differs at -inf.
+    return np.power(*(np.ravel(each) for each in np.broadcast_arrays(x, y))).reshape(
+        np.broadcast_shapes(x.shape, y.shape)
+    )
+
+
+def special(name: str) -> Callable[[Array], Any]:
+    def run(x: Array) -> Any:
+        import scipy.special  # It is slow to import, and every plugrad program loads this file.
+
+        return getattr(scipy.special, name)(x)
+
+    return run
+
+
+kernel("AddV2", np.add)
+kernel("Mul", np.multiply)
+kernel("RealDiv", np.divide)
+kernel("FloorDiv", lambda x, y: x // divisor(y, x))
+kernel("FloorMod", lambda x, y: x % divisor(y, x))
+kernel("Pow", power)
+kernel("Sqrt", np.sqrt)
+kernel("Exp", np.exp)
+kernel("Log", np.log)
+kernel("Sin", np.sin)
+kernel("Cos", np.cos)
+kernel("Atan2", np.arctan2)
+kernel("Erf", special("erf"))
+kernel("Erfc", special("erfc"))
+kernel("Floor", np.floor)
+kernel("Equal", np.equal)
+kernel("Less", np.less)
+kernel("SelectV2", np.where)
+kernel("Cast", lambda x, DstT: x)  # `kernel` converts each result to the output's dtype.
+
+
+def maximum(x: Array, axis: tuple[int, ...], keep_dims: bool) -> Any:
+    lowest = -math.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+    return x.max(axis, keepdims=keep_dims, initial=lowest)
+
+
+def matmul(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Any:
+    return (a.mT if transpose_a else a) @ (b.mT if transpose_b else b)
+
+
+kernel("Sum", lambda x, axis, keep_dims: x.sum(axis, x.dtype, keepdims=keep_dims))
+kernel("Max", maximum)
+kernel("MatMul", matmul)
+
+
+def in_range(indices: Array, size: int) -> Array:
+    outside = indices[(indices < 0) | (indices >= size)]
+    if outside.size:
+        raise errors.OutOfRangeError(f"Index {outside[0]} is not in the range [0, {size}).")
+    return indices
+
+
+def scatter_add(updates: Array, indices: Array, rows: int) -> Array:
+    out = np.zeros((rows, *updates.shape[indices.ndim :]), updates.dtype)
+    np.add.at(out, in_range(indices, rows), updates)  # A repeated index adds each time.
+    return out
+
+
+kernel("Iota", lambda size: np.arange(size))
+kernel("Reshape", lambda x, shape: x.reshape(shape))
+kernel("Transpose", lambda x, perm: x.transpose(perm))
+kernel("BroadcastTo", np.broadcast_to)
+kernel("StridedSlice", lambda x, begin, end, strides: x[tuple(map(slice, begin, end, strides))])
+kernel("ConcatV2", lambda *values, axis: np.concatenate(values, axis))
+kernel("Gather", lambda params, indices: params[in_range(indices, len(params))])
+kernel("ScatterAddRows", scatter_add)
