@@ -52,11 +52,15 @@ class _Inquiry:
             f"{self.name.capitalize()[0]}{self.name[1:]} is unused: in the tape's block at {block} "
             "nothing leads from it to the target."
         )
-        self.steps = sorted(self._steps(), key=lambda step: step.time)
-        self.makers = {output: step for step in self.steps for output in step.outputs}
+        self.makers: dict[int, Step] = {}
+        steps = []
+        for step in self._steps():
+            if step.time not in self.makers:  # An op that the tape saw may be a recent op too.
+                self.makers.update(dict.fromkeys(step.outputs, step))
+                steps.append(step)
         self.marks = {source._id: CONNECTED}
         self.escapes: list[tuple[Event, str]] = []
-        items: list[Step | Event] = [*self.steps, *tape._events]
+        items: list[Step | Event] = [*steps, *tape._events]
         for item in sorted(items, key=lambda item: item.time):
             if isinstance(item, Step):
                 self._pass_step(item)
@@ -82,7 +86,7 @@ class _Inquiry:
         if marks:
             for output in step.outputs:
                 if self.marks.get(output) != CONNECTED:
-                    self.marks[output] = CONNECTED if CONNECTED in marks else marks[0]
+                    self.marks[output] = CONNECTED if CONNECTED in marks else marks[-1]
 
     def _pass_event(self, event: Event) -> None:
         if event.ids and event.ids[0] in self.marks:

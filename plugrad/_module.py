@@ -40,16 +40,13 @@ class Module:
     @property
     def variables(self) -> Any:
         """All variables, those of submodules too."""
-        return tuple(member for _, member in self._walk() if isinstance(member, Variable))
+        return tuple([member for _, member in self._walk() if isinstance(member, Variable)])
 
     @property
     def trainable_variables(self) -> Any:
         """The variables that training should change."""
-        return tuple(
-            member
-            for _, member in self._walk(skip_frozen=True)
-            if isinstance(member, Variable) and member.trainable
-        )
+        members = self._walk(skip_frozen=True)
+        return tuple([each for _, each in members if isinstance(each, Variable) and each.trainable])
 
     @property
     def non_trainable_variables(self) -> Any:

@@ -105,6 +105,12 @@ def _to_array(value: Any, dtype: DType | None, from_python: bool) -> tuple[NDArr
         raise InvalidArgumentError(
             "A tensor is rectangular, and this list is ragged. Pad its rows to one length."
         ) from error
+    except TypeError:  # A GPU's array, or a dtype that NumPy lacks.
+        if not hasattr(value, "__dlpack__"):
+            raise
+        from plugrad_core import dlpack
+
+        array = dlpack.to_host(value)
     kind = "f" if array.dtype.name == "bfloat16" else array.dtype.kind
     if kind in "OSUT":
         return _strings(value, dtype), dtypes.string

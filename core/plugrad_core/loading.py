@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from importlib import metadata
 from typing import Any
 
@@ -146,6 +145,8 @@ class Manager(pluggy.PluginManager):
         for caller in self.get_hookcallers(info.plugin) or ():
             for impl in (i for i in caller.get_hookimpls() if i.plugin is info.plugin):
                 if caller.name not in HOOKS and not impl.optionalhook:
+                    from difflib import get_close_matches
+
                     nearest = get_close_matches(caller.name, HOOKS, 1, 0)[0]
                     raise PluginError(f"there is no hook {caller.name}; did you mean {nearest}?")
                 if caller.spec is not None and not caller.spec.argnames:

@@ -4,7 +4,19 @@ import sys
 import warnings
 from types import CodeType, FrameType
 
-_PACKAGES = ("plugrad", "plugrad_core", "plugrad_ops", "plugrad_devices", "pluggy", "optree")
+# Code that is not the user's: ours, and that through which a call reaches us.
+_PACKAGES = (
+    "plugrad",
+    "plugrad_core",
+    "plugrad_ops",
+    "plugrad_devices",
+    "pluggy",
+    "optree",
+    "numpy",
+    "scipy",
+    "contextlib",
+    "functools",
+)
 
 Location = tuple[CodeType, int]
 """A code object and an instruction offset, which are far cheaper to get than a line number."""
@@ -18,7 +30,7 @@ def _user_frame(frame: FrameType) -> FrameType:
         internal = _is_internal.get(filename)
         if internal is None:
             package = str(frame.f_globals.get("__name__")).partition(".")[0]
-            internal = _is_internal[filename] = package in (*_PACKAGES, "contextlib")
+            internal = _is_internal[filename] = package in _PACKAGES
         if not internal or frame.f_back is None:
             return frame
         frame = frame.f_back

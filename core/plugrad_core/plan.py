@@ -69,6 +69,11 @@ class Plan:
             else:
                 error.add_note(f"Raised while the arguments of {described} were checked.")
             raise
+        dtypes = tuple(t.dtype for t in inputs)
+        if all(dtype in device.dtypes for dtype in dtypes):
+            # Asking may expel a plugin, and then no tape must bind that one's rule.
+            self.registry.kernels(op, device, dtypes)
+            self.registry = registry.current()
         self.attrs: Mapping[str, Any] = MappingProxyType(checked)
         self.device = device
         self.outputs = tuple(

@@ -1,7 +1,6 @@
 """Looks up ops, rules, kernels and backends by name, and settles precedence between plugins."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from difflib import get_close_matches
 from typing import Any, Literal, NamedTuple
 
 from plugrad_core import caches
@@ -38,6 +37,8 @@ class Registry:
         if name not in self._owners:
             owner = _winner([info for info in self.plugins if name in info.ops], "the op", name)
             if owner is None:
+                from difflib import get_close_matches
+
                 close = get_close_matches(str(name), self.op_names(), 1)
                 hint = f"Did you mean {close[0]!r}? " if close else ""
                 raise NotFoundError(

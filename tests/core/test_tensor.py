@@ -1,0 +1,134 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+import plugrad as pg
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [
+        (1.5, "float32"),
+        (1, "int32"),
+        (2**40, "int64"),
+        (True, "bool"),
+        ([1, 2.5], "float32"),
+        ([], "float32"),
+        (np.ones(2), "float64"),
+        (np.float16(1), "float16"),
+        ([np.ones(2)], "float64"),
+        ("seven", "string"),
+        (range(3), "int32"),
+        (np.ones(2, ">f4"), "float32"),
+        ([pg.constant(1.0, pg.float64), 2], "float64"),
+    ],
+)
+def test_values_get_tensorflows_dtypes(value, dtype):
+    assert pg.constant(value).dtype == dtype
+
+
+def test_a_python_or_numpy_operand_takes_the_tensors_dtype():
+    x = pg.constant([1.0, 2.0], pg.bfloat16)
+    for result in (x * 2, 0.5 * x, np.ones(2) + x, x - np.float64(1), x / [1, 2]):
+        assert result.dtype is pg.bfloat16
+    assert (pg.constant(0.0, pg.float64) + 0.1).numpy() == 0.1
+    assert (pg.constant(1) / 2).dtype is pg.float64
+
+
+def test_equal_literals_of_different_kinds_stay_apart():
+    one, whole = pg.constant(1.0), pg.constant(1)
+    assert [np.signbit((one * zero).numpy()) for zero in (0.0, -0.0, 0)] == [False, True, False]
+    assert whole * 2 == 2
+    with pytest.raises(TypeError):
+        whole * 2.0
+
+
+@pytest.mark.parametrize(
+    ("action", "error", "words"),
+    [
+        (lambda: pg.constant([[1], [2, 3]]), ValueError, "ragged"),
+        (lambda: pg.constant([pg.ones(2), pg.ones(3)]), ValueError, "ragged"),
+        (lambda: pg.constant(None), TypeError, "None"),
+        (lambda: pg.constant([1, "a"]), TypeError, "one kind"),
+        (lambda: pg.constant(1j), TypeError, "complex"),
+        (lambda: pg.constant(np.ones(2, np.int16)), TypeError, "int16"),
+        (lambda: pg.constant(1.5, pg.int32), TypeError, "a float to int32"),
+        (lambda: pg.constant(300, pg.uint8), ValueError, "does not fit"),
+        (lambda: pg.constant(1) + 2**40, ValueError, "AddV2.*does not fit"),
+        (lambda: pg.ones(2) + pg.ones(2, pg.float64), TypeError, "AddV2.*float32 and float64"),
+        (lambda: pg.ones(2) + pg.ones(3), ValueError, r"AddV2.*\(2,\) and \(3,\)"),
+        (lambda: pg.sin(1), TypeError, "Sin.*not int32"),
+        (lambda: bool(pg.ones(2)), ValueError, "reduce_any"),
+        (lambda: len(pg.constant(1)), TypeError, "scalar"),
+        (lambda: {pg.ones(2)}, TypeError, r"ref\(\)"),
+        (lambda: pg.ones(2)[2], IndexError, "out of range"),
+        (lambda: pg.ones(2)[pg.constant(-3)], IndexError, "-3"),
+        (lambda: pg.ones(2)[0, 0], IndexError, "too many"),
+        (lambda: pg.ones(2)[[0, 1]], TypeError, "gather"),
+        (lambda: pg.ones(2)[0.5], TypeError, "integer"),
+        (lambda: pg.ones(2)[::0], ValueError, "zero"),
+        (lambda: pg.ones(2).__setitem__(0, 1), TypeError, "never changes"),
+    ],
+)
+def test_bad_input_gets_an_error_of_both_kinds(action, error, words):
+    with pytest.raises(error, match=words) as caught:
+        action()
+    assert isinstance(caught.value, pg.errors.PlugradError)
+
+
+@pytest.mark.parametrize("size", [3, 1 << 17])
+def test_nothing_outside_can_change_a_tensor(size):
+    array = np.ones(size)
+    x = pg.constant(array)
+    for alias in (array, x.numpy(), np.asarray(x)):
+        alias[...] = 7
+    assert (x.numpy() == 1).all()
+
+
+def test_tensors_behave_in_python():
+    m, one = pg.constant([[1.0, 2.0], [3.0, 4.0]]), pg.constant(2.5)
+    assert [row.numpy().tolist() for row in m] == [[1, 2], [3, 4]]
+    assert (float(one), int(one), f"{one:.2f}", type(one.numpy())) == (2.5, 2, "2.50", np.float32)
+    assert m.shape == [2, 2] and m.shape[1:] + [3] == (2, 3) and m.shape.rank == 2  # noqa: RUF005
+    assert (m == None) is False  # noqa: E711
+    assert [0, 1, 2][pg.constant(1)] == 1
+    assert pg.constant("é").numpy() == "é".encode()
+    assert {m.ref(): 1}[m.ref()] == 1 and m.ref().deref() is m
+    assert "2.5" in repr(one)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_has_the_values_and_gradients_of_its_own(clone):
+    v = pg.Variable([1.0, 2.0], name="v", dtype=pg.bfloat16)
+    w, x = clone([v, v * 1])
+    with pg.GradientTape() as tape:
+        y = v * w * x
+    assert (w.name, w.dtype) == ("v:0", pg.bfloat16)
+    assert tape.gradient(y, w).numpy().tolist() == [1, 4]
+
+
+@given(st.data(), arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=4))
+def test_indexing_and_sliced_assignment_agree_with_numpy(data, shape):
+    array = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    key = data.draw(arrays.basic_indices(shape, allow_newaxis=True))
+    v = pg.Variable(array)
+    with pg.GradientTape() as tape:
+        part = v[key]
+    np.testing.assert_array_equal(part.numpy(), array[key], strict=True)
+    hits = np.zeros_like(array)
+    hits[key] = 1
+    np.testing.assert_array_equal(tape.gradient(part, v), hits)
+    v[key].assign(-part)
+    array[key] *= -1
+    np.testing.assert_array_equal(v, array)
+
+
+def test_a_scalar_tensor_indexes_like_an_int():
+    array = np.arange(24).reshape(2, 3, 4)
+    got = pg.constant(array)[None, pg.constant(-1), ..., pg.Variable(2)]
+    np.testing.assert_array_equal(got, array[None, -1, ..., 2])

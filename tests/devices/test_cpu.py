@@ -1,0 +1,71 @@
+"""Large arrays, which take the pooled, blocked and threaded kernels."""
+
+import numpy as np
+import pytest
+from scipy import special
+
+import plugrad as pg
+
+rng = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((300_001,), ()),
+        ((701, 1), (503,)),
+        ((1, 2, 200_001), (2, 1)),
+        ((40_000,), (40_000,)),
+        ((3, 5, 30_011), (3, 1, 1)),
+    ],
+    ids=str,
+)
+def test_blocks_cover_every_broadcast(shapes):
+    a, b = (rng.normal(size=shape).astype("float32") for shape in shapes)
+    x, y = pg.constant(a), pg.constant(b)
+    np.testing.assert_array_equal(x * y, a * b)
+    np.testing.assert_array_equal(pg.where(x > y, x, y), np.maximum(a, b))
+    np.testing.assert_array_equal(pg.where(x > y, x, 0), np.where(a > b, a, 0))
+    np.testing.assert_allclose(pg.sigmoid(pg.transpose(x + y)), special.expit(a + b).T, 1e-5)
+    for axis in (0, -1):
+        np.testing.assert_allclose(
+            pg.nn.softmax(x + y, axis), special.softmax(np.float64(a + b), axis), 1e-4
+        )
+
+
+def test_an_error_in_a_block_reaches_the_caller():
+    divisors = np.ones(1 << 20, np.int32)
+    divisors[-1] = 0
+    with pytest.raises(ZeroDivisionError):
+        pg.constant(1) // divisors
+
+
+def test_a_block_is_not_reused_while_a_view_of_it_lives():
+    ones = pg.ones([1 << 18]) + 0
+    view = pg.reshape(ones * 2, [512, 512])[::2, 1]
+    others = [ones * 3 for _ in range(8)]
+    assert (view.numpy() == 2).all() and len(others) == 8
+
+
+def test_long_sums_down_columns_stay_accurate():
+    x = pg.fill([1 << 21, 2], 0.1) + 0
+    np.testing.assert_allclose(pg.reduce_sum(x, 0), 0.1 * (1 << 21), 1e-6)
+    np.testing.assert_allclose(pg.cumsum(x)[-1], 0.1 * (1 << 21), 1e-6)
+    np.testing.assert_allclose(
+        pg.math.unsorted_segment_sum(x, np.zeros(1 << 21, "int32"), 1), 0.1 * (1 << 21), 1e-6
+    )
+
+
+def test_large_ops_work_after_a_fork_and_at_exit(run_python):
+    result = run_python("""
+        import atexit, os
+        import plugrad as pg
+        work = lambda: print(float(pg.reduce_max(pg.ones([1 << 20]) * 2)), flush=True)
+        work()
+        if hasattr(os, "fork") and not os.fork():
+            work()
+            os._exit(0)
+        os.wait()
+        atexit.register(work)
+    """)
+    assert result.stdout.split() == ["2.0"] * 3

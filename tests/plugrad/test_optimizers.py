@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+import plugrad as pg
+from plugrad.optimizers import SGD, Adam
+
+GRADIENTS = [np.array([1.0, -2.0]), np.array([0.5, 0.0]), np.array([-0.1, 4.0])]
+
+
+def run(optimizer, dtype=pg.float64):
+    v = pg.Variable([1.0, 1.0], dtype=dtype)
+    for gradient in GRADIENTS:
+        optimizer.apply_gradients([(gradient, v)])
+    assert optimizer.iterations == 3
+    return v.numpy()
+
+
+@pytest.mark.parametrize(("momentum", "nesterov"), [(0, False), (0.9, False), (0.9, True)])
+def test_sgd_follows_its_update_rule(momentum, nesterov):
+    x, velocity = np.ones(2), 0
+    for g in GRADIENTS:
+        velocity = momentum * velocity - 0.25 * g
+        x = x + (momentum * velocity - 0.25 * g if nesterov else velocity)
+    np.testing.assert_allclose(run(SGD(0.25, momentum, nesterov)), x)
+
+
+@pytest.mark.parametrize("amsgrad", [False, True])
+def test_adam_follows_its_update_rule(amsgrad):
+    x, m, v, top = np.ones(2), 0, 0, 0
+    for t, g in enumerate(GRADIENTS, 1):
+        m, v = 0.9 * m + 0.1 * g, 0.5 * v + 0.5 * g * g
+        top = np.maximum(top, v) if amsgrad else v
+        x = x * (1 - 0.025) - 0.25 * np.sqrt(1 - 0.5**t) / (1 - 0.9**t) * m / (np.sqrt(top) + 1e-7)
+    for dtype, tolerance in ((pg.float64, 1e-12), (pg.float16, 1e-2)):
+        optimizer = Adam(0.25, beta_2=0.5, amsgrad=amsgrad, weight_decay=0.1)
+        np.testing.assert_allclose(run(optimizer, dtype), x, tolerance)
+
+
+def test_clipping_and_schedules():
+    np.testing.assert_allclose(run(SGD(1, clipvalue=0.5)), [0.1, 1])
+    np.testing.assert_allclose(run(SGD(lambda step: pg.cast(step, pg.float32))), [0.7, -7])
+
+
+@pytest.mark.parametrize("wrong", [pg.ones(3), pg.ones(2, pg.float64)])
+def test_one_wrong_gradient_changes_nothing(wrong):
+    a, b, optimizer = pg.Variable([1.0, 1.0]), pg.Variable([1.0, 1.0], name="b"), Adam()
+    with pytest.raises(pg.errors.PlugradError, match="b:0"):
+        optimizer.apply_gradients([(pg.ones(2), a), (wrong, b)])
+    assert a.numpy().tolist() == [1, 1] and optimizer.iterations == 0
+
+
+def test_missing_gradients_warn_and_point_to_explain():
+    a, b = pg.Variable(1.0), pg.Variable(1.0, name="b")
+    with pytest.warns(UserWarning, match=r"b:0.*explain"):
+        SGD(1).apply_gradients([(1.0, a), (None, b)])
+    assert (a, b) == (0, 1)
+    with pytest.raises(ValueError, match="no gradient for any"):
+        SGD().apply_gradients([(None, a)])

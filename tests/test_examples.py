@@ -1,0 +1,16 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+import plugrad as pg
+from support.requirements import need
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.mark.parametrize("device", ["cpu", "opencl:0"])
+def test_the_demo_reaches_97_percent(device, monkeypatch):
+    need(device in pg.devices(), device)
+    monkeypatch.setenv("PLUGRAD_FALLBACK", "error")
+    assert runpy.run_path(str(EXAMPLES / "train_digits.py"))["train"](device) >= 0.97
