@@ -1,5 +1,8 @@
 # mypy: ignore-errors
 # The public names. `__init__.py` reads this file, and imports each at its first use.
+from . import autodiff as autodiff
+from . import data as data
+from . import debugging as debugging
 from . import errors as errors
 from . import experimental as experimental
 from . import extend as extend
@@ -11,8 +14,10 @@ from . import math as math
 from . import nest as nest
 from . import nn as nn
 from . import optimizers as optimizers
+from . import queue as queue
 from . import random as random
 from . import testing as testing
+from . import train as train
 from ._arrays import boolean_mask as boolean_mask
 from ._arrays import broadcast_to as broadcast_to
 from ._arrays import concat as concat
@@ -75,11 +80,18 @@ from ._custom_gradient import custom_gradient as custom_gradient
 from ._custom_gradient import numpy_function as numpy_function
 from ._exchange import from_dlpack as from_dlpack
 from ._module import Module as Module
+from ._profile import profile as profile
 from ._registration import RegisterGradient as RegisterGradient
 from ._registration import no_gradient as no_gradient
 from ._registration import override_gradients as override_gradients
+from ._sorting import argsort as argsort
+from ._sorting import sort as sort
 from ._tape import GradientTape as GradientTape
 from ._tape import UnconnectedGradients as UnconnectedGradients
+from ._transforms.batching import vectorized_map as vectorized_map
+from ._transforms.gradients import grad as grad
+from ._transforms.gradients import value_and_grad as value_and_grad
+from ._transforms.recompute import recompute_grad as recompute_grad
 from .layers._base import Sequential as Sequential
 from .linalg import einsum as einsum
 from .linalg import matmul as matmul

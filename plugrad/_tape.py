@@ -115,6 +115,17 @@ class GradientTape(Tape):
             return answers[0]
         return "\n".join(f"Source {index}: {answer}" for index, answer in enumerate(answers))
 
+    def to_dot(self) -> str:
+        """The recorded graph in Graphviz's DOT language. A notebook shows it as a picture."""
+        from plugrad import _dot
+
+        return _dot.to_dot(self)
+
+    def _repr_svg_(self) -> str | None:
+        from plugrad import _dot
+
+        return _dot.to_svg(self)
+
 
 def _seeds(targets: Sequence[Tensor], output_gradients: Any) -> list[Tensor | None]:
     if output_gradients is None:

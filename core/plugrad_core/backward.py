@@ -39,6 +39,8 @@ class BackwardPass:
         self.escaped: list[Tensor] = []
 
     def notice_escape(self, tensor: Tensor) -> None:
+        if current().in_hook:  # A tool that looks at values is no part of the rule.
+            return
         if any(each._follows(tensor) for each in self.outer.interpreters):
             self.escaped.append(tensor)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plugrad_core import caches, dispatch, dtypes, identity, placement, scope
+from plugrad_core import caches, dispatch, dtypes, identity, placement, scope, transfers
 from plugrad_core.devices import Device
 from plugrad_core.dtypes import DType, as_dtype
 from plugrad_core.errors import (
@@ -73,7 +73,7 @@ def restore(array: NDArray[Any], device: str) -> Tensor:
 def _upload(array: NDArray[Any], dtype: DType, device: Device, birth: int) -> Tensor:
     device = placement.home(device, dtype)
     type_ = tensor_type(array.shape, dtype, device)
-    return wrap(device.upload(array), type_, identity.next_id() + birth)
+    return wrap(transfers.upload(device, array), type_, identity.next_id() + birth)
 
 
 def _leaf_types(value: Any) -> set[type]:

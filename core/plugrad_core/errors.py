@@ -21,6 +21,10 @@ class DivisionByZeroError(InvalidArgumentError, ZeroDivisionError):
     """An integer was divided by zero."""
 
 
+class NumericsError(InvalidArgumentError, FloatingPointError):
+    """`debugging.check_numerics` met a NaN or an infinity."""
+
+
 class NotFoundError(PlugradError, LookupError, ValueError):
     """No op or device has the name given."""
 

@@ -20,6 +20,7 @@ from plugrad_core.errors import (
 from plugrad_core.ops import Kernel, Op, PreparedKernel
 from plugrad_core.plan import Plan
 from plugrad_core.tensor import Tensor, tensor_type, wrap
+from plugrad_core.transfers import move, observers
 
 _warned: set[tuple[str, str, tuple[DType, ...]]] = set()
 
@@ -92,6 +93,10 @@ def run_checked(plan: Plan, *buffers: Any) -> Any:
     first = True
     for index, route in enumerate(plan.routes):
         plan.route, plan.plugin = route.kind, route.plugin
+        for observer in observers.get():
+            observer.routed(
+                "on the host" if route.kind == "host" and plan.op.on_host else route.kind
+            )
         if route.kernel is None:
             outputs = plan.decompose(list(map(wrap, buffers, plan.inputs)), ())
             return outputs[0]._buffer if plan.single else [output._buffer for output in outputs]
@@ -106,9 +111,7 @@ def run_checked(plan: Plan, *buffers: Any) -> Any:
         kernel = plan.kernels[index]
         if kernel is NotImplemented:
             continue
-        moved = [
-            _move(b, t.device, route.device) for b, t in zip(buffers, plan.inputs, strict=True)
-        ]
+        moved = [move(b, t.device, route.device) for b, t in zip(buffers, plan.inputs, strict=True)]
         result = route.device.launch(kernel, moved)
         if result is NotImplemented:
             first = False
@@ -120,7 +123,7 @@ def run_checked(plan: Plan, *buffers: Any) -> Any:
         if direct and first and stays and bare and route.kind == "native":
             plan.run = kernel
         moved = [
-            _move(b, route.device, t.device) for b, t in zip(results, plan.outputs, strict=True)
+            move(b, route.device, t.device) for b, t in zip(results, plan.outputs, strict=True)
         ]
         return moved[0] if plan.single else moved
     plan.route = plan.plugin = ""
@@ -129,10 +132,6 @@ def run_checked(plan: Plan, *buffers: Any) -> Any:
         f"{plan.device} for ({', '.join(str(t.spec) for t in plan.inputs)}): no kernel takes the "
         "call, and it has no decomposition. Register a kernel for it."
     )
-
-
-def _move(buffer: Any, source: Device, target: Device) -> Any:
-    return buffer if source is target else target.upload(source.download(buffer))
 
 
 def _checked(plan: Plan, route: Route, result: Any) -> list[Any]:

@@ -68,8 +68,8 @@ class Plugin:
     def numpy_op(self, name: str | None = None, **fields: Any) -> Callable[..., Op]:
         """Decorate a function of NumPy arrays to make it an op, with itself as the CPU kernel.
 
-        Parameters are read as for `formula_op`. The arrays are read-only, and float results are
-        rounded to the output's dtype.
+        Parameters are read as for `formula_op`. The arrays are read-only, half precision comes as
+        float32, and float results are rounded to the output's dtype.
         """
         _check_name(name, "numpy_op")
 
@@ -181,11 +181,13 @@ def _numpy_kernel(function: Callable[..., Any], call: Call) -> Any:
 
     def adopt(result: Any, dtype: DType) -> Any:
         array = np.array(result)
-        rounds = dtype.is_floating and array.dtype.kind == "f"
+        rounds = dtype.is_floating and "float" in array.dtype.name
         return array.astype(dtype.dtype, copy=False) if rounds else array
 
     def kernel(*arrays: Any) -> Any:
-        results = function(*arrays, **call.attrs)
+        # NumPy would sum bfloat16 in bfloat16, and much of SciPy refuses half precision.
+        wide = [x.astype(np.float32) if x.dtype.name.endswith("float16") else x for x in arrays]
+        results = function(*wide, **call.attrs)
         if results is NotImplemented:
             return results
         if not isinstance(results, tuple | list):

@@ -50,8 +50,10 @@ class Binding:
         "flows",
         "function",
         "gradient",
+        "input_types",
         "name",
         "needs",
+        "output_types",
         "regular",
         "stand_ins",
     )
@@ -59,6 +61,7 @@ class Binding:
     def __init__(self, plan: Plan, needs: tuple[bool, ...], gradient: Gradient) -> None:
         op, rule = plan.op, gradient.rule
         self.name = op.name
+        self.input_types, self.output_types = plan.inputs, plan.outputs
         self.needs = needs
         self.gradient = gradient
         self.function: Callable[..., Any] | None = rule.function if rule else None

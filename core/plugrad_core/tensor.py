@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plugrad_core import dtypes, scope
+from plugrad_core import dtypes, scope, transfers
 from plugrad_core.devices import HOST, Device
 from plugrad_core.dtypes import DType
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
@@ -272,7 +272,7 @@ class Tensor(Operand):
 
     def _read(self, as_data: bool) -> NDArray[Any]:
         self._notify(as_data)
-        return self._type.device.download(self._buffer)
+        return transfers.download(self._type.device, self._buffer)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

@@ -15,22 +15,13 @@ def print_json(value: Any) -> None:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Cells are plain text, never markup. In a pipe, each row stays on one line."""
-    from rich import box
+    """Folded to the width of a terminal. In a pipe, each row stays on one line."""
     from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for header in headers:
-        table.add_column(Text(header), overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(str(cell)) for cell in row))
+    from plugrad._tables import format_table, make_table
+
     console = Console()
     if console.is_terminal:
-        console.print(table)
-        return
-    console.width = 10_000
-    with console.capture() as capture:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+        console.print(make_table(headers, rows))
+    else:
+        print(format_table(headers, rows))
