@@ -83,9 +83,8 @@ def power(x: Array, y: Array) -> Any:
     if y.dtype.kind == "i" and x.size and (y < 0).any():
         raise errors.InvalidArgumentError("An integer has no negative powers.")
     # As whole arrays: NumPy takes a lone 0.5 for a square root, which differs at -inf.
-    return np.power(*(np.ravel(each) for each in np.broadcast_arrays(x, y))).reshape(
-        np.broadcast_shapes(x.shape, y.shape)
-    )
+    x, y = np.broadcast_arrays(x, y)
+    return np.power(x.flatten(), y.flatten()).reshape(x.shape)
 
 
 def special(name: str) -> Callable[[Array], Any]:

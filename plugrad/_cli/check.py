@@ -6,10 +6,11 @@ The exit status is 0 if no case fails, 1 if one does, and 2 if the check cannot 
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from time import perf_counter
 from typing import Any
 
@@ -19,7 +20,7 @@ from plugrad_core.errors import NotFoundError
 Row = dict[str, Any]
 
 _STATUSES = ("passed", "failed", "expected", "unchecked")
-_GROUPS = ("native", "decomposed", "host", "unchecked", "failed")
+_GROUPS = ("native", "decomposed", "host", "unchecked", "expected", "failed")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,13 +34,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with redirect_stdout(sys.stderr):  # A plugin may print.
+    with _stdout_to_stderr():
         report = _check(args)
     if args.json:
         print_json(report)
     else:
         _print(report)
     return 0 if report["ok"] else 1
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keeps the report apart from the progress, and from what a plugin or a C driver prints."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def _check(args: argparse.Namespace) -> Row:
@@ -108,7 +123,8 @@ def _in_words(counts: dict[str, int]) -> str:
 
 
 def _group(op: Row) -> str:
-    return str(op["status"] if op["status"] in _GROUPS else op["route"])
+    """Empty if only cases ran that do not show the route."""
+    return str(op["status"] if op["status"] in _GROUPS else op["route"] or "")
 
 
 def _print(report: Row) -> None:
@@ -131,7 +147,7 @@ def _print(report: Row) -> None:
     for pattern in report["unused_patterns"]:
         print(f"UNUSED {pattern}: no case matches this line of the expected failures.")
     table = []
-    for device in report["devices"] if report["ops"] else ():
+    for device in report["devices"] if any(map(_group, report["ops"])) else ():
         for group in _GROUPS:
             names = [
                 o["name"] for o in report["ops"] if (o["device"], _group(o)) == (device, group)

@@ -132,7 +132,8 @@ def _by_routes(trial: Trial, routes: list[execution.Route]) -> Outcome:
 def decomposition(trial: Trial) -> None:
     """The CPU's kernel agrees with the op's decomposition, and with any kernel that it beats."""
     reference = trial.reference(trial.call)
-    for route in _host_routes(trial)[1:]:
+    best, *others = _host_routes(trial)
+    for route in others:
         got = _by_routes(trial, [route])
         if isinstance(got, UnimplementedError):
             continue
@@ -140,7 +141,7 @@ def decomposition(trial: Trial) -> None:
             trial.judge(got, reference)
         except ConformanceError as error:
             other = f"the kernel from {route.plugin!r}" if route.kernel else "the decomposition"
-            problem = f"{other} disagrees with the CPU's kernel, which is the reference: {error}"
+            problem = f"{other} disagrees with the kernel from {best.plugin!r} in float64: {error}"
             if trial.variant.extreme and not trial.built_in:
                 raise UncheckedError(problem) from error
             raise ConformanceError(problem) from error

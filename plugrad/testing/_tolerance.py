@@ -23,7 +23,7 @@ _SMALLEST = {
     "float64": 2.0**-1022,
 }
 _ROUNDINGS = 32  # OpenCL allows its pow and erf 16, and the reference has some of its own.
-_HALF_ROUNDINGS = 1  # Half precision is computed in float32, and rounded once.
+_HALF_ROUNDINGS = 2  # Computing in float32 needs 1/2. OpenCL allows its own half functions 2.
 _NUDGE = 2.0**-30
 
 
@@ -88,6 +88,11 @@ class Reference:
         # An infinity stands for any value beyond the largest.
         beyond = np.copysign(np.maximum(np.abs(exact), largest), ours)
         error = np.abs(np.where(np.isinf(ours) & np.isfinite(exact), beyond, ours) - exact)
+        if self.pointwise and self.steps == 1 and wanted.dtype != np.float64:
+            # A conversion rounds to nearest. Going through float32 may change a rare result.
+            misrounded = differs & (np.abs(exact) >= _SMALLEST[name])
+            if misrounded.sum() > 1 + misrounded.size / 50:
+                return np.asarray(misrounded)
         size = self._spread(np.abs(exact)) + self.floor
 
         def outside(scale: Array) -> Array:
@@ -153,4 +158,7 @@ class Reference:
 
 def _text(value: Any) -> str:
     array = np.asarray(value)
-    return f"{float(array):.{17 if array.itemsize == 8 else 9}g}" if is_float(array) else str(value)
+    if not is_float(array):
+        return str(value)
+    number = float(array)
+    return f"{number:.9g}" if float(np.float32(number)) == number else repr(number)

@@ -149,9 +149,11 @@ class Trial:
             what = "gradient" if isinstance(error, MissingGradientError) else "CPU kernel"
             raise UncheckedError(f"there is no {what} for it") from error
         except CRASHES as error:
-            if self.variant.valid or isinstance(error, PluginError):
-                raise ConformanceError(f"the CPU reference fails: {in_words(error)}") from error
-            return error
+            if isinstance(error, InvalidArgumentError) and not self.variant.valid:
+                return error
+            at_fault = self.built_in or self.variant.valid or isinstance(error, PluginError)
+            kind = ConformanceError if at_fault else UncheckedError
+            raise kind(f"the CPU reference fails: {in_words(error)}") from error
         pointwise = self.op.family == "elementwise" and steps == 1
         exact = steps == 1 and (self.built_in or self.variant.name == "tiny")
         if not (self.built_in and pointwise):
@@ -169,8 +171,6 @@ class Trial:
         if isinstance(reference, BaseException):
             if isinstance(got, type(reference)):
                 return
-            if not isinstance(reference, InvalidArgumentError):
-                raise UncheckedError(f"the CPU reference fails: {in_words(reference)}")
             ours = f"raises {in_words(got)}" if isinstance(got, BaseException) else "gives a result"
             raise ConformanceError(f"it {ours}, where the CPU raises {in_words(reference)}")
         if isinstance(got, BaseException):

@@ -87,14 +87,16 @@ def _magnitudes(s: _Sampler, usual: Array, first: float, last: float) -> Array:
 
 
 def _tiny(s: _Sampler, usual: Array) -> Array:
-    return _magnitudes(s, usual, 0.1, 8 / float(s.dtype.max))
+    # A third party's formula must not cancel. It need not guard its squares against underflow.
+    largest = float(s.dtype.max)
+    return _magnitudes(s, usual, 0.1, largest ** (-1 / 3) if s.fenced else 8 / largest)
 
 
 def _huge(s: _Sampler, usual: Array) -> Array:
     if s.dtype.is_integer:
         bits = s.rng.integers(1, s.dtype.max, usual.shape, endpoint=True)
         sizes = np.maximum(bits >> (s.rng.integers(0, 2, usual.shape) * 4 * s.dtype.size), 1)
-        return np.where(usual < 0, -sizes, sizes)
+        return np.asarray(np.where(usual < 0, -sizes, sizes))
     if s.elementwise:
         return _magnitudes(s, usual, 2.0, float(s.dtype.max) / 1.1)
     # Enough to overflow an exponential. Whether a sum overflows depends on the order of its terms.
@@ -225,7 +227,7 @@ VARIANTS = (
     Variant("single", (1, 1), _usual),
     Variant("no-rows", (0, 4)),
     Variant("no-columns", (3, 0), _usual),
-    Variant("large", (259, 257)),
+    Variant("large", (259, 257), valid=True),
     Variant("wide", (2, 4099), _long),
     Variant("tall", (4099, 2), _long),
     Variant("transposed", serves=_structural, layout=_transposed, valid=True),

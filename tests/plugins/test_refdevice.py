@@ -1,0 +1,67 @@
+"""The reference device."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import plugrad as pg
+import plugrad_ops
+from plugrad.extend import PRIMITIVES
+from plugrad.testing import conformance_cases
+from support.reference_device import FOLDER, load_source, refdevice  # noqa: F401
+from support.requirements import need
+
+pytestmark = pytest.mark.usefixtures("refdevice")
+
+
+def test_it_has_kernels_for_the_primitives_alone():
+    assert {name for name, _, _ in load_source()["plugin"]._kernels} == set(PRIMITIVES)
+
+
+def test_numpy_cannot_read_its_buffers():
+    buffer = load_source()["RefDevice"]().upload(np.ones(3, np.float32))
+    with pytest.raises(TypeError, match="not host memory"):
+        np.add(buffer, 1)
+
+
+def test_its_own_kernels_pass_the_kit():
+    for case in conformance_cases("refdevice", ops=["device", *PRIMITIVES]):
+        case.run()
+
+
+def test_one_tape_spans_the_cpu_opencl_and_the_reference_device():
+    need("opencl:0" in pg.devices(), "an OpenCL device")
+    values = np.float32([0.5, -1.0, 2.0])
+    x = pg.Variable(values)
+    with pg.device("refdevice"):
+        w = pg.Variable(values + 2)
+    with pg.GradientTape() as tape:
+        with pg.device("opencl"):
+            hidden = x * x
+        with pg.device("refdevice"):
+            scaled = pg.sin(hidden) * w
+        loss = pg.reduce_sum(scaled.to("cpu") + x)
+    for_x, for_hidden, for_w = tape.gradient(loss, [x, hidden, w])
+    assert [g.device for g in (for_x, for_hidden, for_w)] == ["cpu", "opencl:0", "refdevice:0"]
+    np.testing.assert_allclose(for_x, np.cos(values**2) * 2 * values * (values + 2) + 1, 1e-5)
+    np.testing.assert_allclose(for_w, np.sin(values**2), 1e-5)
+
+
+@pytest.mark.slow
+def test_it_installs_and_passes_the_check_through_its_entry_point(tmp_path):
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", tmp_path, FOLDER]
+    subprocess.run(pip, check=True)
+    ops = [f"--op={op.name}" for op in plugrad_ops.plugin.plugrad_ops()]
+    paths = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    result = subprocess.run(
+        [sys.executable, "-m", "plugrad", "check", "--device", "refdevice", "--op=device", *ops],
+        env={**os.environ, "PYTHONPATH": paths},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 0, result.stdout
