@@ -95,10 +95,14 @@ def synchronize(device: Device, dtype: DType) -> None:
         read(total)
         return synchronized - start, perf_counter() - synchronized
 
+    # Only work that is long every time counts: one run may have built kernels or been held up.
     for size in (64, 128, 256, 384, 512, 768, 1024, 2048):
-        if min(sum(timed(size)), sum(timed(size))) > _LONG_ENOUGH:  # The first builds kernels.
+        runs = [timed(size)]
+        while len(runs) < 6 and sum(runs[-1]) > _LONG_ENOUGH:
+            runs.append(timed(size))
+        if sum(runs[-1]) > _LONG_ENOUGH:
             break
-    waited, late = map(statistics.median, zip(*(timed(size) for _ in range(5)), strict=True))
+    waited, late = map(statistics.median, zip(*runs, strict=True))
     _require(
         late < max(waited, _LONG_ENOUGH) / 4,
         f"synchronize does not wait: it returned after {waited * 1e3:.0f} ms, and reading one "
