@@ -34,6 +34,11 @@ class Pool(Generic[Block]):
         step = 1 << max(size.bit_length() - 5, 6)
         return -(-size // step) * step
 
+    @property
+    def held(self) -> int:
+        """The bytes in use and idle together."""
+        return self._in_use + self._idle_bytes
+
     def take(self, size: int) -> Block:
         """A block of `size` bytes, which is a result of `rounded`."""
         with self._lock:

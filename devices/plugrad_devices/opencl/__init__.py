@@ -2,9 +2,18 @@
 
 from importlib import import_module
 
-from plugrad_core.extend import Backend, hookimpl
+from plugrad_core.extend import Backend, Device, Op, PreparedKernel, hookimpl
 
 
 @hookimpl
 def plugrad_backends() -> list[Backend]:
-    return [Backend("opencl", lambda: import_module(f"{__name__}.device").discover())]
+    return [Backend("opencl", lambda: import_module(f"{__name__}.discovery").discover())]
+
+
+@hookimpl
+def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
+    if device.backend != "opencl":
+        return None
+    from plugrad_devices.opencl import kernels
+
+    return kernels.kernel_for(op, device)

@@ -1,0 +1,6 @@
+"""Turns a run of elementwise ops and reductions into one kernel, in some dialect of C.
+
+`program` says what to compute, `expressions` has each op's C, `render` writes the kernel in a
+`dialect`, and `walk` fits a kernel to shapes and strides, which are arguments and not source.
+Nothing here imports a backend's library.
+"""

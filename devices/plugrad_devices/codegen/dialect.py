@@ -1,0 +1,66 @@
+"""`Dialect`: the little that differs between the kinds of C that kernels are written in."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How one kind of C spells things. Entries with braces are templates for `str.format`.
+
+    Attributes:
+        prelude: Comes first. After it these must exist: the types `uchar`, `ushort`, `uint`,
+            `ulong` and a 64-bit `long`; `INFINITY`, `NAN` and C's math functions for both
+            `float` and `double`; `as_float` and `as_uint`, which reinterpret bits; and
+            `report(faults, fault, index, size)`, which keeps the first of `expressions`' faults.
+        function: What precedes a function's definition.
+        kernel: What precedes the kernel's name.
+        memory: The address space of buffers.
+        item: The number of the work item.
+        extra_parameters: What the kernel takes after its buffers and its `Walk`.
+        width: The lanes of a vector, or 1 to compute on scalars.
+        threads: If above 1, a group of so many threads takes the place of lanes in a reduction,
+            and combines its results in shared memory. `width` is then 1.
+    """
+
+    prelude: str
+    function: str
+    kernel: str
+    memory: str
+    item: str
+    extra_parameters: str = ""
+
+    width: int = 1
+    vector: str = "{type}{width}"
+    convert: str = "convert_{type}({value})"
+    load: str = "vload{width}(0, {pointer})"
+    store: str = "vstore{width}({value}, 0, {pointer})"
+    every: str = "all"
+
+    threads: int = 1
+    group: str = ""
+    thread: str = ""
+    shared: str = ""
+    barrier: str = ""
+
+
+OPENCL = Dialect(
+    prelude="""\
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#pragma OPENCL FP_CONTRACT OFF
+#define report(faults, fault, index, size) do { \\
+    if (!atomic_cmpxchg((volatile __global int *)(faults), 0, fault)) \\
+        (faults)[1] = (index), (faults)[2] = (size); \\
+} while (0)
+""",
+    function="static inline __attribute__((always_inline))",
+    kernel="__kernel void",
+    memory="__global",
+    item="get_global_id(0)",
+    group="get_group_id(0)",
+    thread="get_local_id(0)",
+    shared="__local",
+    barrier="barrier(CLK_LOCAL_MEM_FENCE)",
+)
+"""OpenCL C 1.2. A device replaces `width` or `threads`."""

@@ -1,0 +1,125 @@
+"""`Program`: a straight line of nodes, each computed at every position of one common shape."""
+
+import re
+from dataclasses import dataclass, field, replace
+
+from plugrad_core.extend import DType, dtypes, errors
+
+
+@dataclass(frozen=True)
+class Input:
+    """The element of the next input buffer."""
+
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Position:
+    """An input with no buffer. Its value is the place that its offset and strides lead to."""
+
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Literal:
+    """A number written into the source. One that varies is better an `Input` with no axes."""
+
+    value: float = field(compare=False)
+    dtype: DType
+    _text: str = field(init=False, repr=False)  # Unlike floats, it tells 0.0 from -0.0.
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_text", repr(self.value))
+
+
+@dataclass(frozen=True)
+class Apply:
+    """An op of `expressions.OPS` on earlier nodes. Numeric attributes follow the inputs."""
+
+    op: str
+    args: tuple[int, ...]
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A user's C expression, in which `names` stand for earlier nodes and `T` for its type."""
+
+    text: str
+    names: tuple[str, ...]
+    args: tuple[int, ...]
+    dtype: DType
+
+    def __post_init__(self) -> None:
+        check_expression(self.text)
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """An op of `expressions.REDUCTIONS` over the reduced axes. Only an output may be one."""
+
+    op: str
+    arg: int
+    dtype: DType
+
+
+Node = Input | Position | Literal | Apply | Expression | Reduce
+
+
+@dataclass(frozen=True)
+class Program:
+    """Nodes, which refer to earlier ones by index, and the indices of those that are stored.
+
+    A kernel's operands are the `Input` and `Position` nodes in order, and then the outputs.
+    """
+
+    nodes: tuple[Node, ...]
+    outputs: tuple[int, ...]
+
+    @staticmethod
+    def of(*nodes: Node) -> "Program":
+        """The program whose one output is its last node."""
+        return Program(nodes, (len(nodes) - 1,))
+
+    @property
+    def sources(self) -> list[int]:
+        """The nodes that are operands."""
+        return [i for i, node in enumerate(self.nodes) if isinstance(node, Input | Position)]
+
+    @property
+    def reductions(self) -> dict[int, Reduce]:
+        """The `Reduce` nodes, by their place among the outputs."""
+        stored = enumerate(self.nodes[index] for index in self.outputs)
+        return {place: node for place, node in stored if isinstance(node, Reduce)}
+
+    def in_parts(self) -> "tuple[Program, dict[int, Program]]":
+        """A program that gives partial results, and by output those that finish the reductions."""
+        nodes, finishers = list(self.nodes), {}
+        for place, node in self.reductions.items():
+            wide = computed_as(node.dtype)
+            nodes[self.outputs[place]] = Reduce(node.op.replace("Mean", "Sum"), node.arg, wide)
+            finishers[place] = Program.of(Input(wide), replace(node, arg=0))
+        return Program(tuple(nodes), self.outputs), finishers
+
+
+def computed_as(dtype: DType) -> DType:
+    """Half precision is only stored. It is computed in float32."""
+    return dtypes.float32 if dtype.is_floating and dtype.size == 2 else dtype
+
+
+def check_expression(text: object) -> None:
+    """Refuse text that would reach beyond the parentheses that it is put in."""
+    if not isinstance(text, str):
+        raise errors.ArgumentTypeError(f"A C expression is a string, not {text!r}.")
+    depth = 0
+    for bracket in re.findall(r"[()]", text):
+        depth += 1 if bracket == "(" else -1
+        if depth < 0:
+            break
+    stray = re.search(r"[^\w\s.,()+\-*/%<>=!&|^~?:]|/[/*]|<%|%[>:]|\?\?", text, re.ASCII)
+    if stray or depth or not text.strip():
+        why = f"it has {stray[0]!r}" if stray else "its parentheses do not pair up"
+        raise errors.InvalidArgumentError(
+            f"{text!r} is not one C expression: {why if text.strip() else 'it is empty'}. "
+            "For statements, write a whole kernel."
+        )

@@ -1,0 +1,253 @@
+"""Writes a program as one kernel, which serves every shape and layout up to a rank."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from textwrap import indent
+
+from plugrad_core.extend import DType
+from plugrad_devices.codegen import expressions, walk
+from plugrad_devices.codegen.dialect import Dialect
+from plugrad_devices.codegen.program import (
+    Apply,
+    Expression,
+    Input,
+    Literal,
+    Position,
+    Program,
+    Reduce,
+)
+from plugrad_devices.codegen.writer import STORED, Value, Writer
+
+NAME = "generated"
+
+
+@dataclass(frozen=True)
+class Source:
+    """The kernel `NAME`. It takes the input and output buffers, then `faults` if it `can_fault`,
+    and then the `argument` of a `walk.Walk`.
+
+    `faults` is three longs, zero until a fault is reported. If `threads` is above 1, each work
+    item is a group of so many threads.
+    """
+
+    text: str
+    can_fault: bool
+    threads: int
+
+
+def lanes(program: Program, dialect: Dialect) -> int:
+    """The elements of one step, for a `walk.Schedule`."""
+    return dialect.width * (dialect.threads if program.reductions else 1)
+
+
+@lru_cache(maxsize=2048)
+def render(program: Program, dialect: Dialect, rank: int) -> Source:
+    """The kernel for `program`, for walks of `rank`."""
+    return _Kernel(program, dialect, rank).source()
+
+
+def _block(head: str, lines: list[str]) -> str:
+    return f"{head} {{\n{indent(chr(10).join(lines), '    ')}\n}}"
+
+
+class _Kernel:
+    """In the C, node i is `v{i}`, and operand k is at `p{k}[at{k}]`."""
+
+    def __init__(self, program: Program, dialect: Dialect, rank: int) -> None:
+        self.program, self.dialect, self.rank = program, dialect, rank
+        self.writer = Writer(dialect, dialect.width)
+        self.operands = [*program.sources, *program.outputs]
+        self.first_output = len(program.sources)
+        self.counter = len(self.operands)  # The operand that counts along the lanes' axis.
+        self.reductions = {self.first_output + i: node for i, node in program.reductions.items()}
+        self.threads = dialect.threads if self.reductions else 1
+
+    def source(self) -> Source:
+        dialect, nodes = self.dialect, self.program.nodes
+        can_fault = any(
+            expressions.code_for(node.op, nodes[node.args[-1]].dtype).fault
+            for node in nodes
+            if isinstance(node, Apply) and node.op != "Cast"
+        )
+        parameters = [
+            f"{dialect.memory} {'const ' * (k < self.first_output)}{STORED[nodes[i].dtype]} *p{k}"
+            for k, i in enumerate(self.operands)
+            if k >= self.first_output or isinstance(nodes[i], Input)
+        ]
+        parameters += [f"{dialect.memory} long *faults"] * can_fault
+        head = f"{NAME}({', '.join(parameters)}, const Walk w{dialect.extra_parameters})"
+        kernel = _block(f"{dialect.kernel} {head}", self._body())
+        members = [
+            f"long {', '.join(walk.FIELDS)}, size[{self.rank}];",
+            f"struct {{ long offset, lane, stride[{self.rank}]; }} of[{self.counter + 1}];",
+        ]
+        text = f"{self.writer.definitions()}\n{_block('typedef struct', members)} Walk;\n{kernel}\n"
+        return Source(text, can_fault, self.threads)
+
+    def _body(self) -> list[str]:
+        dialect, every = self.dialect, range(self.counter + 1)
+        if self.threads > 1:
+            lines = [f"const long item = {dialect.group};", f"const int thread = {dialect.thread};"]
+            lines += [
+                f"{dialect.shared} {self.writer.type(node.dtype)} lanes{k}[{self.threads}];"
+                for k, node in self.reductions.items()
+            ]
+        else:
+            lines = [f"const long item = {dialect.item};", "if (item >= w.items) return;"]
+        if self.reductions:
+            lines += [
+                "const long part = item / w.groups, start = item % w.groups * w.span;",
+                "long step = start + part * w.chunk, end = start + w.span;",
+            ]
+        else:
+            lines += ["long step = item * w.chunk, end = w.span;"]
+        lines += [
+            "if (end > step + w.chunk) end = step + w.chunk;",
+            f"long {', '.join(f'at{k} = 0' for k in every)};",
+        ]
+        for k, node in self.reductions.items():
+            type_ = self.writer.type(node.dtype)
+            lines += [f"{type_} total{k} = {self._unit(self.writer, node)};"]
+            lines += [f"{type_} lost{k} = total{k};"] * _compensates(node)
+        advance = ", ".join(f"at{k} += w.of[{k}].stride[0]" for k in every if self._moves(k))
+        run = _block(f"for (; run > 0; run--, {advance})", self._step())
+        lines += [_block("while (step < end)", [*self._locate(), run])]
+        return lines + [_block("", self._finish(k, node)) for k, node in self.reductions.items()]
+
+    def _moves(self, operand: int) -> bool:
+        return operand not in self.reductions
+
+    def _locate(self) -> list[str]:
+        """Finds `step` in each operand, and the `run` of steps along the innermost axis."""
+        every = range(self.counter + 1)
+        lines = [
+            "long rest = step < w.size[0] ? 0 : step / w.size[0], i = step - rest * w.size[0];",
+            "long run = w.size[0] - i < end - step ? w.size[0] - i : end - step;",
+            "step += run;",
+        ]
+        for k in every:
+            own = f" + thread * w.of[{k}].lane" * (self.threads > 1 and self._moves(k))
+            lines += [f"at{k} = w.of[{k}].offset + i * w.of[{k}].stride[0]{own};"]
+        inner = [
+            "const long outer = rest < w.size[axis] ? 0 : rest / w.size[axis];",
+            "i = rest - outer * w.size[axis], rest = outer;",
+            *(f"at{k} += i * w.of[{k}].stride[axis];" for k in every),
+        ]
+        return [*lines, _block("for (int axis = 1; rest; axis++)", inner)]
+
+    def _live(self) -> str:
+        left, width = f"w.extent - at{self.counter}", self.dialect.width
+        return f"const int live = {left} < {width} ? {left} : {width};"
+
+    def _value(self, index: int) -> Value:
+        return f"v{index}", self.program.nodes[index].dtype
+
+    def _step(self) -> list[str]:
+        writer, nodes = self.writer, self.program.nodes
+        lines = [self._live()]
+        lines += ["if (live <= 0) continue;"] * bool(self.reductions)
+        for index, node in enumerate(nodes):
+            if isinstance(node, Reduce):
+                continue
+            # Half precision is rounded after each op, as it is when the ops run one by one.
+            stored, type_ = writer.lanes_of(STORED[node.dtype]), writer.type(node.dtype)
+            lines += [f"const {stored} stored{index} = {self._stored(index)};"]
+            lines += [f"const {type_} v{index} = {writer.widen(f'stored{index}', node.dtype)};"]
+        for k in range(self.first_output, self.counter):
+            index = self.operands[k]
+            if k in self.reductions:
+                lines += self._accumulate(k, self.reductions[k])
+            else:
+                lines += [self._store(k, f"stored{index}", nodes[index].dtype)]
+        return lines
+
+    def _store(self, k: int, stored: str, dtype: DType) -> str:
+        place = (f"p{k} + at{k}", f"w.of[{k}].lane", "live")
+        return f"{self.writer.store(STORED[dtype], stored, *place)};"
+
+    def _stored(self, index: int) -> str:
+        writer, node = self.writer, self.program.nodes[index]
+        match node:
+            case Input(dtype):
+                k = self.operands.index(index)
+                return writer.load(STORED[dtype], f"p{k} + at{k}", f"w.of[{k}].lane", "live")
+            case Position(dtype):
+                k, scalar = self.operands.index(index), STORED[dtype]
+                numbers = writer.lane_numbers(scalar)
+                return f"({scalar})at{k} + {numbers} * ({scalar})w.of[{k}].lane"
+            case Literal(value, dtype):
+                text = writer.literal(value, dtype)
+            case Apply(op, args, dtype):
+                text = writer.apply(op, [*map(self._value, args)], dtype, "live")
+            case Expression(text, names, args, dtype):
+                text = writer.expression(text, names, [*map(self._value, args)], dtype, "live")
+        return writer.narrow(text, node.dtype)
+
+    @staticmethod
+    def _unit(writer: Writer, node: Reduce) -> str:
+        return writer.literal(expressions.unit_of(node.op, node.dtype), node.dtype)
+
+    @staticmethod
+    def _combine(writer: Writer, node: Reduce, x: str, y: str) -> str:
+        args = [(x, node.dtype), (y, node.dtype)]
+        return writer.apply(expressions.REDUCTIONS[node.op], args, node.dtype)
+
+    def _accumulate(self, k: int, node: Reduce) -> list[str]:
+        writer, term = self.writer, f"v{node.arg}"
+        type_, total = writer.type(node.dtype), f"total{k}"
+        if writer.width > 1:
+            term = writer.where_live("live", term, self._unit(writer, node), node.dtype)
+        if not _compensates(node):
+            return [f"{total} = {self._combine(writer, node, total, term)};"]
+        exact = [  # What each addition rounds away is exactly known, and summed beside it.
+            f"const {type_} term = {term}, sum = {total} + term, added = sum - {total};",
+            f"lost{k} += ({total} - (sum - added)) + (term - added);",
+            f"{total} = sum;",
+        ]
+        return [_block("", exact)]
+
+    def _finish(self, k: int, node: Reduce) -> list[str]:
+        """Stores a reduction's results, after combining the lanes if they run along it."""
+        writer, scalar, dtype, total = self.writer, self.writer.scalar, node.dtype, f"total{k}"
+        lines = [f"at{k} += part * w.results;", self._live()]
+        if _compensates(node):  # Beside an infinite total, the lost part is NaN.
+            zero = writer.literal(0, dtype)
+            lines += [f"{total} += lost{k} - lost{k} == {zero} ? lost{k} : {zero};"]
+
+        def result(by: Writer, value: str) -> str:
+            mean = f"({value} / ({scalar.type(dtype)})w.count)"
+            return by.narrow(mean if node.op == "Mean" else value, dtype)
+
+        if self.threads > 1:
+            pair = self._combine(scalar, node, f"lanes{k}[thread]", f"lanes{k}[thread + half_]")
+            fold = [
+                f"{self.dialect.barrier};",
+                f"if (w.along && thread < half_) lanes{k}[thread] = {pair};",
+            ]
+            return [
+                *lines,
+                f"lanes{k}[thread] = {total};",
+                _block(f"for (int half_ = {self.threads // 2}; half_; half_ /= 2)", fold),
+                "if (w.along ? thread == 0 : live > 0)",
+                f"    p{k}[at{k} + thread * w.of[{k}].lane] = "
+                f"{result(scalar, f'lanes{k}[thread]')};",
+            ]
+        if writer.width == 1:
+            return [*lines, f"p{k}[at{k}] = {result(scalar, total)};"]
+        halves = [writer.width >> shift for shift in range(1, writer.width.bit_length())]
+        fold = [
+            f"{scalar.type(dtype)} lanes[{writer.width}];",
+            f"{writer.unpack(total, 'lanes')};",
+            *(
+                f"for (int l = 0; l < {half}; l++) "
+                f"lanes[l] = {self._combine(scalar, node, 'lanes[l]', f'lanes[l + {half}]')};"
+                for half in halves
+            ),
+            f"p{k}[at{k}] = {result(scalar, 'lanes[0]')};",
+        ]
+        across = self._store(k, result(writer, total), dtype)
+        return [*lines, _block("if (w.along)", fold), f"else {across}"]
+
+
+def _compensates(node: Reduce) -> bool:
+    return node.op in ("Sum", "Mean") and node.dtype.is_floating

@@ -1,0 +1,125 @@
+"""An OpenCL device, and what it offers to the authors of kernels."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from plugrad_core.extend import NUMBERS, Device, Spec, as_ints, dtypes, errors
+from plugrad_devices.codegen.program import Program
+from plugrad_devices.opencl import generated
+from plugrad_devices.opencl.buffers import Buffer, Shape
+from plugrad_devices.opencl.runtime import Runtime
+
+
+class OpenClDevice(Device):
+    """It opens at its first use. `tiled` chooses the form of its kernels: see `Runtime`."""
+
+    def __init__(self, name: str, device: cl.Device, tiled: bool | None = None) -> None:
+        self.name = name
+        self.hardware = device.name.strip()
+        self.driver = f"{device.platform.name} {device.driver_version}"
+        self.is_gpu = bool(device.type & cl.device_type.GPU)
+        lacking = () if "cl_khr_fp64" in device.extensions else (dtypes.float64,)
+        self.dtypes = tuple(dtype for dtype in (dtypes.bool, *NUMBERS) if dtype not in lacking)
+        self._device = device
+        self._tiled = not device.type & cl.device_type.CPU if tiled is None else tiled
+        self._opened: Runtime | None = None
+        self._lock = threading.Lock()
+        self._packers = generated.Memo[tuple[Shape, dtypes.DType], Callable[[Buffer], Buffer]](
+            lambda spec: generated.packer(self._runtime, *spec)
+        )
+
+    @property
+    def _runtime(self) -> Runtime:
+        if self._opened is None:
+            with self._lock:
+                try:
+                    self._opened = self._opened or Runtime(self.name, self._device, self._tiled)
+                except cl.Error as error:
+                    raise errors.DeviceError(f"{self.name} cannot be opened: {error}") from error
+        return self._opened
+
+    def upload(self, array: NDArray[Any]) -> Buffer:
+        return self._runtime.allocator.holding(array)
+
+    def download(self, buffer: Buffer) -> NDArray[Any]:
+        array = np.empty(buffer.shape, buffer.dtype.dtype)
+        if not array.size:
+            self.synchronize()
+            return array
+        buffer = buffer if buffer._is_row_major() else self.contiguous(buffer)
+        start = buffer.offset * buffer.dtype.size
+        self._runtime.wait(array.reshape(-1).view(np.uint8), buffer.memory, start)
+        return array
+
+    def synchronize(self) -> None:
+        if self._opened is not None:
+            self._opened.wait()
+
+    def describe(self, buffer: Any) -> Spec:
+        if not isinstance(buffer, Buffer):
+            raise TypeError("An OpenCL buffer comes from the device's `empty`.")
+        return Spec(buffer.shape, buffer.dtype)
+
+    def empty(self, shape: Sequence[int], dtype: Any) -> Buffer:
+        """A contiguous buffer for a kernel to fill."""
+        spec = Spec(as_ints(shape, "shape"), dtypes.as_dtype(dtype))
+        if spec.dtype not in self.dtypes or min(spec.shape, default=0) < 0:
+            raise errors.InvalidArgumentError(f"{self.name} cannot hold a buffer of {spec}.")
+        return self._runtime.allocator.maker(*spec)()
+
+    def contiguous(self, buffer: Buffer) -> Buffer:
+        """`buffer` if its elements are in row-major order from offset 0, and else such a copy."""
+        return self._packers[buffer.shape, buffer.dtype](buffer)
+
+    def build(self, source: str, name: str) -> Callable[..., None]:
+        """The kernel `name` in the OpenCL C `source`, as `launch(global_size, local_size, *args)`.
+
+        `local_size` may be None. An argument is a contiguous buffer, a NumPy scalar, or whatever
+        else pyopencl takes. Builds are cached, in the process and on disk.
+        """
+        runtime = self._runtime
+        kernel = runtime.compiler.kernel(source, name)
+        count = kernel.num_args
+
+        def launch(global_size: Any, local_size: Any, *args: Any) -> None:
+            if len(args) != count:
+                raise errors.ArgumentTypeError(f"{name} takes {count} arguments, not {len(args)}.")
+            arguments = [_argument(name, index, arg) for index, arg in enumerate(args)]
+            total = as_ints(global_size, "global_size")
+            local = None if local_size is None else as_ints(local_size, "local_size")
+            if math.prod(total):
+                runtime.launch(kernel, total, local, arguments)
+
+        return launch
+
+    def _program_kernel(
+        self,
+        program: Program,
+        shape: Shape,
+        inputs: Sequence[Shape],
+        reduced: Shape = (),
+        keep_dims: bool = False,
+    ) -> Callable[..., Any]:
+        return generated.kernel(self._runtime, program, shape, inputs, reduced, keep_dims)
+
+
+def _argument(kernel: str, index: int, value: Any) -> Any:
+    if type(value) in (bool, int, float):
+        raise errors.ArgumentTypeError(
+            f"Argument {index} of {kernel} is a Python {type(value).__name__}, which has no C "
+            "type. Pass a NumPy scalar, such as np.int32(n) or np.float32(x)."
+        )
+    if not isinstance(value, Buffer):
+        return value
+    if value.offset or not value._is_row_major():
+        raise errors.InvalidArgumentError(
+            f"Argument {index} of {kernel} is a strided view. Pass device.contiguous(buffer), or "
+            "buffer.memory together with its offset and strides."
+        )
+    return value.memory

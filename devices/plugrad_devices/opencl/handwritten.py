@@ -1,0 +1,67 @@
+"""The frame around the kernels that the generator does not write."""
+
+import struct
+from string import Template
+
+from plugrad_core.extend import DType
+from plugrad_devices.codegen.program import computed_as
+from plugrad_devices.codegen.writer import STORED, Writer
+from plugrad_devices.opencl.runtime import Launch, Runtime
+
+_FRAME = """\
+${definitions}
+#pragma OPENCL FP_CONTRACT ${contract}
+typedef ${stored} Stored;
+typedef ${computed} T;
+typedef struct { long ${numbers}; } Numbers;
+#define WIDEN(x) ${widen}
+#define NARROW(x) ${narrow}
+#define LESSER(x, y) ((x) < (y) ? (x) : (y))
+#define EACH_TASK(i) \\
+    for (long i = get_global_id(0) * n.chunk, end = LESSER(i + n.chunk, n.tasks); i < end; i++)
+"""
+
+ADD = """
+/* Kahan's sum, in which an infinite total loses nothing. For integers it is a plain sum. */
+#define ADD(total, lost, x) { \\
+    const T term = (x) - lost, sum = total + term; \\
+    lost = sum - sum == 0 ? (sum - total) - term : 0; \\
+    total = sum; \\
+}
+"""
+
+
+def launcher(
+    runtime: Runtime,
+    source: str,
+    dtype: DType,
+    tasks: int,
+    cost: int | None,
+    numbers: dict[str, int],
+    contracts: bool = False,
+    **constants: object,
+) -> Launch:
+    """A function that launches the kernel `run` of `source` on blocks of memory.
+
+    The kernel's last parameter is `Numbers n`, after `faults` if it reports any. It covers `tasks`
+    of `cost` elements each with `EACH_TASK`; if `cost` is None, each task is a work-group.
+    `Stored` and `T` are the types of `dtype`, and `$name` stands for one of the `constants`.
+    """
+    if not tasks:
+        return lambda *memories: None
+    items, chunk = (tasks, 1) if cost is None else runtime.share(tasks, cost)
+    numbers = {"tasks": tasks, "chunk": chunk, **numbers}
+    writer = Writer(runtime.dialect, 1)
+    text = Template(_FRAME + source).substitute(
+        widen=writer.widen("(x)", dtype),
+        narrow=writer.narrow("(x)", dtype),
+        definitions=writer.definitions(),
+        contract="ON" if contracts else "OFF",
+        stored=STORED[dtype],
+        computed=STORED[computed_as(dtype)],
+        numbers=", ".join(numbers),
+        **constants,
+    )
+    kernel = runtime.compiler.kernel(text, "run", own=True)
+    argument = struct.pack(f"{len(numbers)}q", *numbers.values())
+    return runtime.launcher(kernel, items, argument, "*faults" in source, cost is None)

@@ -1,0 +1,137 @@
+"""What PoCL, the driver for CPUs, needs in order to start, to build quickly and to be safe."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+import re
+import shutil
+import struct
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from plugrad_core.extend import errors
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+WITHOUT_HEADER = "-D_OPENCL_H_"
+"""Skips 18,000 lines of declarations, which take ten times as long as a kernel's own source."""
+
+_SCALARS = ("char", "uchar", "ushort", "int", "uint", "long", "float", "double")
+_ONE_ARGUMENT = re.compile(r"a?(sin|cos|tan)h?|ceil|erfc?|exp(m1)?|fabs|floor|log(1p)?|rint|sqrt")
+_TWO_ARGUMENTS = re.compile(r"atan2|copysign|fmod|pow")
+_OVERLOADED = "__attribute__((overloadable))"
+_PURE = "__attribute__((overloadable, const))"
+
+
+@contextmanager
+def starting() -> Iterator[None]:
+    """The settings for PoCL to read as it starts. The user's own come first."""
+    # One build then serves every work-group size, and a cached binary needs no more compiling.
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    # PoCL aborts the process over a damaged file in its own cache, so it gets an empty one.
+    scratch = None if "POCL_CACHE_DIR" in os.environ else _scratch_directory()
+    if scratch:
+        os.environ["POCL_CACHE_DIR"] = scratch
+    try:
+        yield
+    finally:
+        if scratch:
+            del os.environ["POCL_CACHE_DIR"]
+
+
+def _scratch_directory() -> str | None:
+    with suppress(OSError, AttributeError):  # Only Linux knows of ST_NOEXEC.
+        if not os.statvfs(tempfile.gettempdir()).f_flag & os.ST_NOEXEC:
+            path, owner = tempfile.mkdtemp(prefix="plugrad-pocl-"), os.getpid()
+            atexit.register(lambda: os.getpid() == owner and shutil.rmtree(path, True))
+            return path
+    return None
+
+
+def is_wheel(device: cl.Device) -> bool:
+    """Whether the driver is the one release of PoCL that pip installs."""
+    return "PoCL 3.0-rc2" in device.platform.version and "x86_64" in device.version
+
+
+def require_linker() -> None:
+    """Without one, PoCL ends the process."""
+    if not shutil.which("ld"):
+        raise errors.DeviceError(
+            "PoCL needs the linker `ld` to build kernels, and there is none on the PATH. "
+            "Install binutils."
+        )
+
+
+def name_the_processor(device: cl.Device) -> None:
+    """Let the wheel's PoCL build on a processor that is newer than its compiler, such as Zen 5.
+
+    It calls such a processor "generic", which its own compiler then refuses, and it has no setting
+    for the name. So the name is replaced in its record of the device, by that of the processor
+    for which the library of built-in functions that it picks was made. If the record is not as
+    expected it is left alone, and the first build fails with the way out.
+    """
+    if not device.version.endswith("-generic"):
+        return
+    with suppress(OSError), open("/proc/self/mem", "rb", buffering=0) as memory:
+
+        def text_at(address: int) -> bytes:
+            with suppress(OSError, OverflowError):  # Unlike a pointer, the file cannot crash.
+                return os.pread(memory.fileno(), 32, address).partition(b"\0")[0]
+            return b""
+
+        field = device.int_ptr + 79 * 8  # The target triple, and then the processor.
+        triple, name = map(text_at, struct.unpack("2Q", os.pread(memory.fileno(), 16, field)))
+        if triple.startswith(b"x86_64-") and name == b"generic":
+            flags = Path("/proc/cpuinfo").read_text().split()
+            known = {"avx512vl": b"skylake-avx512", "avx2": b"haswell"}
+            name = next((cpu for flag, cpu in known.items() if flag in flags), b"x86-64")
+            duplicate = ctypes.CDLL(None).strdup  # The driver may free it.
+            duplicate.restype = ctypes.c_void_p
+            ctypes.c_void_p.from_address(field + 8).value = duplicate(name)
+
+
+def declarations(source: str, width: int) -> str:
+    """What `source` needs of the header, if it calls only what the built-in kernels do."""
+    floats = [f"{scalar}{lanes}" for scalar in ("float", "double") for lanes in ("", width)]
+    lines = []
+    for name in sorted(set(re.findall(r"\b(\w+)\(", source))):
+        if _ONE_ARGUMENT.fullmatch(name):
+            lines += [f"{t} {_PURE} {name}({t});" for t in floats]
+        elif _TWO_ARGUMENTS.fullmatch(name):
+            lines += [f"{t} {_PURE} {name}({t}, {t});" for t in floats]
+        elif re.fullmatch(r"get_(global|group|local)_id", name):
+            lines += [f"size_t {_PURE} {name}(uint);"]
+        elif name == "all":
+            lines += [f"int {_PURE} all({scalar}{width});" for scalar in ("int", "long")]
+        elif name == "barrier":
+            lines += ["void __attribute__((overloadable, convergent)) barrier(uint);"]
+        elif name == "atomic_cmpxchg":
+            lines += [f"int {_OVERLOADED} atomic_cmpxchg(volatile __global int *, int, int);"]
+        elif name.startswith("convert_"):  # The library's own goes lane by lane.
+            target = name.removeprefix("convert_")
+            lines += [f"#undef {name}", f"#define {name}(x) __builtin_convertvector(x, {target})"]
+        elif name in (f"vload{width}", f"vstore{width}"):
+            lines += [f"#undef {name}", *_moves(name, width)]
+    return "\n".join([*lines, "#line 1", ""])
+
+
+def _moves(name: str, width: int) -> Iterator[str]:
+    """`vloadn` or `vstoren` as one unaligned move."""
+    for scalar in _SCALARS:
+        vector, loose = f"{scalar}{width}", f"{name}_{scalar}"
+        yield f"typedef {vector} __attribute__((aligned(1), may_alias)) {loose};"
+        for space in ("__global", "__private"):
+            head = "static __attribute__((overloadable, always_inline))"
+            place = f"(({space} {loose} *)p)[i]"
+            if "load" in name:
+                yield f"{head} {vector} {name}(size_t i, {space} const {scalar} *p)"
+                yield f"{{ return {place}; }}"
+            else:
+                yield f"{head} void {name}({vector} x, size_t i, {space} {scalar} *p)"
+                yield f"{{ {place} = x; }}"

@@ -1,0 +1,166 @@
+"""`Runtime`: an open device, with its one in-order queue, its memory and its compiler."""
+
+import atexit
+import os
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from plugrad_core.extend import errors
+from plugrad_devices.codegen import expressions
+from plugrad_devices.codegen.dialect import OPENCL
+from plugrad_devices.codegen.walk import Schedule
+from plugrad_devices.opencl import pocl
+from plugrad_devices.opencl.buffers import Allocator
+from plugrad_devices.opencl.compiler import Compiler
+
+Launch = Callable[..., None]
+
+_ITEMS_PER_CORE = 8  # So that a core that starts late holds the others up only a little.
+_WORTH_AN_ITEM = 1 << 14  # Elements, on a CPU.
+
+
+class Runtime:
+    """With `tiled`, kernels take the form for GPUs: many threads, and local memory.
+
+    Without it they take that for CPUs: few work items, each alone in its group, with loops over
+    explicit vectors.
+    """
+
+    def __init__(self, name: str, device: cl.Device, tiled: bool) -> None:
+        if pocl.is_wheel(device):
+            pocl.name_the_processor(device)
+        self.name, self.tiled = name, tiled
+        self.cores = device.max_compute_units
+        if tiled:
+            threads = next(n for n in (256, 64, 16, 4, 1) if n <= device.max_work_group_size)
+            self.dialect = replace(OPENCL, threads=threads)
+        else:
+            self.dialect = replace(OPENCL, width=16 if device.native_vector_width_float > 8 else 8)
+        context = cl.Context([device])
+        self.queue = cl.CommandQueue(context)
+        self.allocator = Allocator(name, context)
+        self.compiler = Compiler(name, context, self.dialect.width)
+        self.faults = self.allocator.holding(np.zeros(3, np.int64)).memory
+        self.lock = threading.Lock()  # A kernel holds its arguments until it is queued.
+        self._may_have_faulted = False
+        self._process = os.getpid()
+        atexit.register(self._drain)
+
+    def schedule(self, lanes: int, reduces: bool) -> Schedule:
+        if not self.tiled:
+            return Schedule(lanes, _WORTH_AN_ITEM // lanes, _ITEMS_PER_CORE * self.cores)
+        if reduces:
+            return Schedule(lanes, 16, _ITEMS_PER_CORE * self.cores)
+        return Schedule(lanes, 1, 1 << 30)
+
+    def share(self, count: int, cost: int) -> tuple[int, int]:
+        """Work items for `count` tasks of `cost` elements each, and the tasks that each takes."""
+        least = _WORTH_AN_ITEM // max(cost, 1)
+        chunk = 1 if self.tiled else max(least, count // (_ITEMS_PER_CORE * self.cores), 1)
+        return -(-count // chunk), chunk
+
+    def launcher(
+        self,
+        kernel: cl.Kernel,
+        items: int,
+        last: bytes,
+        can_fault: bool = False,
+        grouped: bool = False,
+    ) -> Launch:
+        """A function that queues `kernel` on blocks of memory, then `faults` and then `last`.
+
+        Each of the `items` is a whole work-group if `grouped`. If not, there may be a few more.
+        """
+        if not items:
+            return lambda *memories: None
+        threads = self.dialect.threads
+        total, local = (items * threads if grouped else -(-items // threads) * threads,), (threads,)
+        tail = (self.faults, last) if can_fault else (last,)
+        lock, queue, set_arg, enqueue = self.lock, self.queue, kernel.set_arg, _enqueue
+
+        def launch(*memories: Any) -> None:
+            try:
+                with lock:
+                    index = 0
+                    for argument in memories + tail:  # `enumerate` is a tenth of a small op.
+                        set_arg(index, argument)
+                        index += 1  # noqa: SIM113
+                    enqueue(queue, kernel, total, local)
+                    if can_fault:
+                        self._may_have_faulted = True
+            except cl.Error as error:
+                raise self.failure(error) from error
+
+        return launch
+
+    def launch(
+        self,
+        kernel: cl.Kernel,
+        total: Sequence[int],
+        local: Sequence[int] | None,
+        arguments: Sequence[Any],
+    ) -> None:
+        """Queue any kernel."""
+        try:
+            with self.lock:
+                for index, argument in enumerate(arguments):
+                    kernel.set_arg(index, argument)
+                _enqueue(self.queue, kernel, tuple(total), local and tuple(local))
+        except cl.Error as error:
+            raise self.failure(error) from error
+
+    def wait(self, into: NDArray[Any] | None = None, memory: Any = None, start: int = 0) -> None:
+        """Finish the queued work and raise its fault, if any. Read bytes on the way, if asked."""
+        if os.getpid() != self._process:
+            raise errors.DeviceError(
+                f"{self.name} was opened before this process was forked, and OpenCL does not "
+                "survive that. Start processes with multiprocessing's 'spawn' method."
+            )
+        try:
+            if into is None:
+                self.queue.finish()
+            else:
+                cl.enqueue_copy(self.queue, into, memory, src_offset=start)
+            if self._may_have_faulted:
+                self._raise_fault()
+        except cl.Error as error:
+            raise self.failure(error) from error
+
+    def _raise_fault(self) -> None:
+        report = np.zeros(3, np.int64)
+        with self.lock:  # No kernel may report between the reading and the clearing.
+            cl.enqueue_copy(self.queue, report, self.faults)
+            self._may_have_faulted = False
+            if not report[0]:
+                return
+            cl.enqueue_copy(self.queue, self.faults, np.zeros_like(report))
+        error = expressions.error_for(int(report.view(np.int32)[0]), *report[1:].tolist())
+        error.add_note(
+            f"An earlier op on {self.name} met this, and its results are not valid. To see which, "
+            "run on the CPU, which raises at once."
+        )
+        raise error
+
+    def failure(self, error: cl.Error) -> errors.DeviceError:
+        if isinstance(error, cl.MemoryError):
+            return errors.ResourceExhaustedError(
+                f"{self.name} is out of memory: {error}. Free tensors or tapes, or use smaller "
+                "ones."
+            )
+        return errors.DeviceError(f"The driver of {self.name} refused: {error}")
+
+    def _drain(self) -> None:
+        """A driver may crash if it is unloaded under running kernels."""
+        if os.getpid() == self._process:
+            with suppress(cl.Error):
+                self.queue.finish()
+
+
+_enqueue: Callable[..., Any] = cl.enqueue_nd_range_kernel
