@@ -117,7 +117,7 @@ def _softmax(call: Call) -> Function:
     if call.op.name == "Softmax":
         scaled = Program.of(*weights, Input(wide), Apply("RealDiv", (3, 4), dtype))
     else:
-        logarithm = [Input(wide), Apply("Log", (3,), wide)]
+        logarithm: list[Node] = [Input(wide), Apply("Log", (3,), wide)]
         scaled = Program.of(*weights[:3], *logarithm, Apply("Sub", (2, 4), dtype))
     scale = _kernel(call, scaled, shape, [*shapes, shapes[1]])
 

@@ -1,6 +1,6 @@
 """`Dialect`: the little that differs between the kinds of C that kernels are written in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,8 @@ class Dialect:
         memory: The address space of buffers.
         item: The number of the work item.
         extra_parameters: What the kernel takes after its buffers and its `Walk`.
+        apart: If set, a kernel without barriers only calls a function that this precedes.
+        plain: What precedes a loop that the compiler should neither unroll nor vectorise.
         width: The lanes of a vector, or 1 to compute on scalars.
         threads: If above 1, a group of so many threads takes the place of lanes in a reduction,
             and combines its results in shared memory. `width` is then 1.
@@ -28,6 +30,8 @@ class Dialect:
     memory: str
     item: str
     extra_parameters: str = ""
+    apart: str = ""
+    plain: str = ""
 
     width: int = 1
     vector: str = "{type}{width}"
@@ -64,3 +68,11 @@ OPENCL = Dialect(
     barrier="barrier(CLK_LOCAL_MEM_FENCE)",
 )
 """OpenCL C 1.2. A device replaces `width` or `threads`."""
+
+OPENCL_ON_CPU = replace(
+    OPENCL,
+    apart="static __attribute__((noinline))",
+    plain='_Pragma("clang loop vectorize(disable) unroll(disable)") ',
+)
+"""A CPU's driver wraps a kernel in loops over work items, and optimises several copies of that.
+Keeping the work out of those makes a build four times as fast."""

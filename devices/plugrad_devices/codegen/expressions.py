@@ -7,7 +7,7 @@ vector, for which a comparison gives a mask, and which takes no literal of a wid
 import math
 from dataclasses import dataclass
 
-from plugrad_core.extend import DType, errors
+from plugrad_core.extend import DType, dtypes, errors
 
 INDEX, ZERO_DIVISOR, NEGATIVE_POWER = 1, 2, 3
 """Faults: what a kernel can find wrong with its data, and report for the host to raise."""
@@ -55,6 +55,15 @@ if (EVERY(y == (T)2)) return x * x;
 if (EVERY(y == (T)3)) return x * x * x;
 return pow(x, y);"""
 
+# In PoCL 3.0 one huge lane spoils the tiny ones beside it, so they are computed apart.
+_PERIODIC = """\
+T near = {0}(fabs(x) < (T)64 ? x : (T)0);
+if (EVERY(fabs(x) < (T)64)) return near;
+return fabs(x) < (T)64 ? near : {0}(x);"""
+
+# Some libraries stop just short of 1, and then the slope never reaches 0.
+_TANH = "x > (T){0} ? (T)1 : x < (T)-{0} ? (T)-1 : tanh(x)"
+
 _INTEGER_POWER = """\
 ulong power = 1, factor = x;
 for (; y > 0; y >>= 1, factor *= factor) if (y & 1) power *= factor;
@@ -85,9 +94,10 @@ _ANY_DTYPE = {
 }
 _FLOATS: dict[str, str | Code] = {
     **{name: f"{function}(x)" for name, function in FUNCTIONS.items()},
+    **{name: _PERIODIC.format(name.lower()) for name in ("Cos", "Sin", "Tan")},
     "Atan2": "atan2(x, y)",
     "DivNoNan": "y == (T)0 ? (T)0 : x / y",
-    "Elu": "x < (T)0 ? expm1(x) : x",
+    "Elu": "x < (T)0 ? expm1(x) : x + (T)0",
     "FloorDiv": Code(_FLOAT_FLOOR_DIV, scalar=True),
     "FloorMod": Code(_FLOAT_FLOOR_MOD, scalar=True),
     "IsFinite": "fabs(x) < (T)INFINITY",
@@ -100,6 +110,12 @@ _FLOATS: dict[str, str | Code] = {
     "Rsqrt": "(T)1 / sqrt(x)",
     "Sigmoid": "(T)1 / ((T)1 + exp(-x))",
     "Softplus": "(x > (T)0 ? x : (T)0) + log1p(exp(-fabs(x)))",
+    "Tanh": _TANH.format("9.02f"),
+}
+_DOUBLES: dict[str, str | Code] = {
+    **_FLOATS,
+    "Pow": Code(_FLOAT_POWER.replace("EVERY", ""), scalar=True),  # PoCL 3.0's vectors are wrong.
+    "Tanh": _TANH.format("19.07f"),
 }
 # Dividing the lowest integer by -1 traps on some processors.
 _INTEGERS: dict[str, str | Code] = {
@@ -134,7 +150,8 @@ REDUCTIONS = {
 
 def code_for(op: str, dtype: DType) -> Code:
     """The C for `op` on arguments of `dtype`."""
-    code = (_FLOATS if dtype.is_floating else _INTEGERS).get(op) or _ANY_DTYPE.get(op)
+    own = _DOUBLES if dtype is dtypes.float64 else _FLOATS if dtype.is_floating else _INTEGERS
+    code = own.get(op) or _ANY_DTYPE.get(op)
     if code is None:
         raise errors.UnimplementedError(f"The kernel generator has no {op} for {dtype}.")
     return code if isinstance(code, Code) else Code(code)

@@ -75,43 +75,50 @@ class _Kernel:
             if k >= self.first_output or isinstance(nodes[i], Input)
         ]
         parameters += [f"{dialect.memory} long *faults"] * can_fault
-        head = f"{NAME}({', '.join(parameters)}, const Walk w{dialect.extra_parameters})"
-        kernel = _block(f"{dialect.kernel} {head}", self._body())
+        listed, work, body = ", ".join(parameters), "", self._body()
+        if dialect.apart and self.threads == 1:
+            work = _block(f"{dialect.apart} void work({listed}, const Walk *w, long item)", body)
+            names = ", ".join(parameter.rpartition("*")[2] for parameter in parameters)
+            body = [f"work({names}, &walk, {dialect.item});"]
+        else:
+            item = dialect.group if self.threads > 1 else dialect.item
+            body = ["const Walk *w = &walk;", f"const long item = {item};", *body]
+        head = f"{dialect.kernel} {NAME}({listed}, const Walk walk{dialect.extra_parameters})"
         members = [
             f"long {', '.join(walk.FIELDS)}, size[{self.rank}];",
             f"struct {{ long offset, lane, stride[{self.rank}]; }} of[{self.counter + 1}];",
         ]
-        text = f"{self.writer.definitions()}\n{_block('typedef struct', members)} Walk;\n{kernel}\n"
-        return Source(text, can_fault, self.threads)
+        parts = [self.writer.definitions(), f"{_block('typedef struct', members)} Walk;", work]
+        return Source("\n".join([*parts, _block(head, body), ""]), can_fault, self.threads)
 
     def _body(self) -> list[str]:
         dialect, every = self.dialect, range(self.counter + 1)
         if self.threads > 1:
-            lines = [f"const long item = {dialect.group};", f"const int thread = {dialect.thread};"]
+            lines = [f"const int thread = {dialect.thread};"]
             lines += [
                 f"{dialect.shared} {self.writer.type(node.dtype)} lanes{k}[{self.threads}];"
                 for k, node in self.reductions.items()
             ]
         else:
-            lines = [f"const long item = {dialect.item};", "if (item >= w.items) return;"]
+            lines = ["if (item >= w->items) return;"]
         if self.reductions:
             lines += [
-                "const long part = item / w.groups, start = item % w.groups * w.span;",
-                "long step = start + part * w.chunk, end = start + w.span;",
+                "const long part = item / w->groups, start = item % w->groups * w->span;",
+                "long step = start + part * w->chunk, end = start + w->span;",
             ]
         else:
-            lines += ["long step = item * w.chunk, end = w.span;"]
+            lines += ["long step = item * w->chunk, end = w->span;"]
         lines += [
-            "if (end > step + w.chunk) end = step + w.chunk;",
+            "if (end > step + w->chunk) end = step + w->chunk;",
             f"long {', '.join(f'at{k} = 0' for k in every)};",
         ]
         for k, node in self.reductions.items():
             type_ = self.writer.type(node.dtype)
             lines += [f"{type_} total{k} = {self._unit(self.writer, node)};"]
             lines += [f"{type_} lost{k} = total{k};"] * _compensates(node)
-        advance = ", ".join(f"at{k} += w.of[{k}].stride[0]" for k in every if self._moves(k))
-        run = _block(f"for (; run > 0; run--, {advance})", self._step())
-        lines += [_block("while (step < end)", [*self._locate(), run])]
+        advance = ", ".join(f"at{k} += w->of[{k}].stride[0]" for k in every if self._moves(k))
+        run = _block(f"{dialect.plain}for (; run > 0; run--, {advance})", self._step())
+        lines += [_block(f"{dialect.plain}while (step < end)", [*self._locate(), run])]
         return lines + [_block("", self._finish(k, node)) for k, node in self.reductions.items()]
 
     def _moves(self, operand: int) -> bool:
@@ -121,22 +128,22 @@ class _Kernel:
         """Finds `step` in each operand, and the `run` of steps along the innermost axis."""
         every = range(self.counter + 1)
         lines = [
-            "long rest = step < w.size[0] ? 0 : step / w.size[0], i = step - rest * w.size[0];",
-            "long run = w.size[0] - i < end - step ? w.size[0] - i : end - step;",
+            "long rest = step < w->size[0] ? 0 : step / w->size[0], i = step - rest * w->size[0];",
+            "long run = w->size[0] - i < end - step ? w->size[0] - i : end - step;",
             "step += run;",
         ]
         for k in every:
-            own = f" + thread * w.of[{k}].lane" * (self.threads > 1 and self._moves(k))
-            lines += [f"at{k} = w.of[{k}].offset + i * w.of[{k}].stride[0]{own};"]
+            own = f" + thread * w->of[{k}].lane" * (self.threads > 1 and self._moves(k))
+            lines += [f"at{k} = w->of[{k}].offset + i * w->of[{k}].stride[0]{own};"]
         inner = [
-            "const long outer = rest < w.size[axis] ? 0 : rest / w.size[axis];",
-            "i = rest - outer * w.size[axis], rest = outer;",
-            *(f"at{k} += i * w.of[{k}].stride[axis];" for k in every),
+            "const long outer = rest < w->size[axis] ? 0 : rest / w->size[axis];",
+            "i = rest - outer * w->size[axis], rest = outer;",
+            *(f"at{k} += i * w->of[{k}].stride[axis];" for k in every),
         ]
-        return [*lines, _block("for (int axis = 1; rest; axis++)", inner)]
+        return [*lines, _block(f"{self.dialect.plain}for (int axis = 1; rest; axis++)", inner)]
 
     def _live(self) -> str:
-        left, width = f"w.extent - at{self.counter}", self.dialect.width
+        left, width = f"w->extent - at{self.counter}", self.dialect.width
         return f"const int live = {left} < {width} ? {left} : {width};"
 
     def _value(self, index: int) -> Value:
@@ -162,7 +169,7 @@ class _Kernel:
         return lines
 
     def _store(self, k: int, stored: str, dtype: DType) -> str:
-        place = (f"p{k} + at{k}", f"w.of[{k}].lane", "live")
+        place = (f"p{k} + at{k}", f"w->of[{k}].lane", "live")
         return f"{self.writer.store(STORED[dtype], stored, *place)};"
 
     def _stored(self, index: int) -> str:
@@ -170,11 +177,11 @@ class _Kernel:
         match node:
             case Input(dtype):
                 k = self.operands.index(index)
-                return writer.load(STORED[dtype], f"p{k} + at{k}", f"w.of[{k}].lane", "live")
+                return writer.load(STORED[dtype], f"p{k} + at{k}", f"w->of[{k}].lane", "live")
             case Position(dtype):
                 k, scalar = self.operands.index(index), STORED[dtype]
                 numbers = writer.lane_numbers(scalar)
-                return f"({scalar})at{k} + {numbers} * ({scalar})w.of[{k}].lane"
+                return f"({scalar})at{k} + {numbers} * ({scalar})w->of[{k}].lane"
             case Literal(value, dtype):
                 text = writer.literal(value, dtype)
             case Apply(op, args, dtype):
@@ -209,27 +216,27 @@ class _Kernel:
     def _finish(self, k: int, node: Reduce) -> list[str]:
         """Stores a reduction's results, after combining the lanes if they run along it."""
         writer, scalar, dtype, total = self.writer, self.writer.scalar, node.dtype, f"total{k}"
-        lines = [f"at{k} += part * w.results;", self._live()]
+        lines = [f"at{k} += part * w->results;", self._live()]
         if _compensates(node):  # Beside an infinite total, the lost part is NaN.
             zero = writer.literal(0, dtype)
             lines += [f"{total} += lost{k} - lost{k} == {zero} ? lost{k} : {zero};"]
 
         def result(by: Writer, value: str) -> str:
-            mean = f"({value} / ({scalar.type(dtype)})w.count)"
+            mean = f"({value} / ({scalar.type(dtype)})w->count)"
             return by.narrow(mean if node.op == "Mean" else value, dtype)
 
         if self.threads > 1:
             pair = self._combine(scalar, node, f"lanes{k}[thread]", f"lanes{k}[thread + half_]")
             fold = [
                 f"{self.dialect.barrier};",
-                f"if (w.along && thread < half_) lanes{k}[thread] = {pair};",
+                f"if (w->along && thread < half_) lanes{k}[thread] = {pair};",
             ]
             return [
                 *lines,
                 f"lanes{k}[thread] = {total};",
                 _block(f"for (int half_ = {self.threads // 2}; half_; half_ /= 2)", fold),
-                "if (w.along ? thread == 0 : live > 0)",
-                f"    p{k}[at{k} + thread * w.of[{k}].lane] = "
+                "if (w->along ? thread == 0 : live > 0)",
+                f"    p{k}[at{k} + thread * w->of[{k}].lane] = "
                 f"{result(scalar, f'lanes{k}[thread]')};",
             ]
         if writer.width == 1:
@@ -246,7 +253,7 @@ class _Kernel:
             f"p{k}[at{k}] = {result(scalar, 'lanes[0]')};",
         ]
         across = self._store(k, result(writer, total), dtype)
-        return [*lines, _block("if (w.along)", fold), f"else {across}"]
+        return [*lines, _block("if (w->along)", fold), f"else {across}"]
 
 
 def _compensates(node: Reduce) -> bool:

@@ -148,8 +148,7 @@ class Writer:
 if (stride == 1 && live == {self.width}) return {self.pack("from")};
 if (stride == 0) return (T)(*from);
 {scalar} lanes[{self.width}] = {{0}};
-#pragma nounroll
-for (int l = 0; l < live; l++) lanes[l] = from[l * stride];
+{self.dialect.plain}for (int l = 0; l < live; l++) lanes[l] = from[l * stride];
 return {self.pack("lanes")};"""
         vector = self.lanes_of(scalar)
         parameters = [f"{self.dialect.memory} const {scalar} *from", "long stride", "int live"]
@@ -163,8 +162,7 @@ return {self.pack("lanes")};"""
 if (stride == 1 && live == {self.width}) {{ {self.unpack("x", "to")}; return; }}
 {scalar} lanes[{self.width}];
 {self.unpack("x", "lanes")};
-#pragma nounroll
-for (int l = 0; l < live; l++) to[l * stride] = lanes[l];"""
+{self.dialect.plain}for (int l = 0; l < live; l++) to[l * stride] = lanes[l];"""
         vector = self.lanes_of(scalar)
         parameters = [f"{vector} x", f"{self.dialect.memory} {scalar} *to", "long stride"]
         args = (value, pointer, stride, live)
@@ -213,11 +211,15 @@ for (int l = 0; l < live; l++) to[l * stride] = lanes[l];"""
         involved = {computed_as(each) for _, each in [*args, ("", dtype)]}
         if dtypes.float64 not in involved:  # C would compute in double, which a device may lack.
             text = _FRACTION.sub(r"\1f", text)
-        plain = set(_NAME.findall(text)) <= {*names, *expressions.FUNCTIONS.values()}
+        ops = {name: op for op, name in expressions.FUNCTIONS.items() if name not in names}
+        plain = set(_NAME.findall(text)) <= {*names, *ops}
         plain &= not re.search(r"[^\w\s.()+\-*/]", text)
         if plain and len(involved) == 1 and dtype.is_floating:
             vector, texts = self.type(dtype), [each for each, _ in args]
             parameters = [f"{vector} {name}" for name in names]
+            for name in sorted(set(_NAME.findall(text)) & set(ops)):
+                own = self.apply(ops[name], [("", dtype)], dtype).removesuffix("()")
+                text = re.sub(rf"\b{name}\b", own, text)
             return self.call("expression", vector, parameters, vector, f"(T)({text})", *texts)
         body = f"({text}) != 0" if dtype.is_bool else f"({text})"
         return self._by_lane("expression", Code(body), names, args, dtype, live)
@@ -250,8 +252,7 @@ for (int l = 0; l < live; l++) to[l * stride] = lanes[l];"""
         ]
         lines += [
             f"{result} lanes[{self.width}] = {{0}};",
-            "#pragma nounroll",
-            f"for (int l = 0; l < live; l++) lanes[l] = {one};",
+            f"{self.dialect.plain}for (int l = 0; l < live; l++) lanes[l] = {one};",
             f"return {self.pack('lanes')};",
         ]
         vectors = [f"{self.lanes_of(type_)} x{i}" for i, type_ in enumerate(types)]

@@ -3,6 +3,7 @@
 import threading
 import warnings
 from contextlib import suppress
+from typing import Any
 
 import pyopencl as cl
 
@@ -39,7 +40,7 @@ class Compiler:
                 self._kernels[source, name] = cl.Kernel(program, name)
             return self._kernels[source, name]
 
-    def _program(self, source: str, own: bool) -> cl.Program:
+    def _program(self, source: str, own: bool) -> Any:
         text, options = source, self._options
         if own and self._is_wheel:
             text = pocl.declarations(source, self._width) + source
@@ -51,17 +52,17 @@ class Compiler:
         if self._is_wheel:
             pocl.require_linker()
         # A bare program passes by pyopencl's own cache, which does not check its entries.
-        program = cl.Program(cl._cl._Program(self._context, text))
+        program: Any = cl.Program(cl._cl._Program(self._context, text))
         try:
             self._built(program, options)
         except cl.Error as error:
             log = str(program.get_build_info(self._devices[0], cl.program_build_info.LOG)).strip()
             raise errors.DeviceError(self._failure(source, log or str(error))) from None
-        entry.write(program.get_info(cl.program_info.BINARIES)[0])  # type: ignore[index]
+        entry.write(program.get_info(cl.program_info.BINARIES)[0])
         return program
 
     @staticmethod
-    def _built(program: cl.Program, options: list[str]) -> cl.Program:
+    def _built(program: cl.Program, options: list[str]) -> Any:
         with warnings.catch_warnings():  # Some drivers' logs are never empty.
             warnings.simplefilter("ignore", cl.CompilerWarning)
             return program.build(options)

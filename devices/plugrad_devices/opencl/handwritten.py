@@ -1,5 +1,6 @@
 """The frame around the kernels that the generator does not write."""
 
+import re
 import struct
 from string import Template
 
@@ -17,9 +18,11 @@ typedef struct { long ${numbers}; } Numbers;
 #define WIDEN(x) ${widen}
 #define NARROW(x) ${narrow}
 #define LESSER(x, y) ((x) < (y) ? (x) : (y))
+#define PLAIN ${plain}
 #define EACH_TASK(i) \\
-    for (long i = get_global_id(0) * n.chunk, end = LESSER(i + n.chunk, n.tasks); i < end; i++)
+    PLAIN for (long i = item * n.chunk, end = LESSER(i + n.chunk, n.tasks); i < end; i++)
 """
+_HEAD = re.compile(r"__kernel void run\((.*?)\) \{", re.DOTALL)
 
 ADD = """
 /* Kahan's sum, in which an infinite total loses nothing. For integers it is a plain sum. */
@@ -29,6 +32,15 @@ ADD = """
     total = sum; \\
 }
 """
+
+
+def _with_item(runtime: Runtime, source: str) -> str:
+    """`source` with its kernel made a function, which a new kernel tells the work item's number."""
+    (parameters,) = _HEAD.findall(source)
+    names = ", ".join(re.findall(r"(\w+),", f"{parameters},"))
+    qualifier = runtime.dialect.apart or runtime.dialect.function
+    work = _HEAD.sub(rf"{qualifier} void work(\1, long item) {{", source)
+    return f"{work}__kernel void run({parameters}) {{ work({names}, get_global_id(0)); }}\n"
 
 
 def launcher(
@@ -52,10 +64,11 @@ def launcher(
     items, chunk = (tasks, 1) if cost is None else runtime.share(tasks, cost)
     numbers = {"tasks": tasks, "chunk": chunk, **numbers}
     writer = Writer(runtime.dialect, 1)
-    text = Template(_FRAME + source).substitute(
+    text = Template(_FRAME + (source if cost is None else _with_item(runtime, source))).substitute(
         widen=writer.widen("(x)", dtype),
         narrow=writer.narrow("(x)", dtype),
         definitions=writer.definitions(),
+        plain=runtime.dialect.plain,
         contract="ON" if contracts else "OFF",
         stored=STORED[dtype],
         computed=STORED[computed_as(dtype)],

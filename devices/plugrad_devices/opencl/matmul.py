@@ -31,16 +31,15 @@ __kernel void run(__global const Stored *x, __global const long *offsets, __glob
         __global const Stored *from = x + offsets[matrix] + first * n.across;
         __global T *to = packed + task * n.depth * $panel;
         if (lines == $panel && n.across == 1)
-            for (long k = 0; k < n.depth; k++, from += n.down, to += $panel) {
+            PLAIN for (long k = 0; k < n.depth; k++, from += n.down, to += $panel) {
                 T line[$panel];
                 for (int l = 0; l < $panel; l++) line[l] = WIDEN(from[l]);
                 for (int l = 0; l < $panel; l++) to[l] = line[l];
             }
         else for (long start = 0; start < n.depth; start += 64) {
             const long stop = LESSER(start + 64, n.depth);
-            #pragma nounroll
-            for (int l = 0; l < $panel; l++)
-                for (long k = start; k < stop; k++)
+            PLAIN for (int l = 0; l < $panel; l++)
+                PLAIN for (long k = start; k < stop; k++)
                     to[k * $panel + l] = l < lines ? WIDEN(from[l * n.across + k * n.down]) : 0;
         }
     }
@@ -65,7 +64,7 @@ __kernel void run(__global const T *a, __global const V *b, __global const long 
             for (long left = n.depth; left > 0; left -= $stretch) {
                 V sum[$rows][2];
                 ROWS(r) sum[r][0] = sum[r][1] = 0;
-                for (int k = LESSER(left, $stretch); k; k--, x += $rows, y += 2)
+                PLAIN for (int k = LESSER(left, $stretch); k; k--, x += $rows, y += 2)
                     ROWS(r) {
                         sum[r][0] += x[r] * y[0];
                         sum[r][1] += x[r] * y[1];
@@ -73,14 +72,11 @@ __kernel void run(__global const T *a, __global const V *b, __global const long 
                 ROWS(r) total[r][0] += sum[r][0], total[r][1] += sum[r][1];
             }
             __global Stored *to = out + (matrix * n.rows + i * $rows) * n.columns + column;
-            for (int r = 0; r < LESSER($rows, n.rows - i * $rows); r++, to += n.columns) {
+            PLAIN for (int r = 0; r < LESSER($rows, n.rows - i * $rows); r++, to += n.columns) {
                 const T *lanes = (const T *)total[r];
                 if (columns == 2 * $width)
                     for (int l = 0; l < 2 * $width; l++) to[l] = NARROW(lanes[l]);
-                else {
-                    #pragma nounroll
-                    for (int l = 0; l < columns; l++) to[l] = NARROW(lanes[l]);
-                }
+                else PLAIN for (int l = 0; l < columns; l++) to[l] = NARROW(lanes[l]);
             }
         }
     }

@@ -48,10 +48,15 @@ def starting() -> Iterator[None]:
 def _scratch_directory() -> str | None:
     with suppress(OSError, AttributeError):  # Only Linux knows of ST_NOEXEC.
         if not os.statvfs(tempfile.gettempdir()).f_flag & os.ST_NOEXEC:
-            path, owner = tempfile.mkdtemp(prefix="plugrad-pocl-"), os.getpid()
-            atexit.register(lambda: os.getpid() == owner and shutil.rmtree(path, True))
+            path = tempfile.mkdtemp(prefix="plugrad-pocl-")
+            atexit.register(_remove, path, os.getpid())
             return path
     return None
+
+
+def _remove(path: str, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(path, ignore_errors=True)
 
 
 def is_wheel(device: cl.Device) -> bool:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from plugrad_core.extend import errors
 from plugrad_devices.codegen import expressions
-from plugrad_devices.codegen.dialect import OPENCL
+from plugrad_devices.codegen.dialect import OPENCL, OPENCL_ON_CPU
 from plugrad_devices.codegen.walk import Schedule
 from plugrad_devices.opencl import pocl
 from plugrad_devices.opencl.buffers import Allocator
@@ -38,11 +38,12 @@ class Runtime:
             pocl.name_the_processor(device)
         self.name, self.tiled = name, tiled
         self.cores = device.max_compute_units
+        dialect = OPENCL_ON_CPU if device.type & cl.device_type.CPU else OPENCL
         if tiled:
             threads = next(n for n in (256, 64, 16, 4, 1) if n <= device.max_work_group_size)
-            self.dialect = replace(OPENCL, threads=threads)
+            self.dialect = replace(dialect, threads=threads)
         else:
-            self.dialect = replace(OPENCL, width=16 if device.native_vector_width_float > 8 else 8)
+            self.dialect = replace(dialect, width=16 if device.native_vector_width_float > 8 else 8)
         context = cl.Context([device])
         self.queue = cl.CommandQueue(context)
         self.allocator = Allocator(name, context)
