@@ -56,6 +56,7 @@ from ._core_names import float32 as float32
 from ._core_names import float64 as float64
 from ._core_names import int32 as int32
 from ._core_names import int64 as int64
+from ._core_names import newaxis as newaxis
 from ._core_names import raw_ops as raw_ops
 from ._core_names import string as string
 from ._core_names import synchronize as synchronize

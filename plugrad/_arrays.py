@@ -1,14 +1,14 @@
 """Reshaping, joining, cutting and indexing."""
 
 # mypy: disable-error-code="no-any-return"
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from plugrad._creation import beside
 from plugrad_core import conversion, dispatch
-from plugrad_core.errors import InvalidArgumentError
+from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
 from plugrad_core.raw import raw_ops as raw
 from plugrad_core.shapes import as_axis, as_int, as_ints
 from plugrad_core.tensor import Operand, Tensor
@@ -41,7 +41,8 @@ def squeeze(input: Any, axis: Any = None, name: str | None = None) -> Tensor:
 
 def expand_dims(input: Any, axis: Any, name: str | None = None) -> Tensor:
     """With a new axis of size 1."""
-    return raw.ExpandDims(input, axis=axis)
+    axes = as_ints(axis, "axis")
+    return raw.ExpandDims(input, axis=axes[0] if len(axes) == 1 else axes)
 
 
 def broadcast_to(input: Any, shape: Any, name: str | None = None) -> Tensor:
@@ -50,18 +51,24 @@ def broadcast_to(input: Any, shape: Any, name: str | None = None) -> Tensor:
 
 
 def listed(values: Any) -> Sequence[Any]:
-    """The tensors of an argument that may also be a single one."""
-    return [values] if isinstance(values, Operand | np.ndarray) else list(values)
+    """The tensors of a list argument. One tensor in its place stands for its rows."""
+    if not isinstance(values, Iterable):
+        raise ArgumentTypeError(f"Expected a list of tensors, not {values!r}.")
+    return list(values)
 
 
 def concat(values: Any, axis: Any, name: str | None = None) -> Tensor:
     """The tensors joined along an axis."""
-    return dispatch.apply("ConcatV2", listed(values), {"axis": axis})
+    tensors = [values] if isinstance(values, Operand | np.ndarray) else listed(values)
+    return dispatch.apply("ConcatV2", tensors, {"axis": axis})
 
 
 def stack(values: Any, axis: int = 0, name: str | None = None) -> Tensor:
     """Tensors of one shape joined along a new axis."""
-    return dispatch.apply("Pack", list(values), {"axis": axis})
+    tensors = listed(values)
+    if not tensors and axis == 0:
+        return conversion.convert([])
+    return dispatch.apply("Pack", tensors, {"axis": axis})
 
 
 def unstack(
@@ -122,6 +129,8 @@ def pad(
 ) -> Tensor:
     """Padded by `(before, after)` on each axis. `mode` is CONSTANT, REFLECT or SYMMETRIC."""
     x = conversion.convert(tensor)
+    if str(mode).upper() not in ("CONSTANT", "REFLECT", "SYMMETRIC"):
+        raise InvalidArgumentError(f"pad: mode is CONSTANT, REFLECT or SYMMETRIC, not {mode!r}.")
     if mode.upper() == "CONSTANT" and type(constant_values) in (int, float) and not constant_values:
         return raw.Pad(x, paddings=paddings)
     plan = dispatch.find_plan("Pad", [x], {"paddings": paddings}, x._type.device)  # Checks them.
@@ -130,8 +139,6 @@ def pad(
         with beside(x):
             inside = raw.Pad(broadcast_to(True, x.shape), paddings=pairs)
         return where(inside, raw.Pad(x, paddings=pairs), constant_values)
-    if mode.upper() not in ("REFLECT", "SYMMETRIC"):
-        raise InvalidArgumentError(f"pad: mode is CONSTANT, REFLECT or SYMMETRIC, not {mode!r}.")
     for axis, (pair, size) in enumerate(zip(pairs, x.shape, strict=True)):
         if any(pair):
             if max(pair) > size - (mode.upper() == "REFLECT"):

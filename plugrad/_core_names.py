@@ -19,6 +19,8 @@ from plugrad_core.shapes import TensorShape
 from plugrad_core.tensor import Tensor
 from plugrad_core.variable import Variable
 
+newaxis = None
+
 __all__ = [
     "DType",
     "Tensor",
@@ -34,6 +36,7 @@ __all__ = [
     "float64",
     "int32",
     "int64",
+    "newaxis",
     "raw_ops",
     "string",
     "synchronize",

@@ -228,6 +228,8 @@ def numpy_function(
     several = isinstance(Tout, list | tuple)
     wanted = [as_dtype(dtype) for dtype in (Tout if several else [Tout])]
     tensors = [conversion.convert(value) for value in inp]
+    if stateful:
+        scope.announce_effect("calls numpy_function")
     returned = func(*(np.asarray(tensor) for tensor in tensors))
     if isinstance(returned, list | tuple) and (several or len(wanted) != 1):
         results = list(returned)
@@ -243,4 +245,4 @@ def numpy_function(
         if isinstance(result, np.ndarray | np.generic) and as_dtype(result.dtype) is not dtype:
             raise ArgumentTypeError(f"The function returned {result.dtype}, and Tout says {dtype}.")
         outputs.append(conversion.convert(result, dtype, device))
-    return outputs if several else outputs[0]
+    return outputs[0] if len(outputs) == 1 else outputs

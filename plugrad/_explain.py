@@ -6,15 +6,15 @@ connected, or with the first cut on its way.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from plugrad_core import identity
 from plugrad_core.identity import birth
 from plugrad_core.locations import Location, describe
 from plugrad_core.record import Record
 from plugrad_core.tape import STOP_GRADIENT, Event, Tape
-from plugrad_core.tensor import Tensor
-from plugrad_core.variable import Variable
+from plugrad_core.tensor import Operand, Tensor
+from plugrad_core.variable import Variable, VariableSlice
 
 CONNECTED = ""  # The mark of a tensor that no cut separates from the source.
 
@@ -29,12 +29,21 @@ class Step(NamedTuple):
     seen: bool
 
 
-def explain(tape: Tape, targets: Sequence[Tensor | Variable], source: Tensor | Variable) -> str:
+def explain(tape: Tape, targets: Sequence[Any], source: Tensor | Variable) -> str:
     opened = [event.location for event in tape._events if event.kind == "open"]
     if not opened:
         return "This tape was never opened. Compute the target inside `with tape:`."
     inquiry = _Inquiry(tape, source, describe(opened[-1]))
-    answers = [inquiry.about(target) for target in targets]
+    not_a_tensor = (
+        "The target is no tensor: it was computed with NumPy or Python, which the tape opened at "
+        f"{inquiry.block} cannot follow. Use plugrad ops instead."
+    )
+    answers = [
+        inquiry.about(target)
+        if isinstance(target, Operand)
+        else inquiry.through_numpy(None) or not_a_tensor
+        for target in targets
+    ]
     if not answers:
         return "There is no target."
     if CONNECTED in answers:
@@ -92,12 +101,7 @@ class _Inquiry:
         if event.ids and event.ids[0] in self.marks:
             at = describe(event.location)
             if event.kind == "escape":
-                cause = (
-                    f"The path leaves through NumPy at {at}, where a value is turned into an array "
-                    "or a Python number. What comes back is a constant. Use plugrad ops instead, "
-                    "or make that code an op with a gradient rule."
-                )
-                self.escapes.append((event, self.marks[event.ids[0]] or cause))
+                self.escapes.append((event, self.marks[event.ids[0]]))
             elif event.ids[1] != self.source._id:
                 self.marks[event.ids[1]] = self.marks[event.ids[0]] or (
                     f"The path goes through an assignment to a variable at {at}, and gradients do "
@@ -172,6 +176,11 @@ class _Inquiry:
                 f"The variable {source._name!r} is not watched by {where}, which has "
                 "watch_accessed_variables=False. Call tape.watch on it."
             )
+        if isinstance(source, VariableSlice):
+            return (
+                f"The source is a new slice of a variable, which is not watched by {where}. Ask "
+                "for the variable's gradient, and slice that."
+            )
         maker = self.makers.get(source._id)
         if maker is not None and maker.seen:
             return (
@@ -186,22 +195,37 @@ class _Inquiry:
             )
         return f"The source is a tensor that is not watched by {where}. Call tape.watch(source)."
 
-    def _through_numpy(self, ancestors: set[int]) -> str | None:
-        """The latest escape after which a constant entered the target's computation."""
-        for event, cause in reversed(self.escapes):
-            for tensor in ancestors:
-                if (
-                    birth(tensor) in (identity.FROM_NUMPY, identity.FROM_PYTHON)
-                    and tensor > event.time
-                ):
-                    return cause
-                # A Python number is shared, so what tells is when it was used.
-                step = self.makers.get(tensor) if event.scalar and tensor > event.time else None
-                if step and any(birth(each) == identity.LITERAL for each in step.inputs):
-                    return cause
-        return None
+    def through_numpy(self, ancestors: set[int] | None) -> str | None:
+        """Blames the conversions after which a constant entered the target's computation.
 
-    def about(self, target: Tensor | Variable) -> str:
+        `ancestors` is None for a target that is itself no tensor.
+        """
+        made = (identity.FROM_NUMPY, identity.FROM_PYTHON)
+        arrays = [tensor for tensor in ancestors or () if birth(tensor) in made]
+        # A Python number is shared, so what tells is when it was used.
+        steps = [self.makers[tensor] for tensor in ancestors or () if tensor in self.makers]
+        numbers = [s.time for s in steps if identity.LITERAL in map(birth, s.inputs)]
+        sure = [
+            (e, cut)
+            for e, cut in self.escapes
+            if ancestors is None or e.time < max(arrays, default=0)
+        ]
+        suspects = sure or [
+            (e, cut) for e, cut in self.escapes if e.scalar and e.time < max(numbers, default=0)
+        ]
+        places = [*dict.fromkeys(describe(e.location) for e, cut in suspects if cut == CONNECTED)]
+        if not places:
+            return suspects[-1][1] if suspects else None
+        cause = (
+            f"leaves through NumPy at {' or '.join(places[:4])}, where a value is turned into an "
+            "array or a Python number. What comes back is a constant. Use plugrad ops instead, or "
+            "make that code an op with a gradient rule."
+        )
+        return (
+            f"The path {cause}" if sure else f"Unless the number is only logged, the path {cause}"
+        )
+
+    def about(self, target: Any) -> str:
         """CONNECTED, or the cause."""
         tape, source = self.tape, self.source
         if not source.dtype.is_floating:
@@ -227,10 +251,11 @@ class _Inquiry:
         if mark is not None:
             return mark
         ancestors = self._ancestors(target._id)
-        if cause := self._through_numpy(ancestors):
+        if cause := self.through_numpy(ancestors):
             return cause
         maker = self.makers.get(target._id)
-        if not (maker and maker.seen) and birth(target._id) == identity.COMPUTED:
+        late = target._id > self.tape._events[-1].time and self._state_at(target._id)[0] == "close"
+        if not (maker and maker.seen) and (late or birth(target._id) == identity.COMPUTED):
             return self._outside(target._id, "The target was")
         # Nothing is known of what another tape saw, or of what happened long ago.
         forgotten = [

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from plugrad_core import registry, scope
-from plugrad_core.errors import ArgumentTypeError
+from plugrad_core import locations, registry, scope
+from plugrad_core.errors import ArgumentTypeError, PlugradWarning
 from plugrad_core.ops import Op, Reads, Rule
 from plugrad_core.plugin import script
 
@@ -25,6 +25,7 @@ class RegisterGradient:
 
     def __init__(self, op_type: str | Op, *, reads: Reads | None = None) -> None:
         self._register = script.gradient(op_type, reads=reads)
+        _warn_if_misspelt(op_type)
 
     def __call__(self, f: Function) -> Function:
         return self._register(f)
@@ -33,6 +34,16 @@ class RegisterGradient:
 def no_gradient(op_type: str | Op) -> None:
     """Mark an op as not differentiable: its gradient is None."""
     script.no_gradient(op_type)
+    _warn_if_misspelt(op_type)
+
+
+def _warn_if_misspelt(name: str | Op) -> None:
+    """An unknown name is allowed, as its op may come later, but "relu" or "Add" is a slip."""
+    known = registry.current().op_names()
+    if isinstance(name, str) and name not in known:
+        for other in known:
+            if name.lower() in (other.lower(), other.lower().removesuffix("v2")):
+                locations.warn(f"No op is called {name!r}. Did you mean {other!r}?", PlugradWarning)
 
 
 @contextmanager

@@ -37,10 +37,10 @@ def tensors_of(structure: Any, what: str) -> list[Tensor | Variable]:
     leaves = [structure] if isinstance(structure, Operand) else nest.flatten(structure)
     for leaf in leaves:
         if not isinstance(leaf, Operand):
+            kind = f"{type(leaf).__module__}.{type(leaf).__name__}".removeprefix("builtins.")
             raise _NotATensorError(
-                f"{what} must be tensors or variables, not {type(leaf).__name__}. A tape follows "
-                "only what plugrad ops compute from tensors; for a model, pass its "
-                "trainable_variables."
+                f"{what} must be tensors or variables, not {kind}. A tape follows what plugrad ops "
+                "compute, and nothing that NumPy does. For a model, pass its trainable_variables."
             )
     return leaves  # type: ignore[return-value]
 
@@ -109,11 +109,15 @@ class GradientTape(Tape):
 
         It works before and after `gradient`, and does not use the tape up.
         """
-        targets, sources = tensors_of(target, "The targets"), tensors_of(source, "The sources")
+        targets, sources = nest.flatten(target), tensors_of(source, "The sources")
         answers = [_explain.explain(self, targets, each) for each in sources]
         if isinstance(source, Operand):
             return answers[0]
-        return "\n".join(f"Source {index}: {answer}" for index, answer in enumerate(answers))
+        lines = [f"Source {index}: {answer}" for index, answer in enumerate(answers)]
+        return (
+            "\n".join(lines)
+            or "There is no source. A layer has no variables before its first call."
+        )
 
     def to_dot(self) -> str:
         """The recorded graph in Graphviz's DOT language. A notebook shows it as a picture."""

@@ -12,9 +12,15 @@ from plugrad_core.dtypes import as_dtype
 from plugrad_core.errors import InvalidArgumentError
 from plugrad_core.raw import raw_ops as raw
 from plugrad_core.tensor import Tensor
-from plugrad_ops.random import set_seed
+from plugrad_ops import random as _keys
 
 __all__ = ["normal", "set_seed", "shuffle", "truncated_normal", "uniform"]
+
+
+def set_seed(seed: int | None) -> None:
+    """Make the draws that follow repeatable. None undoes that."""
+    scope.announce_effect("sets the random seed")
+    _keys.set_seed(seed)
 
 
 def _draw(op: str, seed: int | None, **attrs: Any) -> Tensor:

@@ -52,6 +52,8 @@ def convert(value: Any, dtype: Any = None, device: Device | None = None) -> Tens
     if any(issubclass(leaf, Operand) for leaf in leaves):
         return _pack(value, wanted or _first_operand(value).dtype, device)
     from_python = leaves <= _PYTHON_LEAVES
+    if wanted is None and not from_python and leaves & {int, float}:
+        wanted = _numpy_dtype_among(value, float in leaves)
     array, wanted = _to_array(value, wanted, from_python)
     birth = identity.FROM_PYTHON if from_python else identity.FROM_NUMPY
     return _upload(array, wanted, device or placement.default_device(), birth)
@@ -83,6 +85,19 @@ def _leaf_types(value: Any) -> set[type]:
     if any(issubclass(each, list | tuple | range) for each in types):
         return set().union(*map(_leaf_types, value))
     return types
+
+
+def _numpy_dtype_among(values: Any, has_float: bool) -> DType | None:
+    """Python numbers in a list take the dtype of its NumPy values, but a float is never an int."""
+
+    def found(value: Any) -> set[np.dtype[Any]]:
+        if isinstance(value, list | tuple):
+            return set().union(*map(found, value))
+        return {value.dtype} if isinstance(value, np.ndarray | np.generic) else set()
+
+    numbers = [each for each in found(values) if each.kind in "iufV"]
+    dtype = as_dtype(np.result_type(*numbers)) if numbers else None
+    return dtypes.float32 if has_float and not (dtype and dtype.is_floating) else dtype
 
 
 def _first_operand(value: Any) -> Any:

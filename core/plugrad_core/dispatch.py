@@ -144,6 +144,7 @@ def find_plan(
         try:
             key = (key, *attrs, signature.cache_key(attrs.values()))
         except KeyError:
+            signature.check_names(registry.current().op(name), attrs)
             attrs = _frozen(name, attrs)
             try:
                 key = (key, *attrs, signature.cache_key(attrs.values()))
@@ -152,6 +153,7 @@ def find_plan(
     plan = _plans.get(key) if key else None
     if plan is None:
         op = registry.current().op(name)
+        signature.check_names(op, attrs)
         signature.check_count(op, len(types))
         plan = Plan(op, types, attrs, block)
         if key and plan.registry is registry.current():

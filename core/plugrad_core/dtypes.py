@@ -35,6 +35,11 @@ class DType:
         return self.dtype.type
 
     @property
+    def base_dtype(self) -> "DType":
+        """This dtype itself. TensorFlow code asks for it."""
+        return self
+
+    @property
     def min(self) -> Any:
         """The lowest finite value."""
         return self._limits().min

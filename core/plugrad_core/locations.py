@@ -15,6 +15,7 @@ _PACKAGES = (
     "numpy",
     "scipy",
     "contextlib",
+    "copy",
     "functools",
 )
 

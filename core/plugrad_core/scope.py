@@ -32,6 +32,9 @@ class Interpreter(ABC):
     def _notice_variable(self, variable: Variable, value: Tensor) -> None:  # noqa: B027
         """`variable` has been made from `value`."""
 
+    def _notice_effect(self, what: str) -> None:  # noqa: B027
+        """Python code is about to use state that no op shows. See `announce_effect`."""
+
     def _follows(self, tensor: Tensor) -> bool:
         """Whether this interpreter differentiates what is computed from `tensor`."""
         return False
@@ -122,6 +125,15 @@ def remove(interpreter: Interpreter) -> None:
     scope = current()
     rest = tuple([each for each in scope.interpreters if each is not interpreter])
     activate(scope.replace(interpreters=rest))
+
+
+def announce_effect(what: str) -> None:
+    """Call this before using hidden state, such as an iterator's, which a replay would miss.
+
+    `what` completes a sentence about the user's code: "takes from a queue".
+    """
+    for interpreter in current().interpreters:
+        interpreter._notice_effect(what)
 
 
 class Changed:

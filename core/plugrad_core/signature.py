@@ -43,6 +43,12 @@ def check_count(op: Op, count: int) -> None:
         )
 
 
+def check_names(op: Op, attrs: Mapping[str, Any]) -> None:
+    if unknown := [name for name in attrs if name not in op.attrs]:
+        known = ", ".join([*op.inputs, *op.attrs])
+        raise ArgumentTypeError(f"{op.name} has no attribute {unknown[0]!r}. It takes ({known}).")
+
+
 def freeze(value: Any) -> Any:
     """An attribute in a form that its owner cannot change: lists and integer tensors as tuples."""
     if isinstance(value, list | range) or (
@@ -85,11 +91,6 @@ def check(
 ) -> tuple[dict[str, Any], Sequence[Spec], bool]:
     """The attributes in their one form, the outputs' specs, and whether there is a bare one."""
     attrs = {**op.attrs, **given}
-    if len(attrs) > len(op.attrs):
-        unknown = next(name for name in given if name not in op.attrs)
-        raise ArgumentTypeError(
-            f"it has no attribute {unknown!r}. It has: {', '.join(op.attrs) or 'none'}."
-        )
     if missing := [name for name, value in attrs.items() if value is REQUIRED]:
         raise ArgumentTypeError(f"it needs the attribute {missing[0]!r}.")
 

@@ -188,6 +188,12 @@ class Variable(Operand):
         embed = {**selection.attrs, "shape": tuple(self.shape)}
         with self._lock, scope.Changed(device=self._type.device):
             part = conversion.convert(value, self.dtype)
+            sizes = zip(part.shape[::-1], selection.shape[::-1], strict=False)
+            if part.ndim > len(selection.shape) or any(n not in (1, size) for n, size in sizes):
+                raise InvalidArgumentError(
+                    f"Cannot assign a value of shape {part.shape} to a slice of shape "
+                    f"{selection.shape} of variable {self._name!r}."
+                )
             part = dispatch.apply("BroadcastTo", (part,), {"shape": selection.shape})
             part = dispatch.apply("Reshape", (part,), {"shape": selection.sliced})
             inside = conversion.convert(True, dtypes.bool)

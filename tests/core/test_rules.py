@@ -144,3 +144,9 @@ def test_a_rule_that_leaves_through_numpy_works_once_and_then_raises(rule):
     assert first == 1
     with pytest.raises(LookupError, match=r"Grow.*NumPy"):
         again()
+
+
+@pytest.mark.parametrize(("name", "meant"), [("relu", "Relu"), ("Add", "AddV2")])
+def test_registering_under_a_misspelt_name_warns(name, meant):
+    with pytest.warns(UserWarning, match=f"Did you mean '{meant}'"):
+        pg.no_gradient(name)

@@ -210,6 +210,14 @@ def test_the_cause_and_its_line_are_named_before_and_after_gradient(build):
     assert "connected" not in before
 
 
+def test_a_target_that_numpy_computed_is_explained_too():
+    v = pg.Variable([2.0])
+    with pg.GradientTape() as tape:
+        y, line = np.mean(v * 2), inspect.currentframe().f_lineno
+    assert f"NumPy at {__file__}:{line}" in tape.explain(y, v)
+    assert "slice" in tape.explain(v, v[0])
+
+
 def test_one_whole_path_makes_it_connected():
     v = pg.Variable(2.0)
     with pg.GradientTape() as tape:

@@ -48,6 +48,8 @@ CASES = {f"pg.math.{name}(p)": f"np.{name}(p)" for name in SAME_NAME.split()} | 
     "pg.minimum(x, 0)": "np.minimum(x, 0)",
     "pg.clip_by_value(x, -0.5, 1)": "x.clip(-0.5, 1)",
     "pg.math.squared_difference(x, y)": "(x - y) ** 2",
+    "pg.add_n(x)": "x.sum(0)",
+    "pg.expand_dims(x, [1])[..., pg.newaxis]": "x[:, None, :, None]",
     "pg.add_n([x, y, x])": "2 * x + y",
     "pg.math.divide_no_nan(x, pg.where(mask, y, 0))": "np.where(mask, x / y, 0)",
     "pg.reduce_sum(t, [0, -1], True)": "t.sum((0, 2), keepdims=True)",
