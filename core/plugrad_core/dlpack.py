@@ -103,7 +103,11 @@ def from_host(array: NDArray[Any], max_version: tuple[int, int] | None, copy: bo
     dtype = dtypes.as_dtype(array.dtype)
     array = np.array(array, order="C") if copy else array.view()
     if not copy:
-        check_shareable(array.shape, array.strides)
+        if min(array.strides, default=0) < 0:  # PyTorch would end the process.
+            raise ExchangeError(
+                "This tensor is a reversed view, which not every library can read in place. "
+                "Leave out copy=False."
+            )
         if max_version is None or max_version[0] < 1:
             raise ExchangeError(
                 "Before version 1, DLPack cannot mark memory read-only. Leave out copy=False."
@@ -114,15 +118,6 @@ def from_host(array: NDArray[Any], max_version: tuple[int, int] | None, copy: bo
     capsule = array.view(np.uint16).__dlpack__(max_version=max_version)
     Capsule(capsule).header.code = _BFLOAT
     return capsule
-
-
-def check_shareable(shape: tuple[int, ...], strides: tuple[int, ...]) -> None:
-    """PyTorch ends the process when it is handed a negative stride."""
-    if any(stride < 0 for stride in strides):
-        raise ExchangeError(
-            f"This tensor of shape {shape} is a reversed view, which DLPack's consumers cannot "
-            "all read in place. Leave out copy=False."
-        )
 
 
 def to_host(source: Any) -> NDArray[Any]:

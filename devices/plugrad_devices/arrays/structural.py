@@ -117,8 +117,8 @@ def gather(xp: Any, call: Call, check: IndexCheck = check_indices) -> Function:
     return run
 
 
-@kernel("ScatterAddRows")
-def scatter_add(xp: Any, call: Call, check: IndexCheck = check_indices) -> Function:
+def scatter_add_by(xp: Any, call: Call, check: IndexCheck) -> Function:
+    """The kernel of ScatterAddRows, which adds in the dtype of the updates that it is given."""
     shape = call.outputs[0].shape
 
     def run(updates: Any, indices: Any) -> Any:
@@ -127,7 +127,12 @@ def scatter_add(xp: Any, call: Call, check: IndexCheck = check_indices) -> Funct
         xp.add.at(out, indices.reshape(-1), updates.reshape(indices.size, *shape[1:]))
         return out
 
-    return widened(run, call)
+    return run
+
+
+@kernel("ScatterAddRows")
+def scatter_add(xp: Any, call: Call) -> Function:
+    return widened(scatter_add_by(xp, call, check_indices), call)
 
 
 @kernel("BooleanMask")
@@ -146,12 +151,17 @@ def total(xp: Any, call: Call) -> Function:
     return widened(lambda x: function(x, dtype=x.dtype, **keywords), call)
 
 
+def extreme_of_nothing(call: Call) -> Any:
+    dtype = call.outputs[0].dtype
+    low, high = (-math.inf, math.inf) if dtype.is_floating else (dtype.min, dtype.max)
+    return low if call.op.name == "Max" else high
+
+
 @kernel("Max", "Min")
 def extreme(xp: Any, call: Call) -> Function:
     (shape, dtype), largest = call.outputs[0], call.op.name == "Max"
     if not math.prod(call.inputs[0].shape):
-        low, high = (-math.inf, math.inf) if dtype.is_floating else (dtype.min, dtype.max)
-        return lambda x: xp.full(shape, low if largest else high, dtype.dtype)
+        return lambda x: xp.full(shape, extreme_of_nothing(call), dtype.dtype)
     function, keywords = xp.max if largest else xp.min, reducing(call)
     return widened(lambda x: function(x, **keywords), call)
 

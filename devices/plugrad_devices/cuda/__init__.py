@@ -2,9 +2,22 @@
 
 from importlib import import_module
 
-from plugrad_core.extend import Backend, hookimpl
+from plugrad_core.extend import Backend, Device, Op, PreparedKernel, hookimpl
 
 
 @hookimpl
 def plugrad_backends() -> list[Backend]:
-    return [Backend("cuda", lambda: import_module(f"{__name__}.device").discover())]
+    return [Backend("cuda", lambda: import_module(f"{__name__}.discovery").discover())]
+
+
+@hookimpl
+def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
+    if device.backend != "cuda":
+        return None
+    from plugrad_devices.cuda import kernels
+    from plugrad_devices.cuda.device import CudaDevice
+
+    # Another plugin may have overridden the backend, with buffers of its own.
+    if isinstance(device, CudaDevice) and op.name in kernels.NAMES:
+        return PreparedKernel(kernels.prepare, direct=True)
+    return None

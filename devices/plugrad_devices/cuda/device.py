@@ -1,0 +1,190 @@
+"""One GPU. Its buffers are CuPy arrays from CuPy's memory pool, which may be strided views."""
+
+import threading
+import weakref
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plugrad_core.extend import Device, DType, Spec, as_ints, dtypes, errors
+from plugrad_devices.codegen.program import Program
+from plugrad_devices.cuda import building, generated
+from plugrad_devices.cuda.faults import Faults
+
+INSTALL = (
+    "run `pip install '.[cuda13]'` in plugrad's checkout, or '.[cuda12]' if `nvidia-smi` "
+    "shows CUDA 12"
+)
+_DLPACK_CUDA = 2
+# By class name, since CuPy cannot import cuBLAS's class where that library is missing.
+_OUT_OF_MEMORY = {"CUDARuntimeError": 2, "CUDADriverError": 2, "CUBLASError": 3}
+
+
+class CudaDevice(Device):
+    """All work goes to the GPU's default stream, in order, whichever stream CuPy has current."""
+
+    is_gpu = True
+
+    def __init__(self, cupy: Any, index: int, driver: str, held: Collection[DType]) -> None:
+        self.name, self.driver, self.dtypes = f"cuda:{index}", driver, held
+        self.dlpack_device = (_DLPACK_CUDA, index)
+        self._cupy = cupy
+        self._faults = Faults(self)
+        self._gpu, self._stream = cupy.cuda.Device(index), cupy.cuda.Stream.null
+        self._kernels: dict[tuple[Any, ...], Any] = {}
+        self._lent: dict[int, list[Any]] = {}
+        self._lending = threading.Lock()
+
+    @cached_property
+    def hardware(self) -> str:  # type: ignore[override]
+        return str(self._cupy.cuda.runtime.getDeviceProperties(self._gpu.id)["name"].decode())
+
+    def _call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(*args)` with this GPU and its stream current, and CUDA's errors as ours."""
+        try:
+            with self._gpu, self._stream:
+                return function(*args)
+        except errors.PlugradError:
+            raise
+        except (MemoryError, RuntimeError, ImportError) as error:
+            if (ours := self._translated(error)) is None:
+                raise
+            raise ours from error
+
+    def _translated(self, error: Exception) -> Exception | None:
+        kind = type(error).__name__
+        if isinstance(error, MemoryError) or _OUT_OF_MEMORY.get(kind, -1) == getattr(
+            error, "status", None
+        ):
+            return errors.ResourceExhaustedError(
+                f"{self} is out of memory: {str(error).rstrip('.')}. "
+                "Free tensors or tapes, or use smaller ones."
+            )
+        if kind in _OUT_OF_MEMORY:
+            return errors.DeviceError(
+                f"{self} failed: {error}. An earlier kernel may be the cause: "
+                "CUDA_LAUNCH_BLOCKING=1 makes that one raise."
+            )
+        if kind == "DynamicLibNotFoundError" or "libcublas" in str(error):
+            return errors.DeviceError(
+                f"{self} lacks a CUDA library: {error}\nTo get it, {INSTALL}."
+            )
+        return None
+
+    def launch(self, kernel: Callable[..., Any], buffers: Sequence[Any]) -> Any:
+        return self._call(kernel, *buffers)
+
+    def upload(self, array: NDArray[Any]) -> Any:
+        # CuPy reads pinned memory after it has returned, so it gets a copy that nobody changes.
+        # It fills an array of no axes from a scalar, which turns -0.0 into 0.0, so that has one.
+        private = np.array(array, order="C", ndmin=1)
+        return self._call(lambda: self._cupy.array(private).reshape(array.shape))
+
+    def download(self, buffer: Any) -> NDArray[Any]:
+        self._faults.report()
+        values: NDArray[Any] = self._call(buffer.get)
+        return values
+
+    def synchronize(self) -> None:
+        self._call(self._stream.synchronize)
+        self._faults.report()
+
+    def describe(self, buffer: Any) -> Spec:
+        if not isinstance(buffer, self._cupy.ndarray) or (
+            buffer.size and buffer.device.id != self._gpu.id
+        ):
+            raise TypeError(f"A buffer of {self} is a CuPy array on that GPU.")
+        return super().describe(buffer)
+
+    def empty(self, shape: Sequence[int], dtype: Any) -> Any:
+        """A contiguous buffer for a kernel to fill."""
+        spec = Spec(as_ints(shape, "shape"), dtypes.as_dtype(dtype))
+        if spec.dtype not in self.dtypes or min(spec.shape, default=0) < 0:
+            raise errors.InvalidArgumentError(f"{self} has no buffers of {spec}.")
+        return self._call(self._cupy.empty, spec.shape, spec.dtype.dtype)
+
+    def contiguous(self, buffer: Any) -> Any:
+        """`buffer` if its elements are in row-major order with no gaps, and else such a copy."""
+        return buffer if buffer.flags.c_contiguous else self._call(buffer.copy)
+
+    def build(self, source: str, name: str) -> Callable[..., None]:
+        """The kernel `name` in the CUDA C `source`, as `launch(grid, block, *args, shared=0)`.
+
+        `grid` counts blocks and `block` threads, each as a number or up to three. An argument is
+        a contiguous buffer, a NumPy scalar, or whatever else CuPy takes. `shared` is the bytes of
+        dynamic shared memory. Builds are cached, in the process and on disk.
+        """
+        kernel = self._built(source, name)
+
+        def launch(grid: Any, block: Any, *args: Any, shared: int = 0) -> None:
+            for index, value in enumerate(args):
+                building.check_argument(self._cupy, name, index, value)
+            grid, block = as_ints(grid, "grid"), as_ints(block, "block")
+            if all(grid):  # CuPy would run one block in place of none.
+                self._call(lambda: kernel(grid, block, args, shared_mem=shared))
+
+        return launch
+
+    def _built(self, source: str, name: str, options: tuple[str, ...] = ()) -> Any:
+        key = (source, name, options)
+        if key not in self._kernels:
+            self._kernels[key] = self._call(building.build, self._cupy, *key)
+        return self._kernels[key]
+
+    def _program_kernel(
+        self,
+        program: Program,
+        shape: generated.Shape,
+        inputs: Sequence[generated.Shape],
+        reduced: generated.Shape = (),
+        keep_dims: bool = False,
+    ) -> Callable[..., Any]:
+        kernel = generated.kernel_of(self, program, shape, inputs, reduced, keep_dims)
+        return partial(self._call, kernel)
+
+    def to_dlpack(
+        self, buffer: Any, *, stream: Any, max_version: tuple[int, int] | None, copy: bool
+    ) -> Any:
+        self._faults.report()
+        if not copy and min(buffer.strides, default=0) < 0:  # PyTorch would end the process.
+            raise BufferError("A reversed view is exported only as a copy. Leave out copy=False.")
+        array = self._call(buffer.copy) if copy else buffer
+        return self._call(lambda: array.__dlpack__(stream=stream, max_version=max_version))
+
+    def from_dlpack(self, source: Any) -> Any:
+        def copied() -> Any:
+            view = self._cupy.from_dlpack(source)
+            self.describe(view)
+            self._gpu.synchronize()  # A raw capsule does not say which stream is writing to it.
+            buffer = view.copy()
+            self._stream.synchronize()  # The owner may write on another stream from now on.
+            return buffer
+
+        return self._call(copied)
+
+    def cuda_array_interface(self, buffer: Any) -> dict[str, Any] | None:
+        if dtypes.as_dtype(buffer.dtype) is dtypes.bfloat16:  # The interface has no name for it.
+            return None
+        self._faults.report()
+        with self._lending:
+            return dict(self._call(lambda: self._lend(buffer).__cuda_array_interface__))
+
+    def _lend(self, buffer: Any) -> Any:
+        """A copy that lives as long as `buffer`: the interface never says when a consumer is done.
+
+        Consumers ask again and again, so the last copy serves until one of them writes to it.
+        """
+        key, bits = id(buffer), f"uint{8 * buffer.dtype.itemsize}"
+        if key not in self._lent:
+            self._lent[key] = []
+            weakref.finalize(buffer, self._lent.pop, key)
+        copies = self._lent[key]
+        if copies:
+            self._gpu.synchronize()
+        if not copies or (copies[-1].view(bits) != buffer.view(bits)).any():
+            copies.append(buffer.copy())
+            self._stream.synchronize()  # PyTorch ignores the stream that the interface names.
+        return copies[-1]

@@ -1,0 +1,42 @@
+"""The kernel generator's CUDA C. It includes no header, so NVRTC alone can build it."""
+
+from plugrad_devices.codegen.dialect import Dialect
+
+OPTIONS = ("--fmad=false",)
+"""A fused multiply-add rounds once, where the ops run one by one round twice."""
+
+CUDA = Dialect(
+    # A fault's code is negative, which tells it from those of the checks in `faults`.
+    prelude="""\
+typedef long long wide_;
+typedef unsigned long long uwide_;
+#ifndef __LP64__
+#define long wide_
+#endif
+typedef unsigned char uchar;
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef uwide_ ulong;
+#ifndef INFINITY
+#define INFINITY __uint_as_float(0x7f800000u)
+#endif
+#ifndef NAN
+#define NAN __uint_as_float(0x7fc00000u)
+#endif
+#define as_float __uint_as_float
+#define as_uint __float_as_uint
+#define report(faults, fault, index, size) do { \\
+    if (!atomicCAS((uwide_ *)(faults), (uwide_)0, (uwide_)-(wide_)(fault))) \\
+        (faults)[1] = (index), (faults)[2] = (size); \\
+} while (0)
+""",
+    function="static __device__ __forceinline__",
+    kernel='extern "C" __global__ void',
+    memory="",
+    item="(long)blockIdx.x * blockDim.x + threadIdx.x",
+    threads=128,
+    group="blockIdx.x",
+    thread="threadIdx.x",
+    shared="__shared__",
+    barrier="__syncthreads()",
+)

@@ -1,0 +1,115 @@
+"""Checks of indices and divisors that run on the GPU, and raise at the next read."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from plugrad_devices.arrays.elementwise import operand_error
+from plugrad_devices.arrays.structural import index_error
+from plugrad_devices.codegen import expressions
+from plugrad_devices.cuda.building import BLOCK
+
+if TYPE_CHECKING:
+    from plugrad_devices.cuda.device import CudaDevice
+
+_INDEXED = ("Gather", "ScatterAddRows")
+_OPS = (*_INDEXED, "FloorDiv", "FloorMod", "Pow")
+_MOST_BLOCKS = 1 << 12
+_LARGEST = np.iinfo(np.int64).max
+_C_TYPES = {"uint8": "unsigned char", "int32": "int", "int64": "long long"}
+
+# The record holds the code of the first check that failed, then its lowest and highest bad value.
+_SOURCE = """
+extern "C" __global__ void check(const T* values, long long count, long long low, long long high,
+                                 int bad_inside, unsigned long long code, long long* record) {
+    const long long step = (long long)gridDim.x * blockDim.x;
+    for (long long i = (long long)blockIdx.x * blockDim.x + threadIdx.x; i < count; i += step) {
+        const long long value = values[i];
+        if ((low <= value && value <= high) != (bad_inside != 0)) continue;
+        const unsigned long long first = atomicCAS((unsigned long long*)record, 0ULL, code);
+        if (first == 0 || first == code) {
+            atomicMin(record + 1, value);
+            atomicMax(record + 2, value);
+        }
+    }
+}
+"""
+
+
+class Faults:
+    """One GPU's record of bad values. A check is called with that GPU current.
+
+    The op itself runs all the same. That is safe: CuPy wraps each index into its array, and
+    gives 0 for a division by zero.
+    """
+
+    def __init__(self, device: CudaDevice) -> None:
+        self._device = device
+        self._record: Any = None
+        self._pending = False
+        self._lock = threading.RLock()
+
+    def check_indices(self, name: str, indices: Any, size: int) -> None:
+        if indices.size and not size:  # There is nowhere to wrap them to.
+            values = self._device.download(indices)
+            raise index_error(name, int(values.min()), int(values.max()), size)
+        self._queue(name, indices, 0, size - 1, False, size)
+
+    def check_operand(self, name: str, y: Any) -> None:
+        if name == "Pow":
+            self._queue(name, y, 0, _LARGEST, False)
+        else:
+            self._queue(name, y, 0, 0, True)
+
+    def _queue(
+        self, name: str, values: Any, low: int, high: int, bad_inside: bool, size: int = 0
+    ) -> None:
+        if not values.size:
+            return
+        device, code = self._device, 1 + _OPS.index(name) + len(_OPS) * size
+        kernel = device._built(f"typedef {_C_TYPES[values.dtype.name]} T;{_SOURCE}", "check")
+        limits = (np.int64(values.size), np.int64(low), np.int64(high), np.int32(bad_inside))
+        values = device.contiguous(values)
+        blocks = min(-(-values.size // BLOCK), _MOST_BLOCKS)
+        with self.record() as record:
+            kernel((blocks,), (BLOCK,), (values, *limits, np.uint64(code), record))
+
+    @contextmanager
+    def record(self) -> Iterator[Any]:
+        """The buffer for a kernel that is launched within this block to report to."""
+        with self._lock:
+            if self._record is None:
+                clean = np.array([0, _LARGEST, -_LARGEST - 1], np.int64)
+                self._record = self._device.upload(clean)
+            self._pending = True
+            yield self._record
+
+    def report(self) -> None:
+        """Raise the first fault since the last report. It waits only if a check has been queued."""
+        with self._lock:
+            if not self._pending:
+                return
+            code, low, high = self._device._call(self._record.get).tolist()
+            self._pending = False
+            if not code:
+                return
+            self._record = None
+        error = _error_for(code, low, high)
+        error.add_note(
+            f"{self._device} checks without waiting, so this comes from an earlier op, and "
+            "what was computed from that is wrong. On the CPU the same code raises at its line."
+        )
+        raise error
+
+
+def _error_for(code: int, first: int, second: int) -> Exception:
+    if code < 0:  # From a generated kernel.
+        return expressions.error_for(-code, first, second)
+    size, number = divmod(code - 1, len(_OPS))
+    name = _OPS[number]
+    return index_error(name, first, second, size) if name in _INDEXED else operand_error(name)

@@ -1,0 +1,159 @@
+"""CUDA's kernels: those shared with the CPU, mended where CuPy's results differ from NumPy's."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from plugrad_core.extend import Call, dtypes
+from plugrad_devices.arrays import elementwise, structural
+from plugrad_devices.arrays.elementwise import HALVES, Function, widened
+from plugrad_devices.codegen import calls
+from plugrad_devices.cuda.device import CudaDevice
+
+_LONG_SUM = 1 << 12  # From this many terms, a running float32 total loses too much.
+_MOVES = {"BooleanMask", "ConcatV2", "Gather", "Pack", "SelectV2", "StridedSliceGrad"}
+_NEEDS_VALUES = {"BooleanMask", "Gather", "ScatterAddRows"}
+
+
+def prepare(call: Call) -> Any:
+    """The kernel for a call of an op in `NAMES`."""
+    device, name = call.device, call.op.name
+    assert isinstance(device, CudaDevice)
+    if name not in _NEEDS_VALUES and not any(math.prod(spec.shape) for spec in call.outputs):
+        function = _nothing(device, call)
+    elif name in _OWN:
+        function = _OWN[name](device, call)
+    elif name in structural.KERNELS:
+        function = structural.KERNELS[name](device._cupy, call)
+    else:
+        function = _elementwise(device, call)
+    if function is NotImplemented:
+        return function
+    if name in _MOVES and call.outputs[0].dtype is dtypes.bfloat16:
+        function = _on_bits(function)
+    return partial(device._call, function)
+
+
+def _nothing(device: CudaDevice, call: Call) -> Function:
+    """Results with no elements never reach CuPy's routines, not all of which expect them."""
+    if call.op.name in ("SplitV", "Unpack"):
+        return lambda x: [device.empty(*spec) for spec in call.outputs]
+    return lambda *arrays: device.empty(*call.outputs[0])
+
+
+def _on_bits(function: Function) -> Function:
+    """CuPy's bfloat16 is experimental, so it is trusted only to store, copy and cast it."""
+    bfloat16 = dtypes.bfloat16.dtype
+    return lambda *arrays: function(
+        *(x.view("uint16") if x.dtype == bfloat16 else x for x in arrays)
+    ).view(bfloat16)
+
+
+def _constant(device: CudaDevice, call: Call, value: float) -> Function:
+    shape, dtype = call.outputs[0]
+    scalar = np.array(value, dtype.dtype)
+    return lambda x: device._cupy.broadcast_to(device.upload(scalar), shape)
+
+
+def _constant_like(device: CudaDevice, call: Call) -> Function:
+    if call.outputs[0].dtype is dtypes.bfloat16:
+        return _constant(device, call, call.op.name == "OnesLike")
+    return structural.constant_like(device._cupy, call)
+
+
+def _elementwise(device: CudaDevice, call: Call) -> Any:
+    name = call.op.name
+    function: Any = elementwise.function_for(device._cupy, call)
+    if name in ("Erf", "Erfc"):
+        function = getattr(import_module("cupyx.scipy.special"), name.lower())
+    elif name in ("FloorDiv", "FloorMod") and call.outputs[0].dtype.is_floating:
+        # CuPy floors a rounded quotient, so that 1.0 // 0.1 is 10, and 1e20 % 3 may be anything.
+        return calls.KERNELS[name](call)
+    elif name == "Cast":
+        return partial(_cast, dtype=call.outputs[0].dtype)
+    return elementwise.guarded(function, call, device._faults.check_operand)
+
+
+def _terms(call: Call) -> int:
+    """How many elements a reduction turns into one."""
+    return math.prod(call.inputs[0].shape[axis] for axis in call.attrs["axis"])
+
+
+def _reduction(device: CudaDevice, call: Call) -> Any:
+    name, dtype, terms = call.op.name, call.outputs[0].dtype, _terms(call)
+    if name == "Mean" and not dtype.is_floating:
+        return NotImplemented
+    if terms == 1:
+        return structural.reshape(device._cupy, call)
+    if not terms and name in ("Max", "Min"):
+        return _constant(device, call, structural.extreme_of_nothing(call))
+    if not terms:
+        return _constant(device, call, {"Mean": math.nan, "Prod": 1, "All": 1}.get(name, 0))
+    if name not in ("Sum", "Mean") or not dtype.is_floating:
+        return structural.KERNELS[name](device._cupy, call)
+    keywords, cupy = structural.reducing(call), device._cupy
+
+    def total(x: Any) -> Any:
+        result = cupy.sum(x, dtype="float64" if terms >= _LONG_SUM else x.dtype, **keywords)
+        return (result / terms if name == "Mean" else result).astype(x.dtype, copy=False)
+
+    return widened(total, call)
+
+
+def _position(device: CudaDevice, call: Call) -> Function:
+    """Among several NaNs CuPy takes any, and NumPy the first. So mark the best, and take that."""
+    cupy, axis, dtype = device._cupy, call.attrs["axis"], call.outputs[0].dtype.dtype
+    extreme = cupy.max if call.op.name == "ArgMax" else cupy.min
+
+    def run(x: Any) -> Any:
+        x = x.astype("int32") if x.dtype == np.bool_ else x
+        best = x == extreme(x, axis=axis, keepdims=True)
+        best = cupy.logical_or(best, cupy.isnan(x)) if x.dtype.kind == "f" else best
+        return cupy.argmax(best.astype("int32"), axis=axis).astype(dtype, copy=False)
+
+    return widened(run, call)
+
+
+def _gather(device: CudaDevice, call: Call) -> Function:
+    return structural.gather(device._cupy, call, device._faults.check_indices)
+
+
+def _scatter_add(device: CudaDevice, call: Call) -> Function:
+    """The GPU adds atomically, to one running total for each element, and not in 8 bits."""
+    dtype, count = call.outputs[0].dtype, math.prod(call.inputs[1].shape)
+    wide = dtypes.int32 if dtype is dtypes.uint8 else dtypes.float32 if dtype in HALVES else dtype
+    if dtype.is_floating and count >= _LONG_SUM:
+        wide = dtypes.float64
+    add = structural.scatter_add_by(device._cupy, call, device._faults.check_indices)
+
+    def run(updates: Any, indices: Any) -> Any:
+        return _cast(add(_cast(updates, wide), indices), dtype)
+
+    return run
+
+
+def _cast(x: Any, dtype: dtypes.DType) -> Any:
+    if (dtypes.as_dtype(x.dtype) is dtypes.bfloat16) != (dtype is dtypes.bfloat16):
+        x = x.astype("float32", copy=False)
+    return x.astype(dtype.dtype, copy=False)
+
+
+def _boolean_mask(device: CudaDevice, call: Call) -> Any:
+    if not math.prod(call.inputs[0].shape) or not call.inputs[1].shape:
+        return NotImplemented
+    return structural.boolean_mask(device._cupy, call)
+
+
+_OWN: dict[str, Callable[[CudaDevice, Call], Any]] = {
+    **dict.fromkeys(("All", "Any", "Max", "Mean", "Min", "Prod", "Sum"), _reduction),
+    **dict.fromkeys(("ArgMax", "ArgMin"), _position),
+    **dict.fromkeys(("OnesLike", "ZerosLike"), _constant_like),
+    "BooleanMask": _boolean_mask,
+    "Gather": _gather,
+    "ScatterAddRows": _scatter_add,
+}
+NAMES = {"Erf", "Erfc", *_OWN, *structural.KERNELS, *elementwise.UFUNCS, *elementwise.FORMULAS}

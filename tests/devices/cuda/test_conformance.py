@@ -1,0 +1,27 @@
+"""The conformance kit, on the CUDA backend over the stand-in for CuPy."""
+
+import re
+
+import pytest
+
+from plugrad.testing import conformance_cases
+from plugrad_core import execution, placement, registry
+from plugrad_devices.cpu import kernels as cpu_kernels
+
+
+def is_quick(case):
+    return bool(re.search(r"^device/|/values/(float32/|\w+/plain)", case.id))
+
+
+@pytest.mark.parametrize("quick", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_every_op_conforms_on_a_gpu_that_is_not_current(cupy, quick):
+    cases = [case for case in conformance_cases("cuda:1") if is_quick(case) is quick]
+    results = {case.id: case._result() for case in cases}
+    assert {key: each.message for key, each in results.items() if each.status == "failed"} == {}
+    assert sum(each.status == "passed" for each in results.values()) > 1000
+
+
+def test_whatever_the_cpu_has_a_kernel_for_cuda_has_too(cupy):
+    device = placement.find_device("cuda:0")
+    for op in map(registry.current().op, cpu_kernels.NAMES):
+        assert next(execution.routes(op, device, op.dtypes[:1])).kind == "native", op

@@ -1,0 +1,70 @@
+"""A strict stand-in for CuPy, with two GPUs, that computes with NumPy and runs CUDA C on the host.
+
+    with cupy_stand_in.installed() as cupy:
+        y = pg.constant([1.0]).to("cuda:1") * 2
+
+It has only the functions and keywords that plugrad uses, and a test holds each of them against the
+real CuPy. Where the two libraries differ it behaves as CuPy does, or worse.
+"""
+
+import sys
+from contextlib import contextmanager
+from types import ModuleType, SimpleNamespace
+from unittest import mock
+
+from plugrad_core import caches, placement
+from plugrad_devices.cuda import discovery
+from support.cupy_stand_in import arrays, gpus, raw, routines
+from support.cupy_stand_in.gpus import state
+
+__all__ = ["installed", "modules", "state"]
+
+
+def _module(name, **members):
+    module = ModuleType(name)
+    vars(module).update(members)
+    return module
+
+
+cupy = _module(
+    "cupy",
+    __version__="14.0.0",
+    ndarray=arrays.ndarray,
+    RawKernel=raw.RawKernel,
+    cuda=SimpleNamespace(
+        Device=gpus.Device,
+        Stream=gpus.Stream,
+        compiler=SimpleNamespace(CompileException=raw.CompileException),
+        driver=SimpleNamespace(CUDADriverError=gpus.CUDADriverError),
+        memory=SimpleNamespace(OutOfMemoryError=gpus.OutOfMemoryError),
+        nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
+        runtime=SimpleNamespace(
+            CUDARuntimeError=gpus.CUDARuntimeError,
+            driverGetVersion=lambda: 13010,
+            getDeviceCount=lambda: 2,
+            getDeviceProperties=lambda device: {"name": b"Stand-in GPU"},
+        ),
+    ),
+    **arrays.UFUNCS,
+    **routines.FUNCTIONS,
+)
+modules = {"cupy": cupy, "cupyx.scipy.special": _module("cupyx.scipy.special", **arrays.SPECIAL)}
+
+
+@contextmanager
+def installed():
+    """Within the block, the stand-in is CuPy, and the CUDA backend opens afresh."""
+    outer = {name: sys.modules.get(name) for name in modules}
+    opened = placement._opened.pop("cuda", None)
+    sys.modules.update(modules)
+    caches.drop()
+    try:
+        with mock.patch.object(discovery, "has_driver", lambda: True):
+            yield cupy
+    finally:
+        for name, module in outer.items():
+            sys.modules.pop(name, None)
+            sys.modules.update({name: module} if module else {})
+        placement._opened.pop("cuda", None)
+        placement._opened.update({"cuda": opened} if opened else {})
+        caches.drop()
