@@ -23,12 +23,12 @@ from plugrad.testing._trial import (
     fallback,
     in_words,
 )
-from plugrad.testing._variants import PLAIN, VARIANTS, Variant, usual_dtype
+from plugrad.testing._variants import PLAIN, VARIANTS, Variant, is_built_in, usual_dtype
 from plugrad_core import dtypes, placement, registry, scope
 from plugrad_core.devices import Device
 from plugrad_core.dtypes import DType
 from plugrad_core.errors import InvalidArgumentError, NotFoundError, PluginError
-from plugrad_core.loading import BUILT_IN, manager
+from plugrad_core.loading import manager
 from plugrad_core.ops import Op
 from plugrad_core.samples import Sample
 
@@ -183,7 +183,7 @@ def _ops_of(plugin: str, devices: Sequence[Device]) -> list[str]:
 def _input_dtypes(op: Op, dtype: DType) -> tuple[DType, ...]:
     if op.own_dtype:
         with suppress(*CRASHES):
-            return tuple(dtypes.as_dtype(x.dtype) for x in PLAIN.samples(op, dtype, True)[0].inputs)
+            return tuple(dtypes.as_dtype(x.dtype) for x in PLAIN.samples(op, dtype)[0].inputs)
     return (dtype,) * len(op.inputs)
 
 
@@ -251,14 +251,10 @@ def _op_bodies(name: str, device: Device) -> Iterator[tuple[str, Body]]:
                     yield f"{check.name}/{dtype}/{variant.name}", body
 
 
-def _is_built_in(op: Op) -> bool:
-    return registry.current().owner(op.name).tier == BUILT_IN
-
-
 def _samples(op: Op, dtype: DType, variant: Variant) -> list[Sample]:
     try:
         with np.errstate(all="ignore"):
-            return variant.samples(op, dtype, fenced=not _is_built_in(op))
+            return variant.samples(op, dtype)
     except CRASHES as error:
         kind = ConformanceError if variant.valid else UncheckedError
         raise kind(f"its samples cannot be drawn: {in_words(error)}") from error
@@ -277,7 +273,7 @@ def _run_check(
     unchecked = None if samples else UncheckedError("it has no samples of this size")
     for sample in samples:
         try:
-            check.run(Trial(op, device, variant, sample, _is_built_in(op), routes))
+            check.run(Trial(op, device, variant, sample, is_built_in(op), routes))
         except UncheckedError as error:
             unchecked = unchecked or error
         except CRASHES as error:

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plugrad_core import conversion, dtypes, signature
+from plugrad_core import conversion, dtypes, registry, signature
 from plugrad_core.devices import Device
 from plugrad_core.dtypes import DType
+from plugrad_core.loading import BUILT_IN
 from plugrad_core.ops import Op
 from plugrad_core.raw import raw_ops
 from plugrad_core.samples import Sample, Sampler
@@ -159,9 +160,9 @@ class Variant:
         """Whether an op may have samples, and yet none of this kind."""
         return bool(self.change or self.bad_index) or max(self.size) ** 2 > MOST_ELEMENTS
 
-    def samples(self, op: Op, dtype: DType, fenced: bool) -> list[Sample]:
-        """The same on every run. If `fenced`, values stay within any bounds that the op sets."""
-        elementwise = op.family == "elementwise"
+    def samples(self, op: Op, dtype: DType) -> list[Sample]:
+        """The same on every run. A third party's op is fenced: values keep to its bounds."""
+        elementwise, fenced = op.family == "elementwise", not is_built_in(op)
         m, n = (23, 29) if self.change and elementwise else self.size
         rng = np.random.default_rng(zlib.crc32(self.name.encode()))
         sampler = _Sampler(dtype, m, n, rng, self.change, self.bad_index, elementwise, fenced)
@@ -195,6 +196,10 @@ def _fits(op: Op, sample: Sample) -> bool:
     return True
 
 
+def is_built_in(op: Op) -> bool:
+    return registry.current().owner(op.name).tier == BUILT_IN
+
+
 def usual_dtype(op: Op) -> DType:
     """The dtype in which an op gets the cases that are not worth running in each."""
     preferred = (dtypes.float32, dtypes.int32, dtypes.bool, *op.dtypes)
@@ -221,6 +226,11 @@ def _long(op: Op, dtype: DType) -> bool:
     return op.family != "elementwise" and (_usual(op, dtype) or dtype.size == 2)
 
 
+def _very_long(op: Op, dtype: DType) -> bool:
+    """Another author's samples may build an n by n matrix without the sampler, and fill memory."""
+    return op.family != "elementwise" and _usual(op, dtype) and is_built_in(op)
+
+
 PLAIN = Variant("plain", valid=True)
 VARIANTS = (
     PLAIN,
@@ -230,6 +240,9 @@ VARIANTS = (
     Variant("large", (259, 257), valid=True),
     Variant("wide", (2, 4099), _long),
     Variant("tall", (4099, 2), _long),
+    Variant("very-wide", (2, 65539), _very_long),
+    Variant("very-tall", (65539, 2), _very_long),
+    Variant("large-transposed", (259, 257), _usual, layout=_transposed, valid=True),
     Variant("transposed", serves=_structural, layout=_transposed, valid=True),
     Variant("strided", serves=_usual, layout=_strided, valid=True),
     Variant("offset", serves=_usual, layout=_offset, valid=True),

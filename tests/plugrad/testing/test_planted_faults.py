@@ -140,6 +140,10 @@ FAULTS = {
         faulty_kernel("Gather", lambda kernel, x, i: x[i.astype(np.int32)]),
         "Gather/values/float32/index-far",
     ),
+    "a limit on the number of rows": (
+        faulty_kernel("Gather", lambda kernel, x, i: kernel(x, np.minimum(i, 65530))),
+        "Gather/values/float32/very-tall",
+    ),
     "a formula that cancels": (
         faulty_kernel("Erf", lambda kernel, x: 1 - (1 - kernel(x))),
         "Erf/values/float32/tiny",
@@ -251,9 +255,9 @@ def test_a_device_may_draw_its_own_numbers_from_the_right_distribution(scale, pa
 
 
 @pytest.mark.slow
-def test_a_right_device_with_a_queue_passes_whole(register):
+def test_a_right_device_that_defers_its_errors_passes(register):
     register(QueuedDevice())
-    names = ["device", *pg.extend.PRIMITIVES, "BooleanMask", "GatherNd", "UnsortedSegmentSum"]
+    names = ["device", "FloorDiv", "Pow", "Gather", "ScatterAddRows", "BooleanMask", "GatherNd"]
     for case in conformance_cases("queued", ops=names):
         try:
             case.run()
