@@ -4,9 +4,10 @@ import os
 import sys
 import threading
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import metadata
+from types import FrameType, ModuleType
 from typing import Any
 
 import pluggy
@@ -15,7 +16,7 @@ from plugrad_core import caches, hookspecs, locations
 from plugrad_core.devices import Backend
 from plugrad_core.errors import PluginError, PluginWarning
 from plugrad_core.ops import Op, Rule
-from plugrad_core.plugin import script
+from plugrad_core.plugin import Plugin, script
 
 BUILT_IN, PLUGIN, SCRIPT = range(3)
 """Precedence: the higher wins."""
@@ -27,7 +28,10 @@ lock = threading.RLock()
 
 @dataclass
 class PluginInfo:
-    """What is known of one plugin, loaded or not."""
+    """What is known of one plugin, loaded or not.
+
+    `module` is its entry point's. `decorated` holds what it gave to the decorators for scripts.
+    """
 
     name: str
     tier: int = PLUGIN
@@ -39,6 +43,20 @@ class PluginInfo:
     rules: dict[str, Rule | None] = field(default_factory=dict)
     backends: dict[str, Backend] = field(default_factory=dict)
     overrides: frozenset[str] = frozenset()
+    module: ModuleType | None = None
+    decorated: Plugin | None = None
+
+    @property
+    def parts(self) -> list[object]:
+        """What pluggy knows it as."""
+        return [self.plugin] if self.decorated is None else [self.plugin, self.decorated]
+
+    def has(self, plugin: object) -> bool:
+        return any(part is plugin for part in self.parts)
+
+    def declared(self, name: str) -> list[Any]:
+        """The values of `plugrad_api` or the like, on the plugin and on its module."""
+        return [getattr(each, name) for each in (self.module, self.plugin) if hasattr(each, name)]
 
 
 class Manager(pluggy.PluginManager):
@@ -49,6 +67,29 @@ class Manager(pluggy.PluginManager):
         self.add_hookspecs(hookspecs)
         self.infos: dict[str, PluginInfo] = {}
         self._waiting: list[metadata.EntryPoint] | None = None
+        self.collecting: set[str] = set()
+
+    @cached_property
+    def _points(self) -> list[metadata.EntryPoint]:
+        points = metadata.entry_points(group="plugrad")
+        return sorted(points, key=lambda point: (_tier(point), point.name, point.value))
+
+    @cached_property
+    def _decorated(self) -> dict[str, Plugin]:
+        """By the module of an entry point, what it gives to the decorators for scripts."""
+        return {_module(point): Plugin() for point in self._points if _tier(point) == PLUGIN}
+
+    def being_imported(self) -> Plugin | None:
+        """Where those decorators register, if their caller is the import of an installed plugin."""
+        frame: FrameType | None = sys._getframe()
+        while frame is not None:
+            name = frame.f_globals.get("__name__", "__main__")
+            if frame.f_code.co_name == "<module>" and name != "__main__":
+                for module in sorted(self._decorated, key=len):
+                    if f"{module}.".startswith(f"{name}."):
+                        return self._decorated[module]
+            frame = frame.f_back
+        return None
 
     def register(self, plugin: object, name: str | None = None) -> str | None:
         with lock:
@@ -59,6 +100,8 @@ class Manager(pluggy.PluginManager):
                 name += f"-{id(plugin):x}" if self.has_plugin(name) else ""
             if self.has_plugin(name):
                 raise PluginError(f"Another plugin is called {name!r}. Give this one another name.")
+            if isinstance(plugin, type):
+                raise PluginError(f"{plugin.__name__} is a class, and a plugin is an instance")
             try:
                 registered = super().register(plugin, name)
             except Exception as error:
@@ -76,93 +119,117 @@ class Manager(pluggy.PluginManager):
                 if info.name == name or (plugin is not None and info.plugin is plugin):
                     del self.infos[info.name]
                     if info.status == "loaded":
-                        super().unregister(info.plugin, info.name)
-                    caches.drop()
+                        self._withdraw(info)
                     return info.plugin
             return None
+
+    def _withdraw(self, info: PluginInfo) -> None:
+        for part in info.parts:
+            super().unregister(part)
+        caches.drop()
 
     def load(self) -> bool:
         """Load the installed plugins that are still to load. Returns whether none is left."""
         if self._waiting is None:
             self.register(script, "script")
             self.infos["script"].tier = SCRIPT
-            points = metadata.entry_points(group="plugrad")
-            self._waiting = sorted(
-                points, key=lambda point: (_tier(point), point.name, point.value)
-            )
+            self._waiting = self._points
         # A plugin that runs an op while it is imported comes back here, so each leaves the list
         # before it loads. One that the user is importing right now must wait its turn.
-        while point := next((p for p in self._waiting if not _is_being_imported(p.module)), None):
+        while point := next((p for p in self._waiting if not _is_being_imported(p)), None):
             self._waiting = [other for other in self._waiting if other is not point]
-            self._load(point)
+            try:
+                self._load(point)
+            except KeyboardInterrupt:  # The program may go on, as a notebook does.
+                self._waiting.insert(0, point)
+                raise
         return not self._waiting
 
     def _load(self, point: metadata.EntryPoint) -> None:
         name = point.name
         if name in self.infos and point.dist is not None:
-            name = f"{name} ({point.dist.name})"
+            name = f"{name}@{point.dist.name}"
         info = PluginInfo(name, _tier(point), point.dist)
         disabled = map(str.strip, os.environ.get("PLUGRAD_DISABLE", "").split(","))
-        if point.name in disabled or self.is_blocked(point.name):
+        if {name, point.name} & set(disabled) or self.is_blocked(point.name):
             info.status, info.reason = "disabled", "named in PLUGRAD_DISABLE"
             self.infos[name] = info
             return
-        before = {key: dict(value) for key, value in vars(script).items() if type(value) is dict}
         try:
+            if not _module(point):
+                raise PluginError(f"its entry point {point.value!r} is not `module:object`")
             info.plugin = point.load()
             if self.is_registered(info.plugin):
                 return
+            info.module = sys.modules.get(point.module)
+            _check_api(info)  # First, since another version may explain any other fault.
             self.register(info.plugin, name)
         except (Exception, SystemExit) as error:
-            vars(script).update(before)  # Undo any script decorators that ran before the failure.
             self._leave_out(info, error)
+            return
+        decorated = self._decorated.pop(point.module, None)
+        if decorated and (decorated._ops or decorated._rules or decorated._kernels):
+            info.decorated = decorated
+            super().register(decorated, f"{name}:decorated")
         self.infos[name] = info
 
     def collect(self) -> list[PluginInfo]:
         """Ask each loaded plugin for its entries, and return those that answered properly."""
         for info in list(self.infos.values()):
-            if info.status == "loaded":
+            # A hook that runs an op comes back here.
+            if info.status == "loaded" and info.name not in self.collecting:
+                self.collecting.add(info.name)
                 try:
                     self._collect(info)
                 except (Exception, SystemExit) as error:
                     self.expel(info, error)
+                finally:
+                    self.collecting.discard(info.name)
         return [info for info in self.infos.values() if info.status == "loaded"]
 
     def expel(self, info: PluginInfo, error: BaseException) -> None:
         """Leave out a plugin that is loaded, because of `error`."""
         if info.status == "loaded":
-            super().unregister(info.plugin, info.name)
-            caches.drop()
+            self._withdraw(info)
             self._leave_out(info, error)
 
-    def _collect(self, info: PluginInfo) -> None:
-        api = getattr(info.plugin, "plugrad_api", 1)
-        if api != hookspecs.API_VERSION:
-            raise PluginError(
-                f"it asks for plugin API {api!r}, and this plugrad has {hookspecs.API_VERSION}"
-            )
+    def _answers(self, plugin: object) -> dict[str, Any]:
+        """For each hook that `plugin` implements, its answer if the hook takes no arguments."""
         answers: dict[str, Any] = {}
-        for caller in self.get_hookcallers(info.plugin) or ():
-            for impl in (i for i in caller.get_hookimpls() if i.plugin is info.plugin):
-                if caller.name not in HOOKS and not impl.optionalhook:
+        for caller in self.get_hookcallers(plugin) or ():
+            for impl in (i for i in caller.get_hookimpls() if i.plugin is plugin):
+                if caller.spec is None and not impl.optionalhook:
                     from difflib import get_close_matches
 
                     nearest = get_close_matches(caller.name, HOOKS, 1, 0)[0]
                     raise PluginError(f"there is no hook {caller.name}; did you mean {nearest}?")
-                if caller.spec is not None and not caller.spec.argnames:
-                    answers[caller.name] = impl.function()
-        if not self.get_hookcallers(info.plugin):
+                collects = caller.spec is not None and not caller.spec.argnames
+                answers[caller.name] = impl.function() if collects else None
+        for hook in HOOKS:
+            if hook not in answers and hook in dir(plugin):
+                raise PluginError(f"its {hook} lacks the mark @plugrad.extend.hookimpl")
+        return answers
+
+    def _collect(self, info: PluginInfo) -> None:
+        _check_api(info)
+        answered = [self._answers(part) for part in info.parts]
+        if not any(answered):
+            for name, value in getattr(info.plugin, "__dict__", {}).items():
+                if isinstance(value, Plugin):
+                    raise PluginError(f"it implements no hook; end its entry point in ':{name}'")
             raise PluginError("it implements no hook; mark each with @plugrad.extend.hookimpl")
 
-        rules = answers.get("plugrad_gradients") or {}
-        if not isinstance(rules, Mapping):
-            raise PluginError(f"plugrad_gradients must return a dict, not {rules!r}")
+        def listed(hook: str, kind: type) -> list[Any]:
+            return [item for each in answered for item in _listed(each.get(hook), kind, hook)]
+
+        rules: dict[str, Any] = {}
+        for given in (each.get("plugrad_gradients") for each in answered):
+            if not isinstance(given, Mapping | None):
+                raise PluginError(f"plugrad_gradients must return a dict, not {given!r:.80}")
+            rules.update(given or {})
         _listed(rules, str, "The keys from plugrad_gradients")
-        marked = _listed(
-            answers.get("plugrad_non_differentiable"), str, "plugrad_non_differentiable"
-        )
-        ops = _listed(answers.get("plugrad_ops"), Op, "plugrad_ops")
-        backends = _listed(answers.get("plugrad_backends"), Backend, "plugrad_backends")
+        marked = listed("plugrad_non_differentiable", str)
+        ops, backends = listed("plugrad_ops", Op), listed("plugrad_backends", Backend)
         if both := set(rules) & set(marked):
             raise PluginError(f"it gives {sorted(both)} a rule and marks them non-differentiable")
         info.ops = {op.name: op for op in ops}
@@ -171,8 +238,10 @@ class Manager(pluggy.PluginManager):
         info.rules = {name: r if isinstance(r, Rule) else Rule(r) for name, r in rules.items()}
         info.rules.update(dict.fromkeys(marked))
         info.backends = {backend.name: backend for backend in backends}
-        overrides = getattr(info.plugin, "plugrad_overrides", ())
-        info.overrides = frozenset(_listed(overrides, str, "plugrad_overrides"))
+        declared = info.declared("plugrad_overrides")
+        info.overrides = frozenset().union(
+            *(_listed(d, str, "plugrad_overrides") for d in declared)
+        )
 
     def _leave_out(self, info: PluginInfo, error: BaseException) -> None:
         info.status = "failed"
@@ -181,9 +250,8 @@ class Manager(pluggy.PluginManager):
         self.infos[info.name] = info
         way_out = "Fix it, or do not register it."
         if info.distribution is not None:
-            entry = info.name.partition(" (")[0]
             way_out = (
-                f"Update or uninstall {info.distribution.name}, or set PLUGRAD_DISABLE={entry}."
+                f"Update or uninstall {info.distribution.name}, or set PLUGRAD_DISABLE={info.name}."
             )
         locations.warn(
             f"Plugin {info.name!r} was left out: {info.reason.rstrip('.')}. {way_out}",
@@ -191,18 +259,32 @@ class Manager(pluggy.PluginManager):
         )
 
 
+def _check_api(info: PluginInfo) -> None:
+    for api in info.declared("plugrad_api"):
+        if api != hookspecs.API_VERSION:
+            raise PluginError(
+                f"it asks for plugin API {api!r}, and this plugrad has {hookspecs.API_VERSION}"
+            )
+
+
+def _module(point: metadata.EntryPoint) -> str:
+    """The module's name, or nothing if the entry point is malformed."""
+    return point.module if point.pattern.match(point.value) else ""
+
+
 def _tier(point: metadata.EntryPoint) -> int:
-    return BUILT_IN if point.module.partition(".")[0] in _BUILT_IN_PACKAGES else PLUGIN
+    return BUILT_IN if _module(point).partition(".")[0] in _BUILT_IN_PACKAGES else PLUGIN
 
 
 # Known by package, since reading a distribution's name parses all of its metadata.
 _BUILT_IN_PACKAGES = ("plugrad", "plugrad_ops", "plugrad_devices")
 
 
-def _is_being_imported(module: str) -> bool:
-    with suppress(KeyError, AttributeError):
-        return bool(sys.modules[module].__spec__._initializing)  # type: ignore[union-attr]
-    return False
+def _is_being_imported(point: metadata.EntryPoint) -> bool:
+    """Whether its module, or a package above that, is still running."""
+    parts = _module(point).split(".")
+    modules = (sys.modules.get(".".join(parts[: end + 1])) for end in range(len(parts)))
+    return any(getattr(getattr(m, "__spec__", None), "_initializing", False) for m in modules)
 
 
 def _listed(answer: Any, kind: type, what: str) -> list[Any]:
@@ -216,6 +298,7 @@ def _listed(answer: Any, kind: type, what: str) -> list[Any]:
 
 
 manager = Manager()
+script.being_imported = manager.being_imported
 
 
 def plugin_manager() -> pluggy.PluginManager:

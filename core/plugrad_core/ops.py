@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, get_args
 
+import numpy as np
+
 from plugrad_core.devices import Device
 from plugrad_core.dtypes import FLOATS, DType, as_dtype
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
@@ -25,6 +27,12 @@ class _Required(enum.Enum):
 
 REQUIRED = _Required.REQUIRED
 """In `Op.attrs`, stands in place of the default of an attribute that has none."""
+
+
+def as_dtypes(dtypes: Any) -> tuple[DType, ...]:
+    """One dtype or several, as a tuple."""
+    several = isinstance(dtypes, Iterable) and not isinstance(dtypes, str)
+    return tuple(map(as_dtype, dtypes if several else [dtypes]))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,7 +90,17 @@ class Op:
         if isinstance(self.inputs, str):
             raise ArgumentTypeError(f"{self.name}: inputs must be a list of names, not a string.")
         object.__setattr__(self, "inputs", tuple(self.inputs))
-        object.__setattr__(self, "dtypes", tuple(map(as_dtype, self.dtypes)))
+        object.__setattr__(self, "dtypes", as_dtypes(self.dtypes))
+        if isinstance(self.own_dtype, str):
+            object.__setattr__(self, "own_dtype", (self.own_dtype,))
+        if not isinstance(self.attrs, Mapping):
+            raise ArgumentTypeError(
+                f"{self.name}: attrs must map each name to its default or to REQUIRED, "
+                f"not {self.attrs!r}."
+            )
+        for what in ("normalize", "infer", "decomposition", "samples", "batch"):
+            if not ((value := getattr(self, what)) is None or callable(value)):
+                raise ArgumentTypeError(f"{self.name}: {what} must be a function, not {value!r}.")
         names = [*self.inputs[:-1], *self.input_names[-1:], *self.attrs]
         problem = None
         if self.family not in get_args(Family):
@@ -95,6 +113,10 @@ class Op:
             problem = "a reduction has one input and an attribute 'axis'"
         elif self.infer is None and not self.inputs:
             problem = "an op without inputs needs an `infer` function"
+        elif self.infer is None and self.data_dependent:
+            problem = "a data-dependent op needs an `infer` function that gives None for some sizes"
+        elif np.array(self.domain, object).shape not in ((2,), (len(self.inputs), 2)):
+            problem = f"domain must be (low, high), or such a pair for each input: {self.domain!r}"
         if problem:
             raise InvalidArgumentError(f"{self.name}: {problem}.")
 
@@ -116,7 +138,7 @@ class Op:
         """The op's own samples, or else the default ones."""
         if self.samples is not None:
             return list(self.samples(sampler))
-        if REQUIRED in self.attrs.values() or self.own_dtype:
+        if any(default is REQUIRED for default in self.attrs.values()) or self.own_dtype:
             return []
         count = len(self.inputs) + self.variadic
         pairs: Any = self.domain if isinstance(self.domain[0], Sequence) else [self.domain] * count
@@ -163,6 +185,11 @@ class Rule:
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise ArgumentTypeError(f"A gradient rule must be callable, not {self.function!r}.")
+        if isinstance(self.function, Op):  # It would be handed the record as a tensor.
+            raise ArgumentTypeError(
+                f"A gradient rule is a function `rule(op, *upstream)`, not {self.function!r}. "
+                "Call that op from one."
+            )
         if isinstance(self.reads, str):
             object.__setattr__(self, "reads", (self.reads,))
 

@@ -41,9 +41,14 @@ class Registry:
 
                 close = get_close_matches(str(name), self.op_names(), 1)
                 hint = f"Did you mean {close[0]!r}? " if close else ""
+                absent = [repr(i.name) for i in manager.infos.values() if i.status != "loaded"]
                 raise NotFoundError(
-                    f"No op is called {name!r}. {hint}`plugrad ops` lists the ops, and "
-                    "`plugrad plugins` shows plugins that were left out."
+                    f"No op is called {name!r}. {hint}`plugrad ops` lists the ops. "
+                    + (
+                        f"`plugrad plugins` shows why these were left out: {', '.join(absent)}."
+                        if absent
+                        else "A plugin must be installed, or given to plugin_manager().register."
+                    )
                 )
             self._owners[name] = owner
         return self._owners[name]
@@ -114,7 +119,7 @@ def _winner(offers: Iterable[PluginInfo], what: str, name: str) -> PluginInfo | 
     if len(best) > 1:
         raise PluginError(
             f"Plugins {' and '.join(map(repr, best))} both supply {what} {name!r}. Block one with "
-            f"PLUGRAD_DISABLE={best[0]}, or have just one declare plugrad_overrides = [{name!r}]."
+            f"PLUGRAD_DISABLE={best[-1]}, or have just one declare plugrad_overrides = [{name!r}]."
         )
     return ranked[0] if ranked else None
 
@@ -123,24 +128,28 @@ def _ask_for_kernel(
     info: PluginInfo, op: Op, device: Device, dtypes: tuple[DType, ...]
 ) -> Kernel | None:
     """One plugin's answer, seen through any wrappers: pluggy alone would go by install order."""
-    impls = [
-        impl
-        for impl in manager.hook.plugrad_kernel.get_hookimpls()
-        if not (impl.wrapper or impl.hookwrapper)
-    ]
-    others = [impl.plugin for impl in impls if impl.plugin is not info.plugin]
-    if len(others) == len(impls):
+    impls = manager.hook.plugrad_kernel.get_hookimpls()
+    wrapping = [impl.plugin for impl in impls if impl.wrapper or impl.hookwrapper]
+    if not any(info.has(impl.plugin) and not (impl.wrapper or impl.hookwrapper) for impl in impls):
         return None
-    try:
-        caller = manager.subset_hook_caller("plugrad_kernel", others)
-        kernel: Kernel | None = caller(op=op, device=device, dtypes=dtypes)
-        if not (kernel is None or callable(kernel) or isinstance(kernel, PreparedKernel)):
-            raise PluginError(f"plugrad_kernel must return a kernel or None, not {kernel!r:.80}")
-    except (Exception, SystemExit) as error:
-        # This hook is asked about every op, so one that is broken would stop them all.
-        with lock:
-            manager.expel(info, error)
-        return None
+    # Wrappers join one at a time, so that a failure is laid at the right plugin's door.
+    asked, kernel = [info], None
+    for newcomer in [info, *(i for i in manager.infos.values() if any(map(i.has, wrapping)))]:
+        asked.append(newcomer)
+        others = [impl.plugin for impl in impls if not any(i.has(impl.plugin) for i in asked)]
+        try:
+            caller = manager.subset_hook_caller("plugrad_kernel", others)
+            answer = caller(op=op, device=device, dtypes=dtypes)
+            if not (answer is None or callable(answer) or isinstance(answer, PreparedKernel)):
+                raise PluginError(f"plugrad_kernel must give a kernel or None, not {answer!r:.80}")
+        except (Exception, SystemExit) as error:
+            # This hook is asked about every op, so one that is broken would stop them all.
+            with lock:
+                manager.expel(newcomer, error)
+            if newcomer is info:
+                return None
+        else:
+            kernel = answer
     return kernel
 
 
@@ -153,7 +162,7 @@ def current() -> Registry:
     registry = _current
     if registry is None:
         with lock:
-            complete = manager.load()
+            complete = manager.load() and not manager.collecting
             generation = caches.generation
             registry = Registry(manager.collect())
             if complete and generation == caches.generation:

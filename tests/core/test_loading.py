@@ -1,8 +1,11 @@
 """Plugins that arrive through entry points."""
 
 import json
+import textwrap
 
 import pytest
+
+import plugrad as pg
 
 GOOD = """
 from plugrad.extend import Plugin
@@ -67,3 +70,98 @@ def test_importing_loads_no_plugin_and_one_op_loads_no_slow_library(site, run_py
         """,
         PLUGRAD_DISABLE="awful",
     )
+
+
+@pytest.fixture
+def install(tmp_path):
+    """Make a distribution visible to the scripts that `run_python` runs."""
+
+    def write(name, source, target=None, entry=None):
+        (tmp_path / f"{name}.py").write_text(textwrap.dedent(source))
+        info = tmp_path / f"{name}-1.0.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+        (info / "entry_points.txt").write_text(f"[plugrad]\n{entry or name} = {target or name}\n")
+
+    return write
+
+
+DECORATED = """
+import plugrad as pg
+Triple = pg.extend.numpy_op("Triple")(lambda x: 3 * x)
+pg.RegisterGradient("Triple")(lambda op, g: g * 3)
+pg.extend.kernel("Sin")(lambda x: x * 0 + 5)
+"""
+
+
+@pytest.mark.parametrize("first", ["", "import decorated"])
+def test_what_a_plugin_gives_to_the_script_decorators_is_its_own(install, run_python, first):
+    install("decorated", DECORATED)
+    run_python(f"""
+        import plugrad as pg
+        from plugrad_core import registry
+        pg.no_gradient("Triple")
+        {first}
+        assert pg.raw_ops.Triple(1.0) == 3 and pg.sin(0.0) == 5
+        assert registry.current().owner("Triple").name == "decorated"
+        assert registry.current().gradient("Triple").plugin == "script"
+        pg.extend.plugin_manager().unregister(name="decorated")
+        assert pg.sin(0.0) == 0 and not hasattr(pg.raw_ops, "Triple")
+    """)
+
+
+def test_each_mistake_in_packaging_is_named(install, run_python):
+    plugin = "import plugrad as pg\nplugin = pg.extend.Plugin()\n"
+    hook = "import plugrad as pg\n@pg.extend.hookimpl\ndef plugrad_ops(): return []\n"
+    install("newer", plugin + "plugrad_api = 2", "newer:plugin")
+    install("forgot", plugin)
+    install("malformed", plugin, "mal-formed:plugin")
+    install("classy", "class Mine: ...", "classy:Mine")
+    install("unmarked", hook + "def plugrad_gradients(): return {}")
+    install("busy", hook.replace("return []", "pg.sin(1.0)"))
+    result = run_python("from plugrad._cli import main; main(['plugins', '--json'])")
+    reasons = {row["name"]: row["reason"] for row in json.loads(result.stdout)}
+    assert "plugin API 2" in reasons["newer"]
+    assert "':plugin'" in reasons["forgot"]
+    assert "module:object" in reasons["malformed"]
+    assert "an instance" in reasons["classy"]
+    assert "plugrad_gradients lacks the mark" in reasons["unmarked"]
+    assert reasons["busy"] is reasons["ops"] is None
+
+
+def test_two_packages_with_one_entry_name_can_be_told_apart(install, run_python):
+    for name in ("left", "right"):
+        install(name, DECORATED, entry="same")
+    code = """
+        import plugrad as pg
+        try:
+            print(pg.raw_ops.Triple(1.0).numpy())
+        except pg.errors.PluginError as error:
+            print(error)
+    """
+    assert "PLUGRAD_DISABLE=same@right," in run_python(code).stdout
+    assert run_python(code, PLUGRAD_DISABLE="same@right").stdout == "3.0\n"
+
+
+def test_a_plugin_whose_import_was_interrupted_loads_at_the_next_op(install, run_python):
+    interrupt = "import os\nif os.environ.pop('STOP', ''): raise KeyboardInterrupt\n"
+    install("slow", interrupt + DECORATED)
+    code = """
+        import contextlib, plugrad as pg
+        with contextlib.suppress(KeyboardInterrupt):
+            pg.cos(0.0)
+        assert pg.raw_ops.Triple(1.0) == 3
+    """
+    run_python(code, STOP="1")
+
+
+def test_a_broken_wrapper_of_the_kernel_hook_takes_no_other_plugin_with_it(register):
+    class Wrapper:
+        @pg.extend.hookimpl(wrapper=True)
+        def plugrad_kernel(self):
+            return (yield).nmae
+
+    register(Wrapper(), "wrapper")
+    with pytest.warns(pg.errors.PluginWarning, match="'wrapper'.*nmae") as warnings:
+        assert pg.cos(0.0) == 1
+    assert len(warnings) == 1

@@ -1,0 +1,120 @@
+"""The decorators with which authors define ops."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+from scipy import special
+
+import plugrad as pg
+from plugrad.errors import MissingGradientError, PluginError, PlugradError
+from plugrad.extend import REQUIRED, Op, Plugin, Spec, formula_op, kernel, numpy_op
+
+
+def slope(f, at):
+    v = pg.Variable(at)
+    with pg.GradientTape() as tape:
+        y = f(v)
+    return tape.gradient(y, v)
+
+
+@pytest.mark.parametrize("decorator", [formula_op, numpy_op])
+def test_the_decorators_work_without_parentheses(decorator):
+    @decorator
+    def Twice(x):
+        return 2 * x
+
+    assert Twice(3.0) == pg.raw_ops.Twice(3.0) == 6
+
+
+def test_a_ufunc_is_an_op_with_all_its_inputs_and_outputs():
+    assert numpy_op(np.hypot)([[3.0], [0.0]], [4.0]).numpy().tolist() == [[5], [4]]
+    assert [float(part) for part in numpy_op(np.modf)(2.5)] == [0.5, 2]
+    assert numpy_op(np.matmul).family == "other"
+
+
+def scaled(x, factor, shift=1.0, name=None, *, power=1):
+    return (x * factor + shift) ** power
+
+
+@pytest.mark.parametrize(
+    ("fields", "inputs", "attrs"),
+    [
+        ({}, ("x", "factor"), {"shift": 1.0, "power": 1}),
+        ({"inputs": ["a"]}, ("a",), {"factor": REQUIRED, "shift": 1.0, "power": 1}),
+        ({"inputs": ["a", "b", "c"]}, ("a", "b", "c"), {"power": 1}),
+        ({"attrs": {"factor": 2}}, ("x",), {"factor": 2, "shift": 1.0, "power": 1}),
+    ],
+)
+def test_each_parameter_is_an_input_or_an_attribute(fields, inputs, attrs):
+    op = formula_op("Scaled", **fields)(scaled)
+    assert (op.inputs, op.attrs) == (inputs, attrs)
+
+
+@pytest.mark.parametrize("dtype", [pg.float16, pg.bfloat16])
+def test_a_numpy_op_computes_half_precision_in_float32(dtype):
+    result = numpy_op("Inverse")(lambda x: np.linalg.inv(x))(pg.constant([[4.0]], dtype))
+    assert (result.dtype, float(result[0, 0])) == (dtype, 0.25)
+
+
+def test_a_numpy_ops_integers_are_narrowed_only_if_they_fit():
+    Total = numpy_op("Total", dtypes=pg.int32, infer=lambda x: Spec((), x.dtype))(lambda x: x.sum())
+    assert Total([1, 2]) == 3
+    with pytest.raises(PluginError, match="int64"):
+        Total([2**31 - 1, 1])
+
+
+def test_an_output_of_another_shape_points_to_infer():
+    with pytest.raises(PluginError, match=r"Middle.*float32\[\].*float32\[3\].*infer"):
+        numpy_op("Middle")(lambda x: np.median(x))([1.0, 2.0, 3.0])
+
+
+def test_a_stateful_op_runs_at_every_call():
+    counter = itertools.count()
+    Tick = numpy_op("Tick", stateful=True, infer=lambda: Spec((), pg.int32))(lambda: next(counter))
+    assert [int(Tick()) for _ in range(3)] == [0, 1, 2]
+
+
+def test_a_redefined_op_does_not_keep_the_rule_of_the_old_definition():
+    pg.RegisterGradient(numpy_op("Power")(lambda x: x**2))(lambda op, g: g * 2 * op.inputs[0])
+    assert slope(formula_op("Power")(lambda x: x**3), 2.0) == 12
+    with pytest.raises(MissingGradientError):
+        slope(numpy_op("Power")(lambda x: x**4), 2.0)
+
+
+def test_a_rule_may_come_before_its_op():
+    pg.RegisterGradient("Late")(lambda op, g: g * 7)
+    assert slope(numpy_op("Late")(lambda x: x), 1.0) == 7
+
+
+def test_a_kernel_may_serve_one_dtype():
+    kernel("Sin", dtypes="float64")(lambda x: x * 0)
+    assert [float(pg.sin(pg.constant(1.0, d))) > 0 for d in (pg.float32, pg.float64)] == [1, 0]
+
+
+def test_an_array_may_be_the_default_of_an_attribute():
+    Weighted = numpy_op("Weighted", attrs={"w": np.ones(4)})(lambda x, w: x * w)
+    assert len(Weighted.draw_samples(pg.extend.Sampler())) == 1
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda: numpy_op(lambda x: x), "has no name"),
+        (lambda: numpy_op(functools.partial(special.jv, 0)), "has no name"),
+        (lambda: numpy_op("Largest")(max), "Pass inputs="),
+        (lambda: numpy_op("Both")(formula_op("Both")(lambda x: x)), "use `kernel`"),
+        (lambda: Op("A", attrs=["axis"]), "attrs must map"),
+        (lambda: Op("A", infer=Spec((), pg.float32)), "infer must be a function"),
+        (lambda: Op("A", ["x", "y"], domain=[(0, 1)]), "domain must be"),
+        (lambda: Op("A", data_dependent=True), "needs an `infer`"),
+        (lambda: kernel("Sin", "opencl")("sin(x)"), "A kernel is a function"),
+        (lambda: pg.RegisterGradient("Sin")(Op("SinGrad")), "rule\\(op"),
+        (lambda: Plugin().add_backend("mine", []), "lambda"),
+        (lambda: Plugin().formula_op("Lost")(lambda x: x)(1.0), "No op is called 'Lost'"),
+    ],
+)
+def test_a_mistake_in_a_definition_is_named(mistake, words):
+    with pytest.raises(PlugradError, match=words):
+        mistake()
