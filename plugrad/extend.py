@@ -39,6 +39,7 @@ from plugrad_core.extend import (
     unbroadcast,
 )
 from plugrad_core.plugin import script as _script
+from plugrad_devices.codegen.calls import expression_kernel
 from plugrad_ops import PRIMITIVES as _PRIMITIVES
 
 PRIMITIVES = tuple(sorted(_PRIMITIVES))
@@ -78,6 +79,7 @@ __all__ = [
     "broadcast_shapes",
     "dtypes",
     "errors",
+    "expression_kernel",
     "formula_op",
     "hookimpl",
     "kernel",

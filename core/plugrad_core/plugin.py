@@ -1,6 +1,6 @@
 """`Plugin`: decorators that collect registrations and answer the hooks with them."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import product
 from typing import Any, TypeVar, overload
 
@@ -118,15 +118,16 @@ class Plugin:
         caches.drop()
 
     def kernel(
-        self, op: Op | str, backend: str | None = HOST, *, dtypes: Iterable[Any] | None = None
+        self, op: Op | str, backend: str | Sequence[str] | None = HOST, *, dtypes: Any = None
     ) -> Callable[[AnyKernel], AnyKernel]:
         """Decorate a kernel to run `op` on a backend, if the first input has one of `dtypes`.
 
-        A backend of None means all, for a kernel that never looks inside a buffer.
+        `backend` may list several. None means all, for a kernel that never looks inside a buffer.
         """
         name = _name_of(op)
         served = (None,) if dtypes is None else as_dtypes(dtypes)
-        if backend is not None and (not isinstance(backend, str) or ":" in backend):
+        backends = list(backend) if isinstance(backend, list | tuple) else [backend]
+        if backend is not None and not all(isinstance(b, str) and ":" not in b for b in backends):
             raise InvalidArgumentError(f"backend is a name such as 'opencl', not {backend!r}.")
 
         def register(kernel: AnyKernel) -> AnyKernel:
@@ -134,7 +135,8 @@ class Plugin:
                 raise ArgumentTypeError(
                     f"A kernel is a function or a PreparedKernel, not {kernel!r:.80}."
                 )
-            self._changing()._kernels.update({(name, backend, dtype): kernel for dtype in served})
+            entries: dict[Any, Kernel] = dict.fromkeys(product([name], backends, served), kernel)
+            self._changing()._kernels.update(entries)
             caches.drop()
             return kernel
 
