@@ -1,0 +1,128 @@
+"""Write the folder NAME: a package with a working op or device, its tests and a README."""
+
+import argparse
+import keyword
+import os
+import re
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from plugrad_core import registry
+from plugrad_core.errors import FailedPreconditionError, InvalidArgumentError
+from plugrad_core.loading import manager
+
+# A package is every `.tmpl` file under `all` and under the folder of its kind. In their paths and
+# their text, `{{key}}` stands for an entry of `_placeholders`.
+_TEMPLATES = Path(__file__).with_name("_templates")
+_LONGEST = 32  # The templates' lines leave room for this.
+_FOLDERS = ("benchmarks", "build", "conftest", "dist", "src", "tests")
+_DEVICE_WORDS = ("gpu", "device")  # They mean something else in TensorFlow's device names.
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("kind", choices=["op", "device"])
+    parser.add_argument("name", metavar="NAME", help="of the folder, the package and the plugin")
+
+
+def run(args: argparse.Namespace) -> int:
+    names = _placeholders(args.kind, args.name)
+    folder = Path(args.name)
+    if os.path.lexists(args.name):
+        raise FailedPreconditionError(
+            f"{args.name!r} exists already, and is left as it is. Choose another name, or move it."
+        )
+    if problem := _misspelt(names) or _taken(names):
+        raise InvalidArgumentError(
+            f"{args.name!r} cannot name a package: {problem}. Try one like my_{args.kind}."
+        )
+    try:
+        _write(folder, _render(names))
+    except OSError as error:
+        raise FailedPreconditionError(f"Cannot write {args.name!r}: {error}.") from error
+    selector = "--plugin" if args.kind == "op" else "--device"
+    source = folder / "src" / names["module"] / "__init__.py"
+    print(
+        f"Wrote {folder}. Its {args.kind} is in {source}. "
+        f"Next:\n\n  pip install -e ./{folder}\n  pytest {folder}\n"
+        f"  plugrad check {selector} {args.name}"
+    )
+    return 0
+
+
+def _placeholders(kind: str, name: str) -> dict[str, str]:
+    return {
+        "kind": kind,
+        "name": name,
+        "module": name.replace("-", "_"),
+        "op": "".join(word[:1].upper() + word[1:] for word in re.split("[-_]", name)),
+    }
+
+
+def _misspelt(names: Mapping[str, str]) -> str | None:
+    name = names["name"]
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*", name):
+        return (
+            "it must be ASCII letters and digits, a letter first, with single - or _ between words"
+        )
+    if len(name) > _LONGEST:
+        return f"it is longer than {_LONGEST} characters"
+    for word in (names["module"], names["op"]):
+        if keyword.iskeyword(word):
+            return f"`{word}` is a keyword of Python"
+    return None
+
+
+def _folded(name: str) -> str:
+    """Names that differ only so are one name to pip, or to some file systems."""
+    return re.sub(r"[-_.]+", "_", name).lower()
+
+
+def _taken(names: Mapping[str, str]) -> str | None:
+    from importlib import metadata, util
+
+    folded, found = _folded(names["name"]), registry.current()
+    if folded in map(_folded, sys.stdlib_module_names):
+        return "Python's standard library has a module of that name"
+    if folded in _FOLDERS:
+        return "a package has a folder or file of that name for another purpose"
+    if folded in map(_folded, manager.infos):
+        return "a plugin has that name"
+    if names["kind"] == "op" and names["op"] in found.op_names():
+        return f"the op {names['op']} exists, in plugin {found.owner(names['op']).name!r}"
+    if names["kind"] == "device" and folded in map(
+        _folded, [*found.backend_names(), *_DEVICE_WORDS]
+    ):
+        return "it means a device already"
+    if any(module in sys.modules or util.find_spec(module) for module in (names["module"], folded)):
+        return "it would hide a module that Python can import"
+    if any(True for _ in metadata.distributions(name=folded)):
+        return "pip would replace the installed package of that name"
+    if folded in (_folded(re.split(r"[^\w.-]", r)[0]) for r in metadata.requires("plugrad") or ()):
+        return "plugrad uses a package of that name"
+    return None
+
+
+def _render(names: Mapping[str, str]) -> dict[str, str]:
+    """The text of each file, by its path in the package."""
+
+    def fill(text: str) -> str:
+        return re.sub(r"\{\{(\w+)\}\}", lambda match: names[match[1]], text)
+
+    return {
+        fill(str(path.relative_to(root).with_suffix(""))): fill(path.read_text("utf-8"))
+        for root in (_TEMPLATES / "all", _TEMPLATES / names["kind"])
+        for path in sorted(root.rglob("*.tmpl"))
+    }
+
+
+def _write(folder: Path, files: Mapping[str, str]) -> None:
+    folder.mkdir()  # This fails if the folder has appeared meanwhile, so what follows is ours.
+    try:
+        for name, text in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(text, "utf-8")
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
