@@ -135,9 +135,12 @@ class Operand:
         if target != dlpack.HOST_MEMORY:
             tensor = self._operand()
             tensor._notify(True)
-            return device.to_dlpack(
-                tensor._buffer, stream=stream, max_version=max_version, copy=copies
-            )
+            try:
+                return device.to_dlpack(
+                    tensor._buffer, stream=stream, max_version=max_version, copy=copies
+                )
+            except BufferError as error:
+                raise dlpack.ExchangeError(f"{device}: {error}") from error
         if not copies and device.name != HOST:
             raise dlpack.ExchangeError(
                 f"A tensor on {device} reaches the host only as a copy. Leave out copy=False."

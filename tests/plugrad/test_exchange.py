@@ -57,6 +57,14 @@ def test_a_read_only_broadcast_array_comes_in():
     same(pg.from_dlpack(array), array)
 
 
+def test_a_view_that_torch_negates_lazily_keeps_its_sign(torch):
+    assert pg.from_dlpack(torch.tensor([1 + 2j]).conj().imag).numpy().tolist() == [-2]
+
+
+def test_constant_takes_a_torch_tensor_even_of_a_dtype_that_numpy_lacks(torch):
+    same(pg.constant(torch.arange(3, dtype=torch.bfloat16)), np.arange(3).astype(pg.bfloat16.dtype))
+
+
 def test_writing_to_an_export_leaves_the_tensor_alone(torch):
     tensor, variable = pg.constant([1.0, 2.0]), pg.Variable([1.0, 2.0])
     for source in (tensor, variable):

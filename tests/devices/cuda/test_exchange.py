@@ -51,8 +51,9 @@ def test_an_export_does_not_wait_and_shares_memory_only_if_asked(cupy):
     assert shared.header.data == tensor._buffer._host.ctypes.data
     tensor.__dlpack__(stream=7)
     assert state.waits == waits
-    with pytest.raises(BufferError, match="reversed view"):
+    with pytest.raises(BufferError, match="reversed view") as caught:
         tensor[::-1].__dlpack__(copy=False)
+    assert isinstance(caught.value, pg.errors.PlugradError)
 
 
 def test_an_import_goes_to_the_device_asked_for(cupy):

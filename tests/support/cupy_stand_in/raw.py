@@ -16,7 +16,7 @@ import numpy as np
 from support.cupy_stand_in.arrays import ndarray
 from support.cupy_stand_in.gpus import CUDADriverError, queue
 from support.cupy_stand_in.routines import has_broken_fence
-from support.requirements import need_program
+from support.requirements import need, need_program
 
 _CUPY_OPTIONS = ("--std=c++17", "-ftz=true", "-arch=sm_90", "--device-as-default-execution-space")
 _MOST_ARGUMENT_BYTES = 4096
@@ -64,6 +64,7 @@ def _build_for_gpu(code, options):
 
 @cache
 def _build(code, name, options):
+    need(sys.platform == "linux", "Linux, to run CUDA C on the host")
     if nvrtc():
         _build_for_gpu(code, options)
     if not re.search(rf'extern\s+"C"[^;()]*(\([^;]*\))?[^;()]*\b{re.escape(name)}\s*\(', code):
