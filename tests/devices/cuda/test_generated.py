@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import plugrad as pg
-from plugrad.extend import Plugin
+from plugrad.extend import Plugin, expression_kernel
 from plugrad_core import placement, registry
 from plugrad_devices.codegen import expressions, render
-from plugrad_devices.codegen.calls import expression_kernel
 from plugrad_devices.codegen.program import Apply, Input, Literal, Position, Program, Reduce
 from plugrad_devices.cuda.dialect import CUDA, OPTIONS
 from support.cupy_stand_in import raw
