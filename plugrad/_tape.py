@@ -64,6 +64,8 @@ class GradientTape(Tape):
     Args:
         persistent: Allow more than one call of `gradient`.
         watch_accessed_variables: Watch each trainable variable that is used in the block.
+        strong_zeros: In elementwise ops, a zero upstream gradient times an infinite or NaN slope
+            is zero. The branch that `where` does not take then leaves no NaN.
     """
 
     def watch(self, tensor: Any) -> None:
@@ -104,6 +106,53 @@ class GradientTape(Tape):
             else nest.pack_sequence_as(sources, gradients)
         )
 
+    def jacobian(
+        self,
+        target: Any,
+        sources: Any,
+        unconnected_gradients: UnconnectedGradients | str = UnconnectedGradients.NONE,
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Any:
+        """The gradient of each element of `target`, in the shape `target.shape + source.shape`.
+
+        It counts as one call of `gradient`, so the tape need not be persistent.
+
+        Args:
+            target: One tensor.
+            sources: As for `gradient`. The result is nested like them.
+            unconnected_gradients: `"none"`, or `"zero"` for zeros in place of None.
+            parallel_iterations: The most elements to do at once. Memory sets a limit too.
+            experimental_use_pfor: If False, do one element at a time.
+        """
+        from plugrad._transforms import jacobians
+
+        zeros, leaves = wants_zeros(unconnected_gradients), tensors_of(sources, "The sources")
+        most = jacobians.most_rows(parallel_iterations, experimental_use_pfor)
+        found = jacobians.jacobian(self, _one_tensor(target, "target"), leaves, zeros, most)
+        return nest.pack_sequence_as(sources, found)
+
+    def batch_jacobian(
+        self,
+        target: Any,
+        source: Any,
+        unconnected_gradients: UnconnectedGradients | str = UnconnectedGradients.NONE,
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Tensor:
+        """The Jacobian of each `target[i]` for `source[i]`, stacked. See `jacobian`.
+
+        `target[i]` must not depend on the other examples. As in TensorFlow, an unconnected source
+        gives zeros, whatever `unconnected_gradients` is.
+        """
+        from plugrad._transforms import jacobians
+
+        wants_zeros(unconnected_gradients)
+        most = jacobians.most_rows(parallel_iterations, experimental_use_pfor)
+        return jacobians.batch_jacobian(
+            self, _one_tensor(target, "target"), _one_tensor(source, "source"), most
+        )
+
     def explain(self, target: Any, source: Any) -> str:
         """Say that `target` is connected to `source`, or why the gradient is None and where.
 
@@ -129,6 +178,15 @@ class GradientTape(Tape):
         from plugrad import _dot
 
         return _dot.to_svg(self)
+
+
+def _one_tensor(value: Any, what: str) -> Any:
+    if not isinstance(value, Operand):
+        raise _NotATensorError(
+            f"The {what} of a Jacobian must be one tensor or variable, not {type(value).__name__}. "
+            "Join several with pg.stack or pg.concat, inside the tape's block."
+        )
+    return value
 
 
 def _seeds(targets: Sequence[Tensor], output_gradients: Any) -> list[Tensor | None]:

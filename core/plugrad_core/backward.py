@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+import operator
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 from plugrad_core import conversion, dispatch, registry
@@ -13,10 +16,10 @@ from plugrad_core.errors import (
     PlugradError,
 )
 from plugrad_core.plan import COPY
-from plugrad_core.record import Record, with_needs
+from plugrad_core.record import Dropped, Record, with_needs
 from plugrad_core.scope import Scope, activate, current
 from plugrad_core.shapes import broadcast_shapes
-from plugrad_core.tensor import Operand, Tensor, TensorType
+from plugrad_core.tensor import Operand, Tensor, TensorType, tensor_type
 
 if TYPE_CHECKING:
     from plugrad_core.tape import Tape
@@ -29,12 +32,14 @@ class BackwardPass:
     Attributes:
         origin: The record whose rule is running.
         escaped: What that rule has read through NumPy while something differentiates the rule.
+        strong_zeros: Whether a zero upstream gradient cancels any slope of an elementwise op.
     """
 
-    __slots__ = ("escaped", "origin", "outer")
+    __slots__ = ("escaped", "origin", "outer", "strong_zeros")
 
-    def __init__(self, outer: Scope) -> None:
+    def __init__(self, outer: Scope, strong_zeros: bool) -> None:
         self.outer = outer
+        self.strong_zeros = strong_zeros
         self.origin: Record | None = None
         self.escaped: list[Tensor] = []
 
@@ -58,7 +63,7 @@ def run(
     if tape._irregular or not tape._watched <= wanted:
         records = _downstream(records, wanted, frees)
     outer = current()
-    state = BackwardPass(outer)
+    state = BackwardPass(outer, tape._strong_zeros)
     gradients: dict[int, Tensor] = {}
     try:
         for target, seed in zip(targets, seeds, strict=True):
@@ -69,7 +74,7 @@ def run(
                 known = gradients.get(target._id)
                 seed = dispatch.copy(seed, target._type.device)
                 gradients[target._id] = seed if known is None else known + seed
-        _walk(tape, records, gradients, wanted, state, frees)
+        _walk(tape._declined, records, gradients, wanted, state, frees)
         activate(outer)
         found = [gradients.get(source._id) if source._id in wanted else None for source in sources]
         return [
@@ -79,6 +84,22 @@ def run(
     finally:
         state.origin = None
         activate(outer)
+
+
+def pull_back(
+    record: Record, upstream: Sequence[Tensor | None], strong_zeros: bool = False
+) -> list[Tensor | None]:
+    """A pass over one record that is on no tape: the gradient of each input that it `needs`."""
+    record, outer = with_needs(record, record.needs), current()
+    # An input that appears twice has a gradient for each place, so the places stand in for ids.
+    places = tuple(range(-len(record.needs), 0))
+    record._input_ids = places
+    gradients = {i: g for i, g in zip(record._output_ids, upstream, strict=True) if g is not None}
+    try:
+        _walk(set(), [record], gradients, set(), BackwardPass(outer, strong_zeros), False)
+    finally:
+        activate(outer)
+    return [gradients.get(place) for place in places]
 
 
 def _downstream(records: Sequence[Record], sources: set[int], frees: bool) -> list[Record]:
@@ -98,7 +119,7 @@ def _downstream(records: Sequence[Record], sources: set[int], frees: bool) -> li
 
 
 def _walk(
-    tape: Tape,
+    declined: set[tuple[int, int]],
     records: Sequence[Record],
     gradients: dict[int, Tensor],
     wanted: set[int],
@@ -107,7 +128,7 @@ def _walk(
 ) -> None:
     """Call each rule that has an upstream gradient, and add its results to `gradients`."""
     device = current().device if current().backward is state else None
-    add = dispatch.binary
+    add, strong_zeros = dispatch.binary, state.strong_zeros
     for record in reversed(records):
         ids = record._output_ids
         upstream: Any
@@ -125,6 +146,8 @@ def _walk(
                 activate(state.outer.replace(device=device, backward=state))
             state.origin = record
             function = record._binding.function or _late_rule(record)
+            if strong_zeros and plan.op.family == "elementwise":
+                function = partial(_with_strong_zeros, function)
             try:
                 if len(ids) == 1:
                     results = function(record, upstream)
@@ -147,7 +170,7 @@ def _walk(
                 if needs[index]:
                     if type(result) is not Tensor or result._type is not plan.inputs[index]:
                         if result is None:
-                            tape._declined.add((ids[0], index))
+                            declined.add((ids[0], index))
                             continue
                         result = fitted(result, record, index)
                     tensor_id = record._input_ids[index]
@@ -156,6 +179,51 @@ def _walk(
             results = result = known = None
         if frees:
             record.inputs = record.outputs = ()
+
+
+def _with_strong_zeros(rule: Callable[..., Any], record: Record, *upstream: Any) -> list[Any]:
+    """An elementwise rule's results, with zero for each NaN whose upstream gradient is zero.
+
+    Finite results stay as they are, since their derivative for the upstream gradient is not zero.
+    """
+    shape = record._plan.outputs[0].shape
+    results = listed(rule(record, *upstream), record)
+    wanted = [i for i, result in enumerate(results) if record.needs[i] and result is not None]
+    if any(getattr(results[i], "shape", None) != shape for i in wanted):
+        # The rule undid a broadcast itself, and its sum has mixed the NaNs with the rest.
+        results = listed(rule(widened(record), *upstream), record)
+    results, idle = list(results), None
+    for index in wanted:
+        if (result := results[index]) is upstream[0]:
+            continue
+        if idle is None:
+            first, *rest = [each == 0 for each in upstream if each is not None]
+            idle = reduce(operator.and_, rest, first)
+        if not isinstance(result, Operand):
+            result = conversion.convert(result, record._plan.inputs[index].dtype)
+        if result.shape == shape and result.dtype.is_floating:
+            void = idle & dispatch.unary("IsNan", result)
+            results[index] = dispatch.apply("SelectV2", (void, 0, result), {})
+    return results
+
+
+def widened(record: Record) -> Record:
+    """An elementwise op's record, as if the inputs that it `needs` had the output's shape."""
+    plan, shape = record._plan, record._plan.outputs[0].spec.shape
+    narrow = [i for i, need in enumerate(record.needs) if need and plan.inputs[i].shape != shape]
+    if not narrow:
+        return record
+    types, inputs = list(plan.inputs), list(record.inputs)
+    for index in narrow:
+        types[index] = tensor_type(shape, types[index].dtype, types[index].device)
+        if isinstance(value := inputs[index], Dropped):
+            inputs[index] = Dropped(types[index], value._what)
+        else:
+            inputs[index] = dispatch.apply("BroadcastTo", (value,), {"shape": shape})
+    record = with_needs(record, record.needs)
+    record._plan = copy.copy(plan)
+    record._plan.inputs, record.inputs = tuple(types), tuple(inputs)
+    return record
 
 
 def free(records: Iterable[Record]) -> None:

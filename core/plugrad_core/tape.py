@@ -37,9 +37,17 @@ class Tape(scope.Interpreter):
     """Recording. `plugrad.GradientTape` adds nests and the other conveniences."""
 
     _is_tape = True
+    _bind = staticmethod(bind)
 
-    def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
+    def __init__(
+        self,
+        persistent: bool = False,
+        watch_accessed_variables: bool = True,
+        *,
+        strong_zeros: bool = False,
+    ) -> None:
         self._persistent = persistent
+        self._strong_zeros = strong_zeros
         self._watch_accessed_variables = watch_accessed_variables
         self._open = False
         self._used = False
@@ -153,7 +161,7 @@ class Tape(scope.Interpreter):
             ids = [tensor._id for tensor in inputs]
             self._unfollowed += [(output._id, *ids) for output in outputs]
             return outputs
-        binding = bind(plan, needs, active.overrides)
+        binding = self._bind(plan, needs, active.overrides)
         if binding.decomposes:
             below = [each for each in active.interpreters if each is not self]
             return plan.decompose(inputs, (*below, self))
@@ -224,6 +232,22 @@ class Tape(scope.Interpreter):
                 f"The tape from {opened} is used up: it gives one set of gradients. Ask for all "
                 "sources in one call, or make it with GradientTape(persistent=True)."
             )
+
+    @contextmanager
+    def _as_one_use(self) -> Iterator[None]:
+        """A block of passes that `keep` the tape. If it succeeds, it counts as one that did not."""
+        self._check_usable()
+        if self._persistent:
+            yield
+            return
+        thread, self._thread = self._thread, None
+        try:
+            yield
+        except BaseException:
+            self._thread = thread
+            raise
+        self._used = True
+        backward.free(self._records)
 
     def _backward(
         self,

@@ -1,0 +1,1 @@
+"""Jacobians, forward mode, vectorising and recomputation, all from each op's one gradient rule."""

@@ -1,0 +1,231 @@
+"""`recompute_grad`: keep only a function's inputs, and run it again in the backward pass."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from plugrad import nest
+from plugrad._custom_gradient import attach_gradient
+from plugrad._transforms.batched import (
+    BlockInterpreter,
+    at_home,
+    differentiates,
+    is_followed,
+    undifferentiated,
+)
+from plugrad.layers._base import _training
+from plugrad_core import backward, dispatch, scope
+from plugrad_core.errors import ArgumentTypeError, FailedPreconditionError
+from plugrad_core.plan import Plan
+from plugrad_core.record import Record, bind, make_record
+from plugrad_core.tape import Tape
+from plugrad_core.tensor import Operand, Tensor
+from plugrad_core.variable import ASSIGN, READ, Variable
+
+Log = list[tuple[Any, Sequence[Tensor]]]
+"""What each stateful op gave, in order, with the stream of values that it belongs to."""
+
+
+def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorate `f` so that tapes keep none of its intermediate values: time traded for memory.
+
+        block = pg.recompute_grad(lambda x: second(first(x)))
+
+    The backward pass calls `f` again, with the random draws and the variables' values of the first
+    call, and without repeating its assignments. `f` must run the same ops both times. Gradients
+    reach its arguments, and the variables and tensors that it captures.
+    """
+    if not callable(f):
+        raise ArgumentTypeError(f"recompute_grad takes a function, not {type(f).__name__}.")
+    label = getattr(f, "__qualname__", type(f).__name__)
+
+    @functools.wraps(f, updated=())
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        active = scope.current()
+        watchers = [each for each in active.interpreters if differentiates(each)]
+        # An accumulator needs the values now, and so does a rule that is being differentiated.
+        if active.backward or not watchers or not all(isinstance(w, Tape) for w in watchers):
+            return f(*args, **kwargs)
+        rule = _Recomputation(f, label, _copied((args, kwargs)))
+        with undifferentiated(), _Recorder(active.interpreters) as recorder:
+            result = f(*args, **kwargs)
+            outputs = _float_outputs(result)
+        rule.sources, rule.log = recorder.findings(outputs)
+        rule.types = [y._type for y in outputs]
+        if rule.sources:
+            attached = attach_gradient(outputs, rule.sources, rule, label)
+            outputs = [*map(dispatch.copy, attached, [t.device for t in rule.types])]
+        rest = iter(outputs)
+        return nest.map_structure(lambda leaf: next(rest) if _is_float(leaf) else leaf, result)
+
+    return wrapper
+
+
+def _is_float(leaf: Any) -> bool:
+    return isinstance(leaf, Operand) and leaf.dtype.is_floating
+
+
+def _float_outputs(result: Any) -> list[Tensor]:
+    """Each through an op, so that one that was only handed on counts as used."""
+    return [at_home("Identity", [leaf]) for leaf in nest.flatten(result) if _is_float(leaf)]
+
+
+def _copied(value: Any) -> Any:
+    """The caller may change its lists and arrays before the backward pass."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_copied, value))
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _stream(plan: Plan) -> Any:
+    return plan.op.name, plan.attrs["variable"] if plan.op.name == READ else None
+
+
+class _Recorder(BlockInterpreter):
+    """Logs the first call's stateful ops, and finds the followed tensors that it uses."""
+
+    def __init__(self, outer: tuple[scope.Interpreter, ...]) -> None:
+        self._outer = outer
+        self._log: Log = []
+        self._parents: dict[int, list[int]] = {}
+        self._sources: dict[int, Tensor] = {}
+        self._initial_values: list[int] = []
+
+    def _notice_variable(self, variable: Variable, value: Tensor) -> None:
+        self._initial_values.append(value._id)
+
+    def _process(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        op = plan.op
+        if not self.is_on() or op.name == ASSIGN:
+            return dispatch.proceed(plan, inputs)
+        if op.name == READ:  # The tapes see it, so the value is a captured tensor like any other.
+            with scope.Changed(interpreters=self._outer):
+                outputs = dispatch.proceed(plan, inputs)
+        elif op.stateful and op.decomposition is not None:
+            return plan.decompose(inputs, (*scope.current().interpreters, self))
+        else:
+            for x in inputs:
+                if x._id not in self._parents and is_followed(x, self._outer):
+                    self._sources[x._id] = x
+            outputs = dispatch.proceed(plan, inputs)
+            self._parents.update({y._id: [x._id for x in inputs] for y in outputs})
+        if op.stateful:
+            self._log.append((_stream(plan), outputs))
+        return outputs
+
+    def _ancestors(self, ids: Iterable[int]) -> set[int]:
+        found = set(ids)
+        waiting = list(found)
+        while waiting:
+            new = set(self._parents.get(waiting.pop(), ())) - found
+            found |= new
+            waiting += new
+        return found
+
+    def findings(self, outputs: Sequence[Tensor]) -> tuple[list[Tensor], Log]:
+        """The sources, and the log without what only served to make variables."""
+        used = self._ancestors(y._id for y in outputs)
+        once = self._ancestors(self._initial_values) - used
+        log = [entry for entry in self._log if not any(y._id in once for y in entry[1])]
+        return [x for key, x in self._sources.items() if key in used], log
+
+
+class _Replayer(BlockInterpreter):
+    """Answers the second call's stateful ops from the log."""
+
+    def __init__(self, log: Log, sources: Sequence[Tensor], label: str) -> None:
+        self._label, self._unused = label, {x._id for x in sources}
+        self._streams: dict[Any, deque[Sequence[Tensor]]] = defaultdict(deque)
+        for stream, outputs in log:
+            self._streams[stream].append(outputs)
+
+    def _process(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        op = plan.op
+        if not self.is_on():
+            return dispatch.proceed(plan, inputs)
+        self._unused.difference_update([x._id for x in inputs])
+        if not op.stateful:
+            return dispatch.proceed(plan, inputs)
+        if op.name == ASSIGN:
+            return [plan.attrs["variable"].deref()._value]
+        active = scope.current()
+        if op.decomposition is not None:
+            return plan.decompose(inputs, (*active.interpreters, self))
+        if not (waiting := self._streams[_stream(plan)]):
+            self.refuse(f"ran a {op.name} that the first did not")
+        outputs = waiting.popleft()
+        needs = tuple([is_followed(x, active.interpreters) for x in inputs])
+        if op.name == READ or True not in needs:
+            return outputs
+        binding = bind(plan, needs, active.overrides)
+        if not binding.flows:
+            return outputs
+        record = make_record(plan, binding, inputs, outputs)
+
+        def rule(op: Record, *upstream: Tensor) -> list[Tensor | None]:
+            return [*[None] * len(upstream), *backward.pull_back(record, upstream)]
+
+        attached = attach_gradient(outputs, inputs, rule, op.name)
+        record.outputs = binding.dropped_outputs or tuple(attached)
+        return attached
+
+    def check_complete(self) -> None:
+        if left := [name for (name, _), waiting in self._streams.items() if waiting]:
+            self.refuse(f"left out a {left[0]} of the first")
+        if self._unused:
+            self.refuse("did not use a tensor that the first did")
+
+    def refuse(self, difference: str) -> NoReturn:
+        raise FailedPreconditionError(
+            f"recompute_grad needs {self._label} to do the same when it is called again, and the "
+            f"second call {difference}. Pass what changes between the calls, such as a loop's "
+            "variable, as an argument."
+        )
+
+
+class _Recomputation:
+    """The gradient rule of one call."""
+
+    sources: list[Tensor]
+    log: Log
+    types: list[Any]
+
+    def __init__(self, f: Callable[..., Any], label: str, arguments: Any) -> None:
+        self.f, self.label, self.arguments = f, label, arguments
+        active = scope.current()
+        self.device, self.overrides, self.training = (
+            active.device,
+            active.overrides,
+            _training.get(),
+        )
+
+    def __call__(self, op: Record, *upstream: Tensor) -> list[Any]:
+        state = scope.current().backward
+        tape = Tape(False, False, strong_zeros=state is not None and state.strong_zeros)
+        for source, need in zip(self.sources, op.needs[len(upstream) :], strict=True):
+            if need:
+                tape._watch(source)
+        outputs = self._again(tape)
+        return [*[None] * len(upstream), *tape._backward(outputs, upstream, self.sources)]
+
+    def _again(self, tape: Tape) -> list[Tensor]:
+        args, kwargs = _copied(self.arguments)
+        replayer = _Replayer(self.log, self.sources, self.label)
+        token = _training.set(self.training)
+        try:
+            as_then = scope.Changed(device=self.device, overrides=self.overrides, backward=None)
+            with as_then, tape, replayer:
+                outputs = _float_outputs(self.f(*args, **kwargs))
+        finally:
+            _training.reset(token)
+        replayer.check_complete()
+        if [y._type for y in outputs] != self.types:
+            replayer.refuse("gave other shapes or dtypes")
+        return outputs

@@ -1,0 +1,136 @@
+"""The tangents of one op's outputs, from its family or from its gradient rule."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any, NoReturn
+
+from plugrad._transforms import rules
+from plugrad_core import backward, conversion, dispatch
+from plugrad_core.errors import MissingGradientError
+from plugrad_core.loading import BUILT_IN
+from plugrad_core.ops import Rule
+from plugrad_core.plan import Plan
+from plugrad_core.raw import raw_ops as raw
+from plugrad_core.record import Binding, Record, bind, with_needs
+from plugrad_core.registry import Gradient
+from plugrad_core.tape import STOP_GRADIENT, Tape
+from plugrad_core.tensor import Tensor
+
+Tangent = Tensor | str | None
+"""None is zero. A string says why there is none: an error, if the tangent is ever wanted."""
+
+_PROBE = 2.0**-10
+"""The upstream gradient at which a rule is differentiated. For a linear rule any value would do.
+One that clips, or tests the sign, lets a small positive value through."""
+
+
+def push_forward(record: Record, tangents: Sequence[Tangent]) -> Sequence[Tangent]:
+    """Only a built-in rule is known to agree with the op's family, so any other rule is asked."""
+    plan, binding = record._plan, record._binding
+    family, own = plan.op.family, rules.is_own(plan, binding)
+    pointwise = family == "elementwise" and len(record.outputs) == 1
+    multilinear = family in ("linear", "bilinear") and not plan.op.stateful
+    if pointwise and own:
+        return [_by_symmetry(record, tangents)]
+    if multilinear and rules.is_stock(plan, binding):
+        return _by_linearity(record, tangents)
+    try:
+        return _by_transposing(record, tangents)
+    except MissingGradientError:
+        if pointwise and binding.function is not None:
+            return [_by_symmetry(record, tangents)]
+        if multilinear and own:
+            return _by_linearity(record, tangents)
+        raise
+
+
+def _known(tangent: Tangent) -> Any:
+    if isinstance(tangent, str):
+        raise MissingGradientError(tangent)
+    return tangent
+
+
+def _cast(x: Tensor, like: Tensor) -> Any:
+    return x if x.dtype is like.dtype else raw.Cast(x, DstT=like.dtype)
+
+
+def _by_symmetry(record: Record, tangents: Sequence[Tangent]) -> Tangent:
+    """An elementwise op's Jacobian is diagonal, so its rule is its own transpose."""
+    (output,), terms = record.outputs, []
+    for index, tangent in enumerate(tangents):
+        if tangent is None:
+            continue
+        weight = _cast(tangent, output) if isinstance(tangent, Tensor) else output
+        if weight.shape != output.shape:
+            weight = raw.BroadcastTo(weight, shape=tuple(output.shape))
+        alone = with_needs(record, tuple([i == index for i in range(len(tangents))]))
+        if (term := backward.pull_back(backward.widened(alone), [weight])[index]) is not None:
+            _known(tangent)
+            terms.append(_cast(term, output))
+    return reduce(raw.AddV2, terms) if terms else None
+
+
+def _by_linearity(record: Record, tangents: Sequence[Tangent]) -> Sequence[Tangent]:
+    plan, inputs = record._plan, record.inputs
+    if plan.op.family == "linear":
+        filled = [x if t is None else _known(t) for x, t in zip(inputs, tangents, strict=True)]
+        for index, x in enumerate(inputs):
+            if tangents[index] is None and x.dtype.is_floating:
+                filled[index] = backward.filled(0, x._type)
+        return dispatch.proceed(plan, filled)
+    terms = [
+        dispatch.proceed(plan, [*inputs[:index], _known(tangent), *inputs[index + 1 :]])
+        for index, tangent in enumerate(tangents)
+        if tangent is not None
+    ]
+    return [reduce(raw.AddV2, column) for column in zip(*terms, strict=True)]
+
+
+def _by_transposing(record: Record, tangents: Sequence[Tangent]) -> Sequence[Tangent]:
+    """A rule is linear in the upstream gradient, so its gradient for that is the forward map."""
+    probes = [_probe(y) if y.dtype.is_floating else None for y in record.outputs]
+    sources = [probe for probe in probes if probe is not None]
+    with _Transposer(watch_accessed_variables=False) as tape:
+        for probe in sources:
+            tape._watch(probe)
+        gradients = backward.pull_back(record, probes)
+    pairs = [
+        (g, _known(t))
+        for g, t in zip(gradients, tangents, strict=True)
+        if g is not None and g._id in tape._followed
+    ]
+    found = iter(tape._backward([g for g, _ in pairs], [t for _, t in pairs], sources))
+    return [None if probe is None else next(found) for probe in probes]
+
+
+def _probe(like: Tensor) -> Any:
+    scalar = conversion.literal(_PROBE, like.dtype, like._type.device)
+    return raw.BroadcastTo(scalar, shape=tuple(like.shape))
+
+
+def _refuse(op: Record, *upstream: Tensor) -> NoReturn:
+    raise MissingGradientError(
+        f"At {op.location}, a gradient rule passes its upstream gradient through {op.name}, which "
+        f"is not differentiable, so forward mode cannot follow from it. Give {op.name} a rule."
+    )
+
+
+class _Transposer(Tape):
+    """Records a rule. It needs the true derivative of each op there, whatever a script says."""
+
+    _is_tape = False  # The dispatcher's fast path would bind the usual rules.
+
+    @staticmethod
+    def _bind(plan: Plan, needs: tuple[bool, ...], overrides: Mapping[str, Any] | None) -> Binding:
+        name, binding = plan.op.name, bind(plan, needs, None)
+        owner, gradient = plan.registry.owner(name), binding.gradient
+        if owner.tier == BUILT_IN and gradient.plugin not in ("", owner.name):
+            rule = owner.rules.get(name)
+            if name in owner.rules:
+                gradient = Gradient("rule" if rule else "non-differentiable", rule, owner.name)
+            elif plan.op.decomposition is not None:
+                gradient = Gradient("decomposition")
+        if gradient.state == "non-differentiable" and name not in ("ZerosLike", "OnesLike"):
+            function = (lambda op, g: g) if name == STOP_GRADIENT else _refuse
+            gradient = Gradient("rule", Rule(function, ()), owner.name)
+        return binding if gradient is binding.gradient else Binding(plan, needs, gradient)
