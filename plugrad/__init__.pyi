@@ -42,6 +42,8 @@ from ._arrays import where as where
 from ._clipping import clip_by_global_norm as clip_by_global_norm
 from ._clipping import clip_by_norm as clip_by_norm
 from ._clipping import clip_by_value as clip_by_value
+from ._control_flow import cond as cond
+from ._control_flow import while_loop as while_loop
 from ._core_names import DType as DType
 from ._core_names import Tensor as Tensor
 from ._core_names import TensorShape as TensorShape
@@ -80,6 +82,7 @@ from ._creation import zeros_like as zeros_like
 from ._custom_gradient import custom_gradient as custom_gradient
 from ._custom_gradient import numpy_function as numpy_function
 from ._exchange import from_dlpack as from_dlpack
+from ._function.decorator import function as function
 from ._module import Module as Module
 from ._profile import profile as profile
 from ._registration import RegisterGradient as RegisterGradient

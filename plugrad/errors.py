@@ -16,6 +16,8 @@ from plugrad_core.errors import (
     PlugradError,
     PlugradWarning,
     ResourceExhaustedError,
+    TracingError,
+    TracingWarning,
     UnimplementedError,
 )
 
@@ -35,5 +37,7 @@ __all__ = [
     "PlugradError",
     "PlugradWarning",
     "ResourceExhaustedError",
+    "TracingError",
+    "TracingWarning",
     "UnimplementedError",
 ]

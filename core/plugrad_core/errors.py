@@ -37,6 +37,10 @@ class FailedPreconditionError(PlugradError, RuntimeError):
     """An object is not in a state for this call, such as a tape that is used up."""
 
 
+class TracingError(FailedPreconditionError):
+    """A function with `strict=True` did something that a replay would get wrong."""
+
+
 class UnimplementedError(PlugradError, NotImplementedError):
     """Nothing implements this call on this device."""
 
@@ -63,3 +67,7 @@ class PluginWarning(PlugradWarning):
 
 class FallbackWarning(PlugradWarning):
     """An op runs on the host because its device cannot run it."""
+
+
+class TracingWarning(PlugradWarning):
+    """A `function` runs eagerly, or is traced again and again."""

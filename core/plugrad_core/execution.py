@@ -52,6 +52,13 @@ def routes(
         yield Route("decomposed", device, found.owner(op.name).name, None)
 
 
+def routes_of(plan: Plan) -> list[Route]:
+    if plan.routes is None:
+        dtypes, results = ([t.dtype for t in types] for types in (plan.inputs, plan.outputs))
+        plan.routes = list(routes(plan.op, plan.device, tuple(dtypes), results))
+    return plan.routes
+
+
 def execute(plan: Plan, inputs: Sequence[Tensor]) -> list[Tensor]:
     """The outputs of a call on concrete tensors."""
     buffers = [tensor._buffer for tensor in inputs]
@@ -87,11 +94,8 @@ def run_checked(plan: Plan, *buffers: Any) -> Any:
 
     A direct kernel that comes first becomes `plan.run`, which later calls use directly.
     """
-    if plan.routes is None:
-        dtypes, results = ([t.dtype for t in types] for types in (plan.inputs, plan.outputs))
-        plan.routes = list(routes(plan.op, plan.device, tuple(dtypes), results))
     first = True
-    for index, route in enumerate(plan.routes):
+    for index, route in enumerate(routes_of(plan)):
         plan.route, plan.plugin = route.kind, route.plugin
         for observer in observers.get():
             observer.routed(

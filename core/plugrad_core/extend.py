@@ -12,6 +12,7 @@ from plugrad_core.ops import REQUIRED, Call, Op, PreparedKernel, Rule
 from plugrad_core.plugin import Plugin
 from plugrad_core.raw import raw_ops
 from plugrad_core.record import Record
+from plugrad_core.regions import Region
 from plugrad_core.samples import Sample, Sampler
 from plugrad_core.shapes import Spec, as_axes, as_axis, as_int, as_ints, broadcast_shapes
 from plugrad_core.tensor import Tensor
@@ -31,6 +32,7 @@ __all__ = [
     "Plugin",
     "PreparedKernel",
     "Record",
+    "Region",
     "Rule",
     "Sample",
     "Sampler",

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from plugrad_core.dtypes import DType
     from plugrad_core.ops import Kernel, Op, Rule
     from plugrad_core.record import Record
+    from plugrad_core.regions import Region
     from plugrad_core.tensor import Tensor
 
 API_VERSION = 1
@@ -67,4 +68,13 @@ def plugrad_execute(
 
     Wrappers are welcome. `origin` is the forward record on whose behalf a backward op runs. Ops
     that an implementation runs itself are not recorded and do not come back to this hook.
+    """
+
+
+@hookspec(firstresult=True)
+def plugrad_compile(region: Region, device: Device) -> Callable[..., Sequence[Any]] | None:
+    """One kernel for a run of ops under `function`, or None. Provisional: outside plugin API 1.
+
+    It is first offered each whole run of built-in ops on a device. If all decline, it is offered
+    the run's groups of elementwise ops. The answer is kept with the trace.
     """

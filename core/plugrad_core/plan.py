@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from plugrad_core import placement, registry, scope, signature
 from plugrad_core.devices import Device
 from plugrad_core.errors import DeviceError, PluginError, PlugradError
+from plugrad_core.loading import BUILT_IN
 from plugrad_core.ops import Call, Op
 from plugrad_core.tensor import Tensor, TensorType, tensor_type
 
@@ -131,9 +132,18 @@ class Plan:
             return
         got = ", ".join(f"{spec!s:.90}" for spec in specs)
         wanted = ", ".join(str(type_.spec) for type_ in self.outputs)
+        way_out, owner = "Fix it, or the op's `infer`.", self.registry.owner(self.op.name)
+        if owner.tier == BUILT_IN:
+            way_out = "Fix it, or block the plugin with PLUGRAD_DISABLE."
+        elif self.op.infer is None:
+            way_out = (
+                f"Fix it. Or, if it is right, give the op of {owner.name!r} an `infer` such as "
+                "`infer=lambda x, **attrs: Spec(x.shape[:-1], x.dtype)`, with a list of Specs for "
+                f"several outputs: without one, family={self.op.family!r} decides."
+            )
         raise PluginError(
             f"{culprit} for {self.op.name} on {self.device} returned {got or 'nothing'}, where the "
-            f"op's definition gives {wanted or 'nothing'}. Fix it, or the op's `infer` or `family`."
+            f"op's definition gives {wanted or 'nothing'}. {way_out}"
         )
 
 

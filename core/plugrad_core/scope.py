@@ -35,6 +35,9 @@ class Interpreter(ABC):
     def _notice_effect(self, what: str) -> None:  # noqa: B027
         """Python code is about to use state that no op shows. See `announce_effect`."""
 
+    def _notice_push(self, interpreter: Interpreter) -> None:  # noqa: B027
+        """Another interpreter starts, inside this one."""
+
     def _follows(self, tensor: Tensor) -> bool:
         """Whether this interpreter differentiates what is computed from `tensor`."""
         return False
@@ -117,6 +120,8 @@ activate = _scope.set
 def push(interpreter: Interpreter) -> None:
     """Make `interpreter` the innermost one."""
     scope = current()
+    for each in scope.interpreters:
+        each._notice_push(interpreter)
     activate(scope.replace(interpreters=(*scope.interpreters, interpreter)))
 
 

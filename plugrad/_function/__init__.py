@@ -1,0 +1,6 @@
+"""`function`: traces a call into a list of ops, improves the list, and replays it.
+
+`decorator` keeps a trace for each `signature`. `tracer` records one, `passes` simplify it,
+`grouping` finds what can be fused, `compiling` asks `plugrad_compile` for kernels, and `replay`
+turns the result into a Python function. `listing` prints it.
+"""
