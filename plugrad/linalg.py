@@ -1,4 +1,4 @@
-"""Matrix products, norms, and the parts of matrices."""
+"""Matrix products, norms, factorizations, and the parts of matrices."""
 
 # mypy: disable-error-code="no-any-return"
 import math
@@ -7,6 +7,7 @@ from typing import Any
 from plugrad import math as pm
 from plugrad._arrays import pad, reshape, transpose
 from plugrad._creation import cast, eye
+from plugrad._factorizations import cholesky, det, inv, slogdet, solve, triangular_solve
 from plugrad_core import conversion, dispatch
 from plugrad_core.errors import InvalidArgumentError, UnimplementedError
 from plugrad_core.raw import raw_ops as raw
@@ -15,17 +16,23 @@ from plugrad_core.tensor import Tensor
 
 __all__ = [
     "band_part",
+    "cholesky",
+    "det",
     "diag",
     "diag_part",
     "einsum",
     "eye",
     "global_norm",
+    "inv",
     "matmul",
     "matrix_transpose",
     "matvec",
     "norm",
+    "slogdet",
+    "solve",
     "tensordot",
     "trace",
+    "triangular_solve",
 ]
 
 

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from plugrad._arrays import listed, stop_gradient, where
 from plugrad._creation import cast
+from plugrad._sorting import top_k
 from plugrad_core import conversion, dispatch, dtypes
 from plugrad_core.errors import ArgumentTypeError
 from plugrad_core.raw import raw_ops as raw
@@ -82,6 +83,7 @@ __all__ = [
     "subtract",
     "tan",
     "tanh",
+    "top_k",
     "truediv",
     "unsorted_segment_sum",
 ]

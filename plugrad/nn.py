@@ -11,6 +11,8 @@ from plugrad import random
 from plugrad._arrays import gather, where
 from plugrad._clipping import clip_by_norm
 from plugrad._creation import as_float, beside, cast
+from plugrad._sorting import top_k
+from plugrad._windows import avg_pool2d, conv2d, max_pool2d
 from plugrad.math import log_softmax, sigmoid, softmax, softplus, tanh
 from plugrad_core import conversion, dispatch, dtypes
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, UnimplementedError
@@ -19,12 +21,16 @@ from plugrad_core.shapes import broadcast_shapes
 from plugrad_core.tensor import Operand, Tensor
 
 __all__ = [
+    "avg_pool2d",
+    "batch_normalization",
+    "conv2d",
     "dropout",
     "elu",
     "embedding_lookup",
     "gelu",
     "leaky_relu",
     "log_softmax",
+    "max_pool2d",
     "moments",
     "relu",
     "sigmoid",
@@ -36,6 +42,7 @@ __all__ = [
     "sparse_softmax_cross_entropy_with_logits",
     "swish",
     "tanh",
+    "top_k",
 ]
 
 
@@ -151,6 +158,32 @@ def moments(
     """The mean and the variance over `axes`."""
     x = conversion.convert(x)
     return pm.reduce_mean(x, axes, keepdims), pm.reduce_variance(x, axes, keepdims)
+
+
+def batch_normalization(
+    x: Any,
+    mean: Any,
+    variance: Any,
+    offset: Any,
+    scale: Any,
+    variance_epsilon: Any,
+    name: str | None = None,
+) -> Tensor:
+    """(x - mean) / sqrt(variance + variance_epsilon) * scale + offset.
+
+    `offset` and `scale` may be None. The statistics need not have the dtype of `x`.
+    """
+    x = conversion.convert(x)
+    wide = pm._at_least_float32(x)
+    mean, variance, offset, scale, variance_epsilon = (
+        cast(each, wide.dtype) if isinstance(each, Operand) else each
+        for each in (mean, variance, offset, scale, variance_epsilon)
+    )
+    with beside(x):
+        gain = pm.rsqrt(as_float(variance, wide.dtype) + variance_epsilon)
+    # Subtracting first keeps the digits of values that are close to a large mean.
+    y = (wide - mean) * (gain if scale is None else gain * scale)
+    return cast(y if offset is None else y + offset, x.dtype)
 
 
 def dropout(

@@ -8,7 +8,7 @@ import numpy as np
 from plugrad_core.extend import Call, dtypes
 from plugrad_devices.arrays import elementwise, structural
 from plugrad_devices.arrays.elementwise import Function, widened
-from plugrad_devices.cpu import blocks, memory
+from plugrad_devices.cpu import blocks, factorizations, memory, sorting, windows
 
 _LONG_SUM = 1 << 12
 
@@ -172,5 +172,8 @@ _OWN = {
     "ScatterAddRows": _scatter_add,
     "Softmax": _softmax,
     "Sum": _sum,
+    **factorizations.KERNELS,
+    **sorting.KERNELS,
+    **windows.KERNELS,
 }
 NAMES = {"Erf", "Erfc", *_OWN, *structural.KERNELS, *elementwise.UFUNCS, *elementwise.FORMULAS}
