@@ -1,5 +1,6 @@
 """Optimizers, with Keras's arguments and update rules."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,11 +9,16 @@ from plugrad._clipping import clip_by_global_norm, clip_by_norm, clip_by_value
 from plugrad._creation import as_float, cast, zeros
 from plugrad.layers._base import initializing
 from plugrad_core import dtypes, locations, scope
-from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, PlugradWarning
+from plugrad_core.errors import (
+    ArgumentTypeError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    PlugradWarning,
+)
 from plugrad_core.tensor import Operand, Tensor
 from plugrad_core.variable import Variable
 
-__all__ = ["SGD", "Adam", "Optimizer"]
+__all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
 
 
 class Optimizer:
@@ -46,6 +52,9 @@ class Optimizer:
         self.name = name or type(self).__name__
         self.weight_decay = weight_decay
         self.clipnorm, self.clipvalue, self.global_clipnorm = clipnorm, clipvalue, global_clipnorm
+        self._exempt: list[Variable] = []
+        self._exempt_names: list[re.Pattern[str]] = []
+        self._has_stepped = False
         self._schedule = learning_rate if callable(learning_rate) else None
         with initializing():
             self.iterations = Variable(0, trainable=False, name="iteration")
@@ -94,6 +103,26 @@ class Optimizer:
                     }
                 self._slots[variable._id] = variable, named
 
+    def exclude_from_weight_decay(
+        self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
+    ) -> None:
+        """Spare these variables, and those whose name has a match for one of the patterns.
+
+        Call it before the first step. A later call replaces an earlier one.
+        """
+        if self._has_stepped:
+            raise FailedPreconditionError("Call exclude_from_weight_decay before the first step.")
+        variables = [] if var_list is None else list(var_list)
+        if isinstance(var_names, str) or not all(isinstance(v, Variable) for v in variables):
+            raise ArgumentTypeError(
+                "var_list is a list of variables, and var_names one of strings."
+            )
+        try:
+            self._exempt_names = [re.compile(pattern) for pattern in var_names or ()]
+        except re.error as error:
+            raise InvalidArgumentError(f"{error.pattern!r} is no pattern: {error}.") from None
+        self._exempt = variables
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)  # Copied variables have new ids.
         self._slots = {entry[0]._id: entry for entry in self._slots.values()}
@@ -105,6 +134,7 @@ class Optimizer:
         """
         gradients, variables = _checked(list(grads_and_vars))
         self.build(variables)
+        self._has_stepped = True
         with scope.Changed(device=None):
             gradients = self._clipped(gradients)
             rate, step = self.learning_rate, self.iterations + 1
@@ -135,7 +165,8 @@ class Optimizer:
         return list(gradients)
 
     def _decays(self, variable: Variable) -> bool:
-        return True
+        listed = any(variable is each for each in self._exempt)
+        return not (listed or any(each.search(variable._name) for each in self._exempt_names))
 
     def _slot_names(self) -> Sequence[str]:
         return ()
@@ -263,3 +294,23 @@ class Adam(Optimizer):
         if self.amsgrad:
             second = slots["velocity_hat"].assign(pm.maximum(slots["velocity_hat"], second))
         return first * step_size / (pm.sqrt(second) + self.epsilon)
+
+
+class AdamW(Adam):
+    """Adam whose weight decay is on by default. The decay does not pass through the moments."""
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        weight_decay: float = 0.004,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        amsgrad: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        if weight_decay is None:
+            raise InvalidArgumentError("AdamW needs a weight_decay. For none, use Adam.")
+        super().__init__(
+            learning_rate, beta_1, beta_2, epsilon, amsgrad, weight_decay=weight_decay, **kwargs
+        )

@@ -16,7 +16,7 @@ from plugrad._module import Module
 from plugrad.layers._initializers import initializer_for
 from plugrad_core import conversion, dtypes, scope
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, UnimplementedError
-from plugrad_core.shapes import as_ints
+from plugrad_core.shapes import as_int, as_ints
 from plugrad_core.tensor import Operand
 from plugrad_core.variable import Variable
 
@@ -28,6 +28,14 @@ def initializing() -> Iterator[None]:
     """A block for work that is done once, which no tape or transform should see."""
     with scope.Changed(interpreters=()):
         yield
+
+
+def positive(value: Any, what: str) -> int:
+    """A layer's argument that counts something."""
+    count = as_int(value, what)
+    if count < 1:
+        raise InvalidArgumentError(f"{what} must be at least 1, not {count}.")
+    return count
 
 
 class Layer(Module):
