@@ -1,0 +1,60 @@
+"""`Case`: what one benchmark measures. Its name in asv says all of it, and is a stored format."""
+
+import re
+from dataclasses import dataclass, replace
+
+OP_PASSES = ("forward", "backward")
+SIZES = ("small", "large")
+
+_NAME = re.compile(
+    r"(?P<device>[^.]+)\.(?P<subject>[^.]+)\.(?P<measure>time|timeraw|peakmem)"
+    r"_(?P<phase>\w+)_(?P<size>small|large)_(?P<dtype>[a-z0-9]+)(?P<on_host>_on_host)?"
+)
+
+
+@dataclass(frozen=True, order=True)
+class Case:
+    """`subject` is an op or a workload, and `phase` its pass. `measure` is asv's prefix.
+
+    `on_host` marks work that the device leaves to the host, in whole or in part.
+    """
+
+    device: str
+    subject: str
+    phase: str
+    size: str
+    dtype: str = "float32"
+    measure: str = "time"
+    on_host: bool = False
+
+    @property
+    def name(self) -> str:
+        device = self.device.replace("-", "~")  # asv takes a hyphen for a parameter's index.
+        last = f"{self.measure}_{self.phase}_{self.size}_{self.dtype}"
+        return f"{device}.{self.subject}.{last}{'_on_host' * self.on_host}"
+
+    @property
+    def title(self) -> str:
+        """The case in words, without its device."""
+        memory = ", peak memory" * (self.measure == "peakmem")
+        return f"{self.subject} {self.phase.replace('_', ' ')} {self.size} {self.dtype}{memory}"
+
+    @property
+    def unit(self) -> str:
+        return "bytes" if self.measure == "peakmem" else "seconds"
+
+    @property
+    def work(self) -> "Case":
+        """What results are matched by, whichever device ran it and however."""
+        return replace(self, device="", on_host=False)
+
+    def __str__(self) -> str:
+        return f"{self.title} on {self.device}{' (falls back to the host)' * self.on_host}"
+
+
+def parse(name: str) -> Case | None:
+    """The case called `name`, or None for somebody else's benchmark."""
+    if (match := _NAME.fullmatch(name)) is None:
+        return None
+    device, subject, measure, phase, size, dtype, on_host = match.groups()
+    return Case(device.replace("~", "-"), subject, phase, size, dtype, measure, bool(on_host))
