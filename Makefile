@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint bench-quick bench-check bench-peers
 
 demo: .venv/installed
 	$(BIN)/python examples/train_digits.py
@@ -18,6 +18,24 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Judges no time: it shows that the suite loads, and that each kind of benchmark runs.
+bench-quick: .venv/installed
+	$(BIN)/asv check --environment existing
+	$(BIN)/plugrad bench run --rounds 1 --out .asv/quick --bench 'Tanh.*large' \
+		--bench '^cpu\.(overhead|startup|transfer|mlp)' --bench 'chain.*eager'
+
+# The work tree against BASE. OP and DEVICE narrow it, each to a list of names; FULL=1 widens it.
+BASE ?= HEAD
+LIMIT ?= 1.2
+bench-check: .venv/installed
+	$(BIN)/python benchmarks/check.py --base '$(BASE)' --limit $(LIMIT) $(if $(FULL),--full) \
+		$(addprefix --op ,$(OP)) $(addprefix --device ,$(DEVICE))
+
+# PEERS is a Python that has plugrad and any of torch, jax, tensorflow and autograd.
+PEERS ?= $(BIN)/python
+bench-peers: .venv/installed
+	$(PEERS) benchmarks/peers.py
 
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "plugrad needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -1,8 +1,9 @@
 """Puts a comparison into words, for the terminal and for the page."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from plugrad._bench.comparison import Comparison, Row, Section
+from plugrad._bench.suite.cases import Case
 
 _SCALES = {
     "seconds": ((1, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns")),
@@ -24,6 +25,14 @@ def quantity(value: float, unit: str) -> str:
     return f"{number(value / scale)} {symbol}"
 
 
+def best(case: Case, rounds: Iterable[Iterable[float]]) -> str:
+    return _placed(case, min(map(min, rounds)))
+
+
+def _placed(case: Case, value: float) -> str:
+    return quantity(value, case.unit) + " (on the host)" * case.on_host
+
+
 def heading(comparison: Comparison, section: Section) -> str:
     return (
         f"{section.after} in {comparison.other.label}, "
@@ -38,8 +47,8 @@ def cells(row: Row) -> list[str]:
     low, high = row.interval
     return [
         row.after.title,
-        quantity(row.old.value, row.after.unit) + " (on the host)" * row.before.on_host,
-        quantity(row.new.value, row.after.unit) + " (on the host)" * row.after.on_host,
+        _placed(row.before, row.old.value),
+        _placed(row.after, row.new.value),
         number(row.ratio),
         f"{number(low)} to {number(high)}",
         _WORDS[row.after.unit][row.change],

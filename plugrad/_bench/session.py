@@ -20,8 +20,15 @@ from plugrad._bench.suite.functions import FALLS_BACK, REQUEST_VARIABLE
 from plugrad_core.errors import FailedPreconditionError, InvalidArgumentError
 
 try:
-    from asv import config, environment, machine, results, runner, util
-    from asv.benchmarks import Benchmarks
+    from asv import (  # type: ignore[import-untyped]
+        benchmarks,
+        config,
+        environment,
+        machine,
+        results,
+        runner,
+        util,
+    )
 except ImportError as error:
     raise FailedPreconditionError(
         f"Running benchmarks needs asv ({error}). Install plugrad's `bench` extra, as in "
@@ -98,7 +105,7 @@ class Session:
             request.write_text(json.dumps(asked), "utf-8")
             asking = self._make_environment({**self._variables, REQUEST_VARIABLE: str(request)})
             try:
-                found = Benchmarks.discover(self._config, None, [asking], [None])
+                found = benchmarks.Benchmarks.discover(self._config, None, [asking], [None])
             except util.UserError as error:
                 _pass_on_interruption(error)
                 raise FailedPreconditionError(
@@ -111,6 +118,15 @@ class Session:
             if (case := parse(name)) and any(pattern.search(name) for pattern in wanted)
         ]
         return list(self._installed.pop("problems"))
+
+    def adopt(self, others: Collection[Record]) -> None:
+        """Add the cases of another installation that this one did not list."""
+        known = {(record.case.device, record.case.work) for record in self.records}
+        self.records += [
+            Record(other.case, other.entry)
+            for other in others
+            if (other.case.device, other.case.work) not in known
+        ]
 
     def measure(self, record: Record) -> None:
         """Add a round, in a new process. A case that once fails or is skipped stays so."""
@@ -143,7 +159,7 @@ class Session:
         name = entry["name"]
         try:
             done = runner.run_benchmarks(
-                Benchmarks(self._config, [entry]),
+                benchmarks.Benchmarks(self._config, [entry]),
                 self._environment,
                 extra_params={"rounds": 1},
                 record_samples=True,

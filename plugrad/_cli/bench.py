@@ -127,12 +127,9 @@ def _measure(args: argparse.Namespace) -> int:
 
 
 def _best(record: Record) -> str:
-    from plugrad._bench.report import quantity
+    from plugrad._bench.report import best
 
-    if record.status != "measured":
-        return record.status
-    best = quantity(min(map(min, record.rounds)), record.case.unit)
-    return best + " (on the host)" * record.case.on_host
+    return best(record.case, record.rounds) if record.status == "measured" else record.status
 
 
 def _compare(args: argparse.Namespace) -> int:

@@ -107,7 +107,7 @@ def _steady(case: Case) -> Made:
             times.append(perf_counter() - start)
         batch = max(1, round(_SAMPLE_SECONDS / min(times)))
 
-    return run, {"setup": setup, "timer": lambda: perf_counter() / batch, "repeat": (3, 30, 0.15)}
+    return run, {"setup": setup, "timer": lambda: perf_counter() / batch, "repeat": (3, 50, 0.15)}
 
 
 def _first_call(case: Case) -> Made:
@@ -121,7 +121,6 @@ def _first_call(case: Case) -> Made:
             for cache in (
                 "PLUGRAD_CACHE_DIR",
                 "XDG_CACHE_HOME",
-                "POCL_CACHE_DIR",
                 "CUPY_CACHE_DIR",
             ):
                 os.environ[cache] = folder
@@ -155,7 +154,7 @@ def _start_up(case: Case) -> Made:
 @contextmanager
 def _on_device(case: Case, runs: bool = True) -> Iterator[None]:
     """Runs a block on the case's device, and waits. Skips if the name misplaces the work."""
-    from asv_runner.benchmarks.mark import SkipNotImplemented
+    from asv_runner.benchmarks.mark import SkipNotImplemented  # type: ignore[import-untyped]
 
     def skip(reason: object) -> Exception:
         print(f"skipped: {reason}")

@@ -1,0 +1,50 @@
+"""Judges two installations on one machine, by measuring each case in both, turn and turn about."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from plugrad._bench.session import Record
+
+FIRST_ROUNDS = 2
+MOST_ROUNDS = 14
+_BENEFIT_OF_DOUBT = 5
+"""From this round on, a case need only be within the limit. Before, it must be well within."""
+
+
+class Pair(NamedTuple):
+    """One case, before and after. Rounds of the same number ran back to back."""
+
+    old: Record
+    new: Record
+
+    @property
+    def measured(self) -> bool:
+        return self.old.status == self.new.status == "measured"
+
+    def ratios(self) -> tuple[float, float]:
+        """The ratio of the best samples, and the median of the rounds' own ratios.
+
+        One lucky round misleads the first, and a machine that is busy for long the second.
+        """
+        old, new = ([*map(min, record.rounds)] for record in self)
+        paired = statistics.median(math.log(b / a) for a, b in zip(old, new, strict=True))
+        return min(new) / min(old), math.exp(paired)
+
+    def is_suspect(self, limit: float) -> bool:
+        early = len(self.new.rounds) < _BENEFIT_OF_DOUBT
+        return self.measured and max(self.ratios()) > (math.sqrt(limit) if early else limit)
+
+    def is_slower(self, limit: float) -> bool:
+        return self.measured and min(self.ratios()) > limit
+
+
+def hold(pairs: Sequence[Pair], measure: Callable[[Record, int], None], limit: float) -> None:
+    """Call `measure(record, round)` for every pair, and then again while it is suspect."""
+    for number in range(MOST_ROUNDS):
+        if number >= FIRST_ROUNDS:
+            pairs = [pair for pair in pairs if pair.is_suspect(limit)]
+        for pair in pairs:
+            for record in pair[::-1] if number % 2 else pair:
+                measure(record, number)
