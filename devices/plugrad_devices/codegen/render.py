@@ -43,14 +43,14 @@ def lanes(program: Program, dialect: Dialect) -> int:
 @lru_cache(maxsize=2048)
 def render(program: Program, dialect: Dialect, rank: int) -> Source:
     """The kernel for `program`, for walks of `rank`."""
-    return _Kernel(program, dialect, rank).source()
+    return Kernel(program, dialect, rank).source()
 
 
-def _block(head: str, lines: list[str]) -> str:
+def block(head: str, lines: list[str]) -> str:
     return f"{head} {{\n{indent(chr(10).join(lines), '    ')}\n}}"
 
 
-class _Kernel:
+class Kernel:
     """In the C, node i is `v{i}`, and operand k is at `p{k}[at{k}]`."""
 
     def __init__(self, program: Program, dialect: Dialect, rank: int) -> None:
@@ -77,7 +77,7 @@ class _Kernel:
         parameters += [f"{dialect.memory} long *faults"] * can_fault
         listed, work, body = ", ".join(parameters), "", self._body()
         if dialect.apart and self.threads == 1:
-            work = _block(f"{dialect.apart} void work({listed}, const Walk *w, long item)", body)
+            work = block(f"{dialect.apart} void work({listed}, const Walk *w, long item)", body)
             names = ", ".join(parameter.rpartition("*")[2] for parameter in parameters)
             body = [f"work({names}, &walk, {dialect.item});"]
         else:
@@ -88,8 +88,8 @@ class _Kernel:
             f"long {', '.join(walk.FIELDS)}, size[{self.rank}];",
             f"struct {{ long offset, lane, stride[{self.rank}]; }} of[{self.counter + 1}];",
         ]
-        parts = [self.writer.definitions(), f"{_block('typedef struct', members)} Walk;", work]
-        return Source("\n".join([*parts, _block(head, body), ""]), can_fault, self.threads)
+        parts = [self.writer.definitions(), f"{block('typedef struct', members)} Walk;", work]
+        return Source("\n".join([*parts, block(head, body), ""]), can_fault, self.threads)
 
     def _body(self) -> list[str]:
         dialect, every = self.dialect, range(self.counter + 1)
@@ -113,13 +113,16 @@ class _Kernel:
             f"long {', '.join(f'at{k} = 0' for k in every)};",
         ]
         for k, node in self.reductions.items():
-            type_ = self.writer.type(node.dtype)
-            lines += [f"{type_} total{k} = {self._unit(self.writer, node)};"]
-            lines += [f"{type_} lost{k} = total{k};"] * _compensates(node)
+            lines += self._totals(k, node)
         advance = ", ".join(f"at{k} += w->of[{k}].stride[0]" for k in every if self._moves(k))
-        run = _block(f"{dialect.plain}for (; run > 0; run--, {advance})", self._step())
-        lines += [_block(f"{dialect.plain}while (step < end)", [*self._locate(), run])]
-        return lines + [_block("", self._finish(k, node)) for k, node in self.reductions.items()]
+        run = block(f"{dialect.plain}for (; run > 0; run--, {advance})", self._step())
+        lines += [block(f"{dialect.plain}while (step < end)", [*self._locate(), run])]
+        return lines + [block("", self._finish(k, node)) for k, node in self.reductions.items()]
+
+    def _totals(self, k: int, node: Reduce) -> list[str]:
+        type_ = self.writer.type(node.dtype)
+        lost = [f"{type_} lost{k} = total{k};"] * compensates(node)
+        return [f"{type_} total{k} = {self._unit(self.writer, node)};", *lost]
 
     def _moves(self, operand: int) -> bool:
         return operand not in self.reductions
@@ -140,7 +143,7 @@ class _Kernel:
             "i = rest - outer * w->size[axis], rest = outer;",
             *(f"at{k} += i * w->of[{k}].stride[axis];" for k in every),
         ]
-        return [*lines, _block(f"{self.dialect.plain}for (int axis = 1; rest; axis++)", inner)]
+        return [*lines, block(f"{self.dialect.plain}for (int axis = 1; rest; axis++)", inner)]
 
     def _live(self) -> str:
         left, width = f"w->extent - at{self.counter}", self.dialect.width
@@ -150,9 +153,11 @@ class _Kernel:
         return f"v{index}", self.program.nodes[index].dtype
 
     def _step(self) -> list[str]:
-        writer, nodes = self.writer, self.program.nodes
-        lines = [self._live()]
-        lines += ["if (live <= 0) continue;"] * bool(self.reductions)
+        skip = ["if (live <= 0) continue;"] * bool(self.reductions)
+        return [self._live(), *skip, *self._compute()]
+
+    def _compute(self) -> list[str]:
+        writer, nodes, lines = self.writer, self.program.nodes, []
         for index, node in enumerate(nodes):
             if isinstance(node, Reduce):
                 continue
@@ -201,30 +206,36 @@ class _Kernel:
 
     def _accumulate(self, k: int, node: Reduce) -> list[str]:
         writer, term = self.writer, f"v{node.arg}"
-        type_, total = writer.type(node.dtype), f"total{k}"
         if writer.width > 1:
             term = writer.where_live("live", term, self._unit(writer, node), node.dtype)
-        if not _compensates(node):
-            return [f"{total} = {self._combine(writer, node, total, term)};"]
+        return self._add(node, f"total{k}", f"lost{k}", term)
+
+    def _add(self, node: Reduce, total: str, lost: str, term: str) -> list[str]:
+        type_ = self.writer.type(node.dtype)
+        if not compensates(node):
+            return [f"{total} = {self._combine(self.writer, node, total, term)};"]
         exact = [  # What each addition rounds away is exactly known, and summed beside it.
             f"const {type_} term = {term}, sum = {total} + term, added = sum - {total};",
-            f"lost{k} += ({total} - (sum - added)) + (term - added);",
+            f"{lost} += ({total} - (sum - added)) + (term - added);",
             f"{total} = sum;",
         ]
-        return [_block("", exact)]
+        return [block("", exact)]
+
+    def _settle(self, node: Reduce, total: str, lost: str) -> str:
+        """Adds the lost part back. Beside an infinite total it is NaN."""
+        zero = self.writer.literal(0, node.dtype)
+        return f"{total} += {lost} - {lost} == {zero} ? {lost} : {zero};"
+
+    @staticmethod
+    def _result(writer: Writer, node: Reduce, total: str) -> str:
+        mean = f"({total} / ({writer.scalar.type(node.dtype)})w->count)"
+        return writer.narrow(mean if node.op == "Mean" else total, node.dtype)
 
     def _finish(self, k: int, node: Reduce) -> list[str]:
         """Stores a reduction's results, after combining the lanes if they run along it."""
         writer, scalar, dtype, total = self.writer, self.writer.scalar, node.dtype, f"total{k}"
         lines = [f"at{k} += part * w->results;", self._live()]
-        if _compensates(node):  # Beside an infinite total, the lost part is NaN.
-            zero = writer.literal(0, dtype)
-            lines += [f"{total} += lost{k} - lost{k} == {zero} ? lost{k} : {zero};"]
-
-        def result(by: Writer, value: str) -> str:
-            mean = f"({value} / ({scalar.type(dtype)})w->count)"
-            return by.narrow(mean if node.op == "Mean" else value, dtype)
-
+        lines += [self._settle(node, total, f"lost{k}")] * compensates(node)
         if self.threads > 1:
             pair = self._combine(scalar, node, f"lanes{k}[thread]", f"lanes{k}[thread + half_]")
             fold = [
@@ -234,13 +245,13 @@ class _Kernel:
             return [
                 *lines,
                 f"lanes{k}[thread] = {total};",
-                _block(f"for (int half_ = {self.threads // 2}; half_; half_ /= 2)", fold),
+                block(f"for (int half_ = {self.threads // 2}; half_; half_ /= 2)", fold),
                 "if (w->along ? thread == 0 : live > 0)",
                 f"    p{k}[at{k} + thread * w->of[{k}].lane] = "
-                f"{result(scalar, f'lanes{k}[thread]')};",
+                f"{self._result(scalar, node, f'lanes{k}[thread]')};",
             ]
         if writer.width == 1:
-            return [*lines, f"p{k}[at{k}] = {result(scalar, total)};"]
+            return [*lines, f"p{k}[at{k}] = {self._result(scalar, node, total)};"]
         halves = [writer.width >> shift for shift in range(1, writer.width.bit_length())]
         fold = [
             f"{scalar.type(dtype)} lanes[{writer.width}];",
@@ -250,11 +261,11 @@ class _Kernel:
                 f"lanes[l] = {self._combine(scalar, node, 'lanes[l]', f'lanes[l + {half}]')};"
                 for half in halves
             ),
-            f"p{k}[at{k}] = {result(scalar, 'lanes[0]')};",
+            f"p{k}[at{k}] = {self._result(scalar, node, 'lanes[0]')};",
         ]
-        across = self._store(k, result(writer, total), dtype)
-        return [*lines, _block("if (w->along)", fold), f"else {across}"]
+        across = self._store(k, self._result(writer, node, total), dtype)
+        return [*lines, block("if (w->along)", fold), f"else {across}"]
 
 
-def _compensates(node: Reduce) -> bool:
+def compensates(node: Reduce) -> bool:
     return node.op in ("Sum", "Mean") and node.dtype.is_floating

@@ -96,7 +96,14 @@ class Writer:
         return f"({self.type(dtype)})(({self.scalar.type(dtype)})({text}))"
 
     def call(
-        self, name: str, result: str, parameters: Sequence[str], t: str, body: str, *args: str
+        self,
+        name: str,
+        result: str,
+        parameters: Sequence[str],
+        t: str,
+        body: str,
+        *args: str,
+        inline: bool = True,
     ) -> str:
         """A call of the function with this body, in which `T` is the type `t`."""
         key = (result, *parameters, t, body)
@@ -104,7 +111,8 @@ class Writer:
             name = f"{name.lower()}_{len(self._functions)}"
             body = body if body.endswith(";") else f"return {body};"
             body = indent(f"typedef {t} T;\n{body}", "    ")
-            head = f"{self.dialect.function} {result} {name}({', '.join(parameters)})"
+            kind = self.dialect.function if inline else self.dialect.apart
+            head = f"{kind} {result} {name}({', '.join(parameters)})"
             self._functions[key] = name, f"{head} {{\n{body}\n}}"
         return f"{self._functions[key][0]}({', '.join(args)})"
 

@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plugrad_core.extend import ALL_DTYPES, Backend, Device, Op, PreparedKernel, Spec, hookimpl
+from plugrad_core.extend import (
+    ALL_DTYPES,
+    Backend,
+    Device,
+    Op,
+    PreparedKernel,
+    Region,
+    Spec,
+    hookimpl,
+)
 from plugrad_devices.cpu import kernels, memory, threads
 
 
@@ -48,8 +57,8 @@ class Cpu(Device):
         return np.asarray(result) if isinstance(result, np.generic) else result
 
     def describe(self, buffer: Any) -> Spec:
-        if type(buffer) is not np.ndarray:
-            raise TypeError("A CPU buffer is a NumPy array.")
+        if not (type(buffer) is np.ndarray and buffer.dtype.isnative and buffer.flags.aligned):
+            raise TypeError("A CPU buffer is an aligned NumPy array, in native byte order.")
         return super().describe(buffer)
 
 
@@ -66,3 +75,11 @@ def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
     if device is _cpu and op.name in kernels.NAMES:
         return PreparedKernel(kernels.prepare, direct=True)
     return None
+
+
+@hookimpl
+def plugrad_compile(region: Region, device: Device) -> Callable[..., Any] | None:
+    from plugrad_devices.codegen.regions import compile_region
+    from plugrad_devices.cpu import generated
+
+    return compile_region(region, generated.kernel) if device is _cpu else None

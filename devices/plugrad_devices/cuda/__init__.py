@@ -1,8 +1,10 @@
 """The CUDA backend. Its library is imported only when its devices are asked for."""
 
+from collections.abc import Callable
 from importlib import import_module
+from typing import Any
 
-from plugrad_core.extend import Backend, Device, Op, PreparedKernel, hookimpl
+from plugrad_core.extend import Backend, Device, Op, PreparedKernel, Region, hookimpl
 
 
 @hookimpl
@@ -21,3 +23,11 @@ def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
     if isinstance(device, CudaDevice) and op.name in kernels.NAMES:
         return PreparedKernel(kernels.prepare, direct=True)
     return None
+
+
+@hookimpl
+def plugrad_compile(region: Region, device: Device) -> Callable[..., Any] | None:
+    from plugrad_devices.codegen.regions import compile_region
+
+    build = getattr(device, "_program_kernel", None)
+    return compile_region(region, build) if build and device.backend == "cuda" else None

@@ -1,8 +1,10 @@
 """The OpenCL backend. Its library is imported only when its devices are asked for."""
 
+from collections.abc import Callable
 from importlib import import_module
+from typing import Any
 
-from plugrad_core.extend import Backend, Device, Op, PreparedKernel, hookimpl
+from plugrad_core.extend import Backend, Device, Op, PreparedKernel, Region, hookimpl
 
 
 @hookimpl
@@ -17,3 +19,11 @@ def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
     from plugrad_devices.opencl import kernels
 
     return kernels.kernel_for(op, device)
+
+
+@hookimpl
+def plugrad_compile(region: Region, device: Device) -> Callable[..., Any] | None:
+    from plugrad_devices.codegen.regions import compile_region
+
+    build = getattr(device, "_program_kernel", None)
+    return compile_region(region, build) if build and device.backend == "opencl" else None

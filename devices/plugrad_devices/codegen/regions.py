@@ -1,0 +1,88 @@
+"""Turns a region that `plugrad_compile` is offered into a program, if one kernel can run it."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from plugrad_core.extend import Region
+from plugrad_devices.codegen import expressions
+from plugrad_devices.codegen.program import (
+    Apply,
+    Input,
+    Literal,
+    Node,
+    Program,
+    Reduce,
+    computed_as,
+)
+
+_MOST_NODES = 1100
+_MOST_OPERANDS = 24  # OpenCL promises a kernel only 1,024 bytes of arguments.
+_BROADCASTS = ("BroadcastTo", "Fill")
+_CONSTANTS = {"ZerosLike": 0, "OnesLike": 1}
+
+
+def compile_region(
+    region: Region, build: Callable[..., Any]
+) -> Callable[..., Sequence[Any]] | None:
+    """The kernel for `region`, or None. `build` is like `RunsPrograms._program_kernel`."""
+    last = region.nodes[-1]
+    shape = region.specs[last.inputs[0] if last.op.family == "reduction" else last.outputs[0]].shape
+    program = _program(region, shape) if _is_worthwhile(region, shape) else None
+    reductions = {
+        (node.attrs["axis"], bool(node.attrs["keep_dims"]))
+        for node in region.nodes
+        if node.op.family == "reduction"
+    }
+    if program is None or len(reductions) > 1:
+        return None
+    shapes = [region.specs[value].shape for value in region.inputs]
+    kernel = build(program, shape, shapes, *next(iter(reductions), ((), False)))
+    if kernel is None or len(region.outputs) > 1:
+        return kernel  # type: ignore[no-any-return]
+    return lambda *buffers: [kernel(*buffers)]
+
+
+def _is_worthwhile(region: Region, shape: tuple[int, ...]) -> bool:
+    computing = sum(node.op.name not in _BROADCASTS for node in region.nodes)
+    return (
+        2 <= computing <= _MOST_NODES
+        and math.prod(shape) > 0
+        and len(region.inputs) + len(region.outputs) <= _MOST_OPERANDS
+        and all(spec.dtype.name != "string" for spec in region.specs.values())
+    )
+
+
+def _program(region: Region, shape: tuple[int, ...]) -> Program | None:
+    nodes: list[Node] = [Input(region.specs[value].dtype) for value in region.inputs]
+    nodes += [Literal(array.item(), region.specs[v].dtype) for v, array in region.constants.items()]
+    index = {value: place for place, value in enumerate([*region.inputs, *region.constants])}
+    for op, inputs, outputs, attrs in region.nodes:
+        if len(outputs) != 1 or any(isinstance(nodes[index[value]], Reduce) for value in inputs):
+            return None
+        args, (own, dtype) = tuple(index[value] for value in inputs), region.specs[outputs[0]]
+        if op.name in _BROADCASTS and (own == shape or outputs[0] not in region.outputs):
+            index[outputs[0]] = args[0]
+            continue
+        if op.name in expressions.REDUCTIONS and region.specs[inputs[0]].shape == shape:
+            if op.name == "Mean" and not dtype.is_floating:
+                return None
+            nodes.append(Reduce(op.name, args[0], dtype))
+        elif own != shape:
+            return None
+        elif op.name in _CONSTANTS:
+            nodes.append(Literal(_CONSTANTS[op.name], dtype))
+        elif op.name in expressions.OPS:
+            extra = [
+                Literal(value, computed_as(dtype))
+                for value in attrs.values()
+                if type(value) is float
+            ]
+            nodes += [
+                *extra,
+                Apply(op.name, (*args, *range(len(nodes), len(nodes) + len(extra))), dtype),
+            ]
+        else:
+            return None
+        index[outputs[0]] = len(nodes) - 1
+    return Program(tuple(nodes), tuple(index[value] for value in region.outputs))

@@ -1,0 +1,169 @@
+"""Runs the generator's programs on NumPy arrays."""
+
+import ctypes
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from plugrad_devices.codegen import expressions, loops, render, walk
+from plugrad_devices.codegen.program import Apply, Program, Reduce, computed_as
+from plugrad_devices.cpu import building, memory, threads
+from plugrad_devices.cpu.dialect import dialect
+
+Shape = tuple[int, ...]
+Launch = Callable[..., Any]
+
+_THREADED = (
+    1 << 23
+)  # Additions' worth of work. Below this, waking a thread costs more than it saves.
+_MOST_LAYOUTS = 64
+_UFUNCS = {
+    "All": np.logical_and,
+    "Any": np.logical_or,
+    "Max": np.maximum,
+    "Min": np.minimum,
+    "Prod": np.multiply,
+}
+
+# ctypes takes a microsecond to give an array's address, so C reads it from the array object, in
+# which NumPy's ABI puts it first.
+_DATA_OFFSET = object.__basicsize__
+
+
+def _can_read_addresses() -> bool:
+    probe = np.empty(1)
+    return bool(ctypes.c_void_p.from_address(id(probe) + _DATA_OFFSET).value == probe.ctypes.data)
+
+
+def _entry_point(count: int) -> str:
+    arrays = ", ".join(f"char *a{k}" for k in range(count))
+    data = ", ".join(f"*(void **)(a{k} + {_DATA_OFFSET})" for k in range(count))
+    return (
+        f"void run(const Walk *walk, int first, int last, {arrays}) {{\n"
+        f"    for (long item = first; item < last; item++) {render.NAME}({data}, *walk, item);\n"
+        "}\n"
+    )
+
+
+def _work(program: Program, shape: Shape) -> int:
+    costly = {*expressions.FUNCTIONS, "Atan2", "Elu", "Pow", "Sigmoid", "Softplus"}
+    ops = sum(8 if node.op in costly else 1 for node in program.nodes if isinstance(node, Apply))
+    return math.prod(shape) * (ops + 2 * (len(program.sources) + len(program.outputs)))
+
+
+def _maker(shape: Shape, dtype: np.dtype[Any]) -> Callable[[], Any]:
+    pooled = math.prod(shape) * dtype.itemsize >= memory.POOLED_BYTES
+    return partial(memory.empty if pooled else np.empty, shape, dtype)
+
+
+def _launcher(
+    compiler: tuple[str, ...],
+    program: Program,
+    shape: Shape,
+    layouts: Sequence[walk.Layout],
+    reduced: Shape,
+) -> Launch:
+    """A function of the input and output arrays that runs `program`."""
+    threaded = threads.COUNT > 1 and _work(program, shape) >= _THREADED
+    shares = 8 * threads.COUNT if threaded else 1
+    schedule = walk.Schedule(loops.lanes(program), 1, shares)
+    route = walk.plan(shape, layouts, schedule, reduced if program.reductions else None)
+    source = loops.render(
+        program.in_parts()[0] if route.parts > 1 else program, dialect(), route.rank
+    )
+    count = len(layouts) + source.can_fault
+    function = building.build(source.text + _entry_point(count), compiler)["run"]
+    function.argtypes = [ctypes.c_char_p, ctypes.c_int, ctypes.c_int, *[ctypes.py_object] * count]
+    function.restype = None
+    launch: Launch = partial(function, route.argument, 0, route.items)
+    if threaded and route.items > 1:
+        launch = partial(
+            _on_threads, partial(function, route.argument), route.items, min(shares, route.items)
+        )
+    if source.can_fault:
+        launch = partial(_with_faults, launch)
+    if route.parts > 1:
+        terms = math.prod(shape[axis] for axis in reduced)
+        places = {len(program.sources) + place: node for place, node in program.reductions.items()}
+        launch = partial(_in_parts, launch, route.parts, terms, places)
+    return launch
+
+
+def _on_threads(function: Launch, items: int, shares: int, *arrays: Any) -> None:
+    threads.for_each(
+        shares, lambda i: function(i * items // shares, (i + 1) * items // shares, *arrays)
+    )
+
+
+def _with_faults(launch: Launch, *arrays: Any) -> None:
+    faults = np.zeros(3, np.int64)
+    launch(*arrays, faults)
+    if faults[0]:
+        raise expressions.error_for(*faults.tolist())
+
+
+def _in_parts(
+    launch: Launch, parts: int, terms: int, reductions: dict[int, Reduce], *arrays: Any
+) -> None:
+    """A long reduction gives a partial result for each part. They are few, so NumPy joins them."""
+    operands = list(arrays)
+    for k, node in reductions.items():
+        operands[k] = np.empty((parts, *arrays[k].shape), computed_as(node.dtype).dtype)
+    launch(*operands)
+
+    def join(k: int, node: Reduce) -> None:
+        wide = np.float64 if node.dtype.is_floating else operands[k].dtype
+        result = _UFUNCS.get(node.op, np.add).reduce(operands[k], dtype=wide)
+        arrays[k][...] = result / terms if node.op == "Mean" else result
+
+    for k, node in reductions.items():
+        threads.quiet().run(join, k, node)
+
+
+def kernel(
+    program: Program, shape: Shape, inputs: Sequence[Shape], reduced: Shape, keep_dims: bool
+) -> Launch | None:
+    """See `codegen.calls.RunsPrograms`. None if there is no C compiler."""
+    compiler = building.find_compiler()
+    if compiler is None or not _can_read_addresses():
+        return None
+    rank, reductions = len(shape), program.reductions
+    kept = tuple(1 if axis in reduced else size for axis, size in enumerate(shape))
+    result = kept if keep_dims else tuple(n for axis, n in enumerate(shape) if axis not in reduced)
+    sizes = [program.nodes[index].dtype.size for index in program.sources]
+    makers = [
+        _maker(result if place in reductions else shape, program.nodes[index].dtype.dtype)
+        for place, index in enumerate(program.outputs)
+    ]
+    launches: dict[tuple[Shape, ...], Launch] = {}
+
+    def prepare(strides: tuple[Shape, ...]) -> Launch:
+        if len(launches) >= _MOST_LAYOUTS:
+            launches.clear()
+        owns = [*inputs, *(kept if place in reductions else shape for place in range(len(makers)))]
+        steps = [tuple(n // size for n in each) for each, size in zip(strides, sizes, strict=True)]
+        steps += map(walk.row_major, owns[len(steps) :])
+        layouts = [
+            walk.broadcast((0, each), own, rank) for each, own in zip(steps, owns, strict=True)
+        ]
+        launch = launches[strides] = _launcher(compiler, program, shape, layouts, reduced)
+        return launch
+
+    # Build now, for the usual layout, so that a compiler's failure is met while it can be survived.
+    prepare(
+        tuple(
+            tuple(n * size for n in walk.row_major(own))
+            for own, size in zip(inputs, sizes, strict=True)
+        )
+    )
+
+    def run(*arrays: Any) -> Any:
+        strides = tuple([array.strides for array in arrays])
+        outs = [make() for make in makers]
+        (launches.get(strides) or prepare(strides))(*arrays, *outs)
+        return outs if len(outs) > 1 else outs[0]
+
+    return run
