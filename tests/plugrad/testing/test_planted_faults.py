@@ -96,6 +96,10 @@ class SharesStaging(QueuedDevice):
 class ReusesViewedMemory(QueuedDevice):
     """Takes memory back when its first buffer dies, and forgets that a view may live on."""
 
+    def __init__(self):
+        super().__init__()
+        self.freed = []
+
     def upload(self, array):
         return self.owning(super().upload(array))
 
@@ -104,11 +108,15 @@ class ReusesViewedMemory(QueuedDevice):
         return (lambda *inputs: self.owning(kernel(*inputs))) if call.op.name == "AddV2" else kernel
 
     def owning(self, buffer):
-        future = buffer.future
+        # Only a note: the garbage collector may run this while the queue's lock is held.
         if buffer.shape:
-            reuse = weakref.finalize(buffer, self.queue.submit, lambda: future.result().fill(1))
-            reuse.atexit = False
+            weakref.finalize(buffer, self.freed.append, buffer.future)
         return buffer
+
+    def wait(self):
+        super().wait()
+        while self.freed:
+            self.freed.pop().result().fill(1)
 
 
 FAULTS = {
