@@ -1,5 +1,6 @@
 """Builds OpenCL C, at most once for each user and driver."""
 
+import re
 import threading
 import warnings
 from contextlib import suppress
@@ -73,11 +74,11 @@ class Compiler:
                 f"The driver of {self._name} does not know this processor: {log}\nInstall a newer "
                 "PoCL, such as conda-forge's, and uninstall pocl-binary-distribution."
             )
-        lines = source.splitlines()
+        named = {int(number) for number in re.findall(r"(?m)^.*?:(\d+):\d+", log)}
         quoted = [
             f"{number:5}: {line}"
-            for number, line in enumerate(lines, 1)
-            if f":{number}:" in log or len(lines) <= 12
+            for number, line in enumerate(source.splitlines(), 1)
+            if number in named
         ]
         return "\n".join(
             [f"A kernel does not build on {self._name}. Fix its source.", log, *quoted]

@@ -103,7 +103,7 @@ def name_the_processor(device: cl.Device) -> None:
 
 def declarations(source: str, width: int) -> str:
     """What `source` needs of the header, if it calls only what the built-in kernels do."""
-    floats = [f"{scalar}{lanes}" for scalar in ("float", "double") for lanes in ("", width)]
+    floats = ["float", "double", *[f"float{width}", f"double{width}"] * (width > 1)]
     lines = []
     for name in sorted(set(re.findall(r"\b(\w+)\(", source))):
         if _ONE_ARGUMENT.fullmatch(name):

@@ -83,7 +83,9 @@ class Runtime:
             return lambda *memories: None
         threads = self.dialect.threads
         total, local = (items * threads if grouped else -(-items // threads) * threads,), (threads,)
-        tail = (self.faults, last) if can_fault else (last,)
+        tail = (self.faults,) if can_fault else ()
+        # `set_arg` finds out that it has bytes through C++ exceptions, which take 15 microseconds.
+        set_bytes = getattr(kernel, "_set_arg_buf", kernel.set_arg)
         lock, queue, set_arg, enqueue = self.lock, self.queue, kernel.set_arg, _enqueue
 
         def launch(*memories: Any) -> None:
@@ -93,6 +95,7 @@ class Runtime:
                     for argument in memories + tail:  # `enumerate` is a tenth of a small op.
                         set_arg(index, argument)
                         index += 1  # noqa: SIM113
+                    set_bytes(index, last)
                     enqueue(queue, kernel, total, local)
                     if can_fault:
                         self._may_have_faulted = True
