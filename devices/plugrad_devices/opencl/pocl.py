@@ -64,6 +64,12 @@ def is_wheel(device: cl.Device) -> bool:
     return "PoCL 3.0-rc2" in device.platform.version and "x86_64" in device.version
 
 
+def has_threads(device: cl.Device) -> bool:
+    """Whether this is PoCL's usual device, and not the one that runs in the caller's thread."""
+    threaded = re.match(r"pthread|cpu-(?!minimal)", device.name)
+    return "PoCL" in device.platform.version and bool(threaded)
+
+
 def require_linker() -> None:
     """Without one, PoCL ends the process."""
     if not shutil.which("ld"):

@@ -23,6 +23,7 @@ from plugrad_devices.opencl.compiler import Compiler
 Launch = Callable[..., None]
 
 _ITEMS_PER_CORE = 8  # So that a core that starts late holds the others up only a little.
+_BATCH = 128  # Brief kernels that are released together.
 _WORTH_AN_ITEM = 1 << 14  # Elements, on a CPU.
 
 
@@ -44,13 +45,16 @@ class Runtime:
             self.dialect = replace(dialect, threads=threads)
         else:
             self.dialect = replace(dialect, width=16 if device.native_vector_width_float > 8 else 8)
-        context = cl.Context([device])
+        context = self._context = cl.Context([device])
         self.queue = cl.CommandQueue(context)
         self.allocator = Allocator(name, context)
         self.compiler = Compiler(name, context, self.dialect.width)
         self.faults = self.allocator.holding(np.zeros(3, np.int64)).memory
         self.lock = threading.Lock()  # A kernel holds its arguments until it is queued.
         self._may_have_faulted = False
+        self._batches = not tiled and pocl.has_threads(device)
+        self._gate: cl.UserEvent | None = None
+        self._room = 0  # For more kernels behind the gate.
         self._process = os.getpid()
         atexit.register(self._drain)
 
@@ -86,6 +90,7 @@ class Runtime:
         tail = (self.faults,) if can_fault else ()
         # `set_arg` finds out that it has bytes through C++ exceptions, which take 15 microseconds.
         set_bytes = getattr(kernel, "_set_arg_buf", kernel.set_arg)
+        brief = items == 1 and self._batches
         lock, queue, set_arg, enqueue = self.lock, self.queue, kernel.set_arg, _enqueue
 
         def launch(*memories: Any) -> None:
@@ -96,7 +101,12 @@ class Runtime:
                         set_arg(index, argument)
                         index += 1  # noqa: SIM113
                     set_bytes(index, last)
-                    enqueue(queue, kernel, total, local)
+                    if self._room and brief:
+                        enqueue(queue, kernel, total, local)
+                        self._room -= 1
+                    else:
+                        self._release()
+                        enqueue(queue, kernel, total, local, None, self._hold() if brief else None)
                     if can_fault:
                         self._may_have_faulted = True
             except cl.Error as error:
@@ -116,9 +126,23 @@ class Runtime:
             with self.lock:
                 for index, argument in enumerate(arguments):
                     kernel.set_arg(index, argument)
+                self._release()
                 _enqueue(self.queue, kernel, tuple(total), local and tuple(local))
         except cl.Error as error:
             raise self.failure(error) from error
+
+    def _hold(self) -> list[cl.UserEvent]:
+        """Start a batch of brief kernels, which the driver will not run until `_release`.
+
+        Waking a CPU driver's threads for each of them would take longer than they do.
+        """
+        self._gate, self._room = cl.UserEvent(self._context), _BATCH
+        return [self._gate]
+
+    def _release(self) -> None:
+        gate, self._gate, self._room = self._gate, None, 0
+        if gate is not None:
+            gate.set_status(cl.command_execution_status.COMPLETE)
 
     def wait(self, into: NDArray[Any] | None = None, memory: Any = None, start: int = 0) -> None:
         """Finish the queued work and raise its fault, if any. Read bytes on the way, if asked."""
@@ -128,10 +152,15 @@ class Runtime:
                 "survive that. Start processes with multiprocessing's 'spawn' method."
             )
         try:
-            if into is None:
-                self.queue.finish()
-            else:
-                cl.enqueue_copy(self.queue, into, memory, src_offset=start)
+            with self.lock:  # What is queued after the release may be held, so wait for no more.
+                self._release()
+                if into is None:
+                    done = cl.enqueue_marker(self.queue)
+                else:
+                    done = cl.enqueue_copy(
+                        self.queue, into, memory, src_offset=start, is_blocking=False
+                    )
+            done.wait()
             if self._may_have_faulted:
                 self._raise_fault()
         except cl.Error as error:
@@ -140,6 +169,7 @@ class Runtime:
     def _raise_fault(self) -> None:
         report = np.zeros(3, np.int64)
         with self.lock:  # No kernel may report between the reading and the clearing.
+            self._release()
             cl.enqueue_copy(self.queue, report, self.faults)
             self._may_have_faulted = False
             if not report[0]:
@@ -164,6 +194,7 @@ class Runtime:
         """A driver may crash if it is unloaded under running kernels."""
         if os.getpid() == self._process:
             with suppress(cl.Error):
+                self._release()
                 self.queue.finish()
 
 
