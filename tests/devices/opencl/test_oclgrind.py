@@ -1,0 +1,78 @@
+"""Oclgrind, a simulator, runs both forms of the kernels, and reports races and stray accesses."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.requirements import need_module, need_program
+
+pytestmark = pytest.mark.slow
+
+START = """
+import math, sys
+import pytest
+import plugrad as pg
+from plugrad_devices.codegen.walk import row_major
+from plugrad_devices.opencl.buffers import Allocator, Buffer
+from support.opencl_forms import *
+
+def exact(self, shape, dtype):  # A pooled block is larger than asked for, which hides an overrun.
+    size = math.prod(shape) * dtype.size or 1
+    return lambda: Buffer(self._allocate(size), shape, dtype, (0, row_major(shape)))
+
+Allocator.maker = exact
+forms = Forms()
+assert "Oclgrind" in forms.devices["tiled"].hardware
+pg.extend.plugin_manager().register(forms)
+"""
+
+
+def complaints(code, tmp_path):
+    need_module("pyopencl")
+    log = tmp_path / "log"
+    options = ["--data-races", "--uniform-writes", "--log", str(log)]
+    paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    settings = {"PYTHONPATH": os.pathsep.join(paths), "PLUGRAD_CACHE_DIR": str(tmp_path)}
+    result = subprocess.run(
+        [need_program("oclgrind"), *options, sys.executable, "-c", START + code],
+        env={**os.environ, **settings},
+        capture_output=True,
+        text=True,
+        timeout=600,
+        check=False,
+    )
+    return result, log.read_text()
+
+
+@pytest.mark.parametrize("form", ["vector", "tiled"])
+def test_kernels_have_no_races_and_stay_in_bounds(form, tmp_path):
+    code = f"""
+for call in CALLS.values():
+    assert_like_cpu("{form}:0", *call)
+with pg.device("{form}:0"):
+    for bad in ([0, 3], [-1, 1]):
+        for call in (raw.Gather, lambda x, i: raw.ScatterAddRows(x, i, rows=2)):
+            with pytest.raises(IndexError):
+                call(values(2, 5), bad).numpy()
+"""
+    result, log = complaints(code, tmp_path)
+    assert not log, log[:3000]
+    assert result.returncode == 0, result.stderr
+
+
+def test_planted_faults_are_noticed(tmp_path):
+    code = """
+from plugrad_devices.opencl import indexing, matmul
+matmul._TILES = matmul._TILES.replace("barrier(CLK_LOCAL_MEM_FENCE);", "", 1)
+indexing._GATHER = indexing._GATHER.replace("row < n.rows", "row <= n.rows")
+with pg.device("vector:0"):
+    raw.Gather(values(2, 5), [2]).numpy()
+with pg.device("tiled:0"):
+    pg.matmul(values(3, 3), values(3, 3)).numpy()
+"""
+    _, log = complaints(code, tmp_path)
+    assert "Invalid read" in log
+    assert "data race" in log
