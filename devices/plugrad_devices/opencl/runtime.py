@@ -140,9 +140,12 @@ class Runtime:
         return [self._gate]
 
     def _release(self) -> None:
-        gate, self._gate, self._room = self._gate, None, 0
-        if gate is not None:
-            gate.set_status(cl.command_execution_status.COMPLETE)
+        """In this order, a KeyboardInterrupt at any point leaves no kernel held for ever."""
+        if self._gate is not None:
+            self._room = 0
+            if self._gate.command_execution_status != cl.command_execution_status.COMPLETE:
+                self._gate.set_status(cl.command_execution_status.COMPLETE)
+            self._gate = None
 
     def wait(self, into: NDArray[Any] | None = None, memory: Any = None, start: int = 0) -> None:
         """Finish the queued work and raise its fault, if any. Read bytes on the way, if asked."""

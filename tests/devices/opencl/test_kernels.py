@@ -34,7 +34,7 @@ def _marked(dtype):
     return pytest.param(dtype, marks=[pytest.mark.slow] * slow, id=str(dtype))
 
 
-@pytest.mark.parametrize("dtype", map(_marked, programs.DTYPES))
+@pytest.mark.parametrize("dtype", [*map(_marked, programs.DTYPES)])
 def test_every_elementwise_op_agrees_with_the_cpu(opencl, dtype):
     program, inputs, wanted = programs.every_op(dtype)
     kernel = opencl._program_kernel(program, inputs[0].shape, [x.shape for x in inputs])

@@ -32,8 +32,7 @@ pg.extend.plugin_manager().register(forms)
 
 def complaints(code, tmp_path):
     need_module("pyopencl")
-    log = tmp_path / "log"
-    options = ["--data-races", "--uniform-writes", "--log", str(log)]
+    options = ["--data-races", "--uniform-writes"]
     paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
     settings = {"PYTHONPATH": os.pathsep.join(paths), "PLUGRAD_CACHE_DIR": str(tmp_path)}
     result = subprocess.run(
@@ -44,7 +43,8 @@ def complaints(code, tmp_path):
         timeout=600,
         check=False,
     )
-    return result, log.read_text()
+    assert result.returncode == 0, result.stderr
+    return result.stderr
 
 
 @pytest.mark.parametrize("form", ["vector", "tiled"])
@@ -58,9 +58,8 @@ with pg.device("{form}:0"):
             with pytest.raises(IndexError):
                 call(values(2, 5), bad).numpy()
 """
-    result, log = complaints(code, tmp_path)
+    log = complaints(code, tmp_path)
     assert not log, log[:3000]
-    assert result.returncode == 0, result.stderr
 
 
 def test_planted_faults_are_noticed(tmp_path):
@@ -73,6 +72,6 @@ with pg.device("vector:0"):
 with pg.device("tiled:0"):
     pg.matmul(values(3, 3), values(3, 3)).numpy()
 """
-    _, log = complaints(code, tmp_path)
+    log = complaints(code, tmp_path)
     assert "Invalid read" in log
     assert "data race" in log
