@@ -77,6 +77,9 @@ class Allocator:
         self._name, self._context = name, context
         (device,) = context.devices
         self._largest, self._capacity = device.max_mem_alloc_size, device.global_mem_size
+        self._flags: int = cl.mem_flags.READ_WRITE
+        if device.type & cl.device_type.CPU:  # Else PoCL allocates late, and crashes if it cannot.
+            self._flags |= cl.mem_flags.ALLOC_HOST_PTR
         self._pool = Pool(self._allocate)
         self._small: dict[int, deque[cl.Buffer]] = {}
 
@@ -122,7 +125,7 @@ class Allocator:
             raise self._exhausted(size, f"{held:,} of its {self._capacity:,} are in use")
 
     def _create(self, size: int, content: NDArray[Any] | None) -> cl.Buffer:
-        flags = cl.mem_flags.READ_WRITE | (0 if content is None else cl.mem_flags.COPY_HOST_PTR)
+        flags = self._flags | (0 if content is None else cl.mem_flags.COPY_HOST_PTR)
         try:
             return cl.Buffer(self._context, flags, size, content)
         except cl.Error as error:

@@ -97,9 +97,9 @@ class Runtime:
             try:
                 with lock:
                     index = 0
-                    for argument in memories + tail:  # `enumerate` is a tenth of a small op.
+                    for argument in memories + tail:
                         set_arg(index, argument)
-                        index += 1  # noqa: SIM113
+                        index += 1
                     set_bytes(index, last)
                     if self._room and brief:
                         enqueue(queue, kernel, total, local)

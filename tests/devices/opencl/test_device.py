@@ -1,6 +1,7 @@
 """The OpenCL device: its queue, its memory, its cache, and what happens when they fail."""
 
 import gc
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -74,6 +75,22 @@ def test_running_out_of_memory_is_a_clear_error(opencl, monkeypatch):
         with pytest.raises(MemoryError, match="are in use"):
             [pg.ones([1 << 19]) + 1 for _ in range(1000)]
         assert float((pg.ones([1 << 19]) + 1)[-1]) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the address space as Linux does")
+def test_a_refused_allocation_is_no_crash(opencl, run_python):
+    run_python("""
+        import resource, pytest, plugrad as pg
+        with pg.device("opencl"):
+            assert float(pg.constant(1.0) + 1) == 2
+            with open("/proc/self/statm") as sizes:
+                limit = int(sizes.read().split()[0]) * resource.getpagesize() + (1 << 28)
+            resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+            if not pg.constant(1.0)._type.device.is_gpu:
+                with pytest.raises(pg.errors.ResourceExhaustedError):
+                    (pg.ones([1 << 28]) + 1)[0].numpy()
+            assert float(pg.constant(1.0) + 1) == 2
+    """)
 
 
 def test_without_float64_those_ops_run_on_the_host(opencl, register, monkeypatch):
