@@ -8,6 +8,7 @@ connected, or with the first cut on its way.
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from plugrad import _barriers
 from plugrad_core import identity
 from plugrad_core.identity import birth
 from plugrad_core.locations import Location, describe
@@ -20,13 +21,17 @@ CONNECTED = ""  # The mark of a tensor that no cut separates from the source.
 
 
 class Step(NamedTuple):
-    """One op. `record` is None if the tape did not follow it. `seen`: it ran in the block."""
+    """One op. `record` is None if the tape did not follow it. `seen`: it ran in the block.
+
+    The way through a dataset or a queue is a step too, which has a `crossing`.
+    """
 
     time: int
     outputs: Sequence[int]
     inputs: Sequence[int]
     record: Record | None
     seen: bool
+    crossing: _barriers.Crossing | None = None
 
 
 def explain(tape: Tape, targets: Sequence[Any], source: Tensor | Variable) -> str:
@@ -85,8 +90,16 @@ class _Inquiry:
         for seen, ops in ((True, self.tape._unfollowed), (False, identity.recent_ops.copy())):
             for output, *inputs in ops:
                 yield Step(output, (output,), inputs, None, seen)
+        for each in _barriers.crossings(self.tape):
+            yield Step(each.output, (each.output,), each.inputs, None, True, each)
 
     def _pass_step(self, step: Step) -> None:
+        if crossing := step.crossing:
+            # This outranks an earlier cut, which may be only that no tape sees the ops of a `map`.
+            if not self.marks.keys().isdisjoint(step.inputs):
+                cause = crossing.cause.format(*map(describe, crossing.locations))
+                self.marks.setdefault(crossing.output, cause)
+            return
         marks = [
             self.marks[tensor] or self._cut(step, index)
             for index, tensor in enumerate(step.inputs)
