@@ -1,0 +1,1 @@
+"""What lies behind `train.Checkpoint`. docs/checkpoints.md describes the file format."""

@@ -1,0 +1,108 @@
+"""The file: safetensors, with a version and an index in its metadata."""
+
+import base64
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plugrad._checkpoint import atomic
+from plugrad_core import dtypes
+from plugrad_core.errors import InvalidArgumentError, NotFoundError, PlugradError
+
+VERSION = 1
+_VERSION_KEY, _INDEX_KEY = "plugrad_checkpoint_version", "plugrad_checkpoint_index"
+_DTYPES = {
+    "BOOL": dtypes.bool,
+    "U8": dtypes.uint8,
+    "I32": dtypes.int32,
+    "I64": dtypes.int64,
+    "F16": dtypes.float16,
+    "BF16": dtypes.bfloat16,
+    "F32": dtypes.float32,
+    "F64": dtypes.float64,
+}
+
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+"""What reading an index raises if it is not as the format says."""
+
+
+class _NoFileError(NotFoundError, FileNotFoundError):
+    """TensorFlow's users catch the first, and Python's the second."""
+
+
+@dataclass
+class Contents:
+    """A file's contents. Each field but `arrays` is an entry of the index."""
+
+    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
+    optimizers: dict[str, list[str]] = field(default_factory=dict)
+    unbuilt: list[str] = field(default_factory=list)
+    random: dict[str, Any] | None = None
+
+
+def damaged(path: str, error: Exception) -> PlugradError:
+    return InvalidArgumentError(
+        f"The checkpoint {path} is damaged ({type(error).__name__}: {error}). No variable has "
+        "changed. Read another copy."
+    )
+
+
+def save(path: str, contents: Contents) -> None:
+    import safetensors.numpy
+
+    index = {name: value for name, value in vars(contents).items() if name != "arrays"}
+    index["strings"], tensors = {}, {}
+    for key, array in contents.arrays.items():
+        if array.dtype == object:  # safetensors has no strings.
+            values = [base64.b64encode(item).decode() for item in array.flat]
+            index["strings"][key] = {"shape": array.shape, "values": values}
+        else:  # safetensors copies the memory as it lies, whatever the strides.
+            tensors[key] = np.asarray(array, order="C")
+    metadata = {_VERSION_KEY: str(VERSION), _INDEX_KEY: json.dumps(index)}
+    atomic.replace_file(path, safetensors.numpy.save(tensors, metadata))
+
+
+def load(path: str) -> Contents:
+    import safetensors
+
+    try:
+        with open(path, "rb") as file:
+            content = file.read()
+    except FileNotFoundError:
+        raise _NoFileError(f"There is no checkpoint at {path}.") from None
+    try:
+        tensors = safetensors.deserialize(content)  # type: ignore[no-untyped-call]
+    except safetensors.SafetensorError as error:
+        raise InvalidArgumentError(
+            f"{path} is truncated, or is no safetensors file ({error}). No variable has changed."
+        ) from None
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    metadata = header.get("__metadata__") or {}
+    if _VERSION_KEY not in metadata:
+        raise InvalidArgumentError(
+            f"{path} is a safetensors file, but no plugrad checkpoint. Load it with the "
+            "safetensors package, and assign its tensors to the variables."
+        )
+    if metadata[_VERSION_KEY] != str(VERSION):
+        raise InvalidArgumentError(
+            f"The checkpoint {path} has format version {metadata[_VERSION_KEY]:.20}, and this "
+            f"plugrad reads version {VERSION}. Update plugrad."
+        )
+    try:
+        index = json.loads(metadata[_INDEX_KEY])
+        arrays = {
+            key: np.frombuffer(each["data"], _DTYPES[each["dtype"]].dtype).reshape(each["shape"])
+            for key, each in tensors
+        }
+        for key, each in index["strings"].items():
+            values = [base64.b64decode(item, validate=True) for item in each["values"]]
+            arrays[key] = np.array(values, object).reshape(each["shape"])
+        return Contents(
+            arrays, index["aliases"], index["optimizers"], index["unbuilt"], index["random"]
+        )
+    except MALFORMED as error:
+        raise damaged(path, error) from error

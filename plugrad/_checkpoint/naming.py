@@ -1,0 +1,99 @@
+"""What an object holds, by the names that make up the keys in a file. They may never change."""
+
+import enum
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+from plugrad._module import Module, _members
+from plugrad.data import Dataset, DatasetIterator
+from plugrad.layers._base import Layer, Sequential
+from plugrad.optimizers import Optimizer
+from plugrad_core.errors import InvalidArgumentError
+from plugrad_core.variable import Variable
+
+
+class Group:
+    """An object whose attributes are saved."""
+
+
+Leaf = Variable | Dataset | DatasetIterator
+Container = Mapping | list | tuple | deque  # type: ignore[type-arg]
+Saved = Leaf | Module | Optimizer | Group
+
+SLOT = "@"  # Starts a slot's name. It is escaped in every other name.
+
+
+def join(key: str, name: str) -> str:
+    return f"{key}/{name}" if key else name
+
+
+def can_grow(value: object) -> bool:
+    """Whether `value` is a layer whose `build` may yet make variables."""
+    return (
+        isinstance(value, Layer)
+        and not value.built
+        and type(value).build not in (Layer.build, Sequential.build)
+    )
+
+
+def members(value: object) -> dict[str, Any]:
+    """What `value` holds directly that is saved or holds such things, by escaped name, sorted."""
+    found = {}
+    for name, member in _items(value):
+        if _holds_state(member, set()):
+            text = quote(_text(name), safe="", errors="surrogatepass")
+            text = "%5F_metadata__" if text == "__metadata__" else text  # safetensors' own key.
+            if text in found or not text:
+                raise InvalidArgumentError(
+                    f"The key {name!r} is empty, or reads like another beside it, so it cannot "
+                    "name anything in a checkpoint. Rename it."
+                )
+            found[text] = member
+    return dict(sorted(found.items()))
+
+
+def _holds_state(value: object, seen: set[int]) -> bool:
+    if isinstance(value, Saved):
+        return True
+    if not isinstance(value, Container) or id(value) in seen:
+        return False
+    seen.add(id(value))
+    return any(_holds_state(item, seen) for _, item in _items(value))
+
+
+def _text(name: object) -> str:
+    if isinstance(name, enum.Enum):
+        return name.name
+    if isinstance(name, tuple):
+        return ",".join(map(_text, name))
+    if name is None or isinstance(name, str | float) or hasattr(name, "__index__"):
+        return str(name)
+    raise InvalidArgumentError(
+        f"The dict key {name!r} cannot name anything in a checkpoint, since it may read "
+        "differently in another process. Use strings, numbers, enums or tuples of them."
+    )
+
+
+def _items(value: Any) -> list[tuple[Any, Any]]:
+    if isinstance(value, Leaf):
+        return []
+    if not isinstance(value, Saved):
+        return list(value.items() if isinstance(value, Mapping) else enumerate(value))
+    # plugrad's private attributes get public names here, so that the classes can change.
+    named = dict(vars(value))
+    if isinstance(value, Optimizer):
+        rate = named.pop("_learning_rate")
+        named = {k: v for k, v in named.items() if k[0] != "_" or isinstance(v, Variable)}
+        named.pop("_schedule", None)
+        if value._schedule is None or value._schedule is rate:
+            named["learning_rate"] = rate
+    if isinstance(value, Sequential):
+        named["layers"] = named.pop("_layers")
+    if isinstance(value, Layer):
+        added = named.pop("_weights", ())
+        held = {id(member) for _, member in _members(list(named.values()), (), set())}
+        if loose := {i: each for i, each in enumerate(added) if id(each) not in held}:
+            named["weights"] = loose
+    return list(named.items())

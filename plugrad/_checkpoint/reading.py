@@ -1,0 +1,191 @@
+"""Walks the objects and a file's graph together, and restores all that exists, or nothing."""
+
+from __future__ import annotations
+
+import copy
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from plugrad._checkpoint import naming, streams
+from plugrad._checkpoint.graph import Node, reachable
+from plugrad.data import Dataset
+from plugrad.layers._base import Layer, initializing
+from plugrad.optimizers import Optimizer
+from plugrad_core import conversion, dtypes
+from plugrad_core.errors import InvalidArgumentError
+from plugrad_core.variable import Variable
+
+_MOST_DIFFERENCES = 40
+
+
+class DeferredBuild:
+    """Stands in for the `build` of one layer that was read before it was built, until then."""
+
+    def __init__(self, layer: Layer, node: Node, path: str) -> None:
+        self.layer, self.node, self.path = layer, node, path
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        layer = self.layer
+        attributes = dict(vars(layer))
+        filled = [(v, copy.copy(v)) for v in attributes.values() if type(v) in (list, dict)]
+        # The run that wrote the file drew its initial values long ago. Drawing them again must
+        # not move the streams on, or the dropout that follows would differ from that run's.
+        before = streams.capture()
+        del vars(layer)["build"]
+        try:
+            layer.build(*args, **kwargs)
+            layer.built = True
+            match = Match(layer, self.node, self.path)
+            match.check(
+                f"{layer.name}, as it is being built",
+                "The layer stays unbuilt, and keeps the file's values for an input that fits.",
+            )
+            match.apply()
+        except BaseException:
+            vars(layer).clear()
+            vars(layer).update(attributes)
+            for container, items in filled:
+                container.clear()
+                (container.extend if type(container) is list else container.update)(items)
+            raise
+        finally:
+            streams.install(streams.revive(before))
+
+
+def deferred(value: object) -> DeferredBuild | None:
+    found = vars(value).get("build") if isinstance(value, Layer) else None
+    return found if isinstance(found, DeferredBuild) else None
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, Variable | np.ndarray):
+        return f"{dtypes.as_dtype(value.dtype)} of shape {tuple(value.shape)}"
+    kind = "a dataset" if isinstance(value, Dataset) else "an iterator"
+    return f"{kind} with {len(value._state()) // 2} shuffles, so {_described(value._state())}"
+
+
+class Match:
+    """Pairs the objects below `root` with the nodes below `top`. Nothing changes until `apply`."""
+
+    def __init__(self, root: object, top: Node, path: str) -> None:
+        self.path = path
+        self.differences: list[str] = []
+        self.leaves: dict[Node, Any] = {}
+        self.optimizers: dict[Node, Optimizer] = {}
+        self.layers: list[tuple[Node, Layer]] = []
+        self._nodes: dict[int, Node] = {}  # By the id of the leaf.
+        absent: dict[int, tuple[str, Any]] = {}
+        growing: list[Node] = []
+        # Each entry keeps its object alive, so that no id is used twice.
+        visited: dict[tuple[int, Node | None], object] = {}
+        waiting: deque[tuple[str, Any, Node | None]] = deque([(top.key, root, top)])
+        while waiting:
+            key, value, node = waiting.popleft()
+            if (id(value), node) in visited:
+                continue
+            visited[id(value), node] = value
+            if isinstance(value, naming.Leaf):
+                if node is None or (node.value is None and node.restored is None):
+                    absent.setdefault(id(value), (key, value))
+                else:
+                    self._pair(key, value, node)
+                continue
+            if isinstance(value, Layer):
+                self.layers.append((node or Node(key), value))
+                if node is not None and naming.can_grow(value) and not node.unbuilt:
+                    growing.append(node)
+            elif isinstance(value, Optimizer) and node is not None and node.restored is None:
+                self._pair_optimizer(key, value, node)
+            children = node.children if node else {}
+            for name, member in naming.members(value).items():
+                waiting.append((naming.join(key, name), member, children.get(name)))
+        self.differences += [
+            f"{key} is not in the file; here it is {_described(value)}"
+            for key, value in absent.values()
+            if id(value) not in self._nodes
+        ]
+        accounted = {*self.leaves, *reachable(growing)}
+        self.differences += [
+            f"{node.key} is only in the file, as {_described(node.value)}"
+            for node in reachable([top])
+            if node.value is not None and node not in accounted
+        ]
+
+    def _pair(self, key: str, leaf: Any, node: Node) -> None:
+        first = self._nodes.setdefault(id(leaf), node)
+        owner = self.leaves.setdefault(node, leaf) if node.restored is None else node.restored
+        if first is not node:
+            self.differences.append(f"{first.key} and {key} are tied here, and not in the file")
+        elif owner is not leaf:
+            self.differences.append(f"{key} is tied to another key in the file, and not here")
+        elif node.value is not None:
+            own = leaf if isinstance(leaf, Variable) else leaf._state()
+            if _described(own) != _described(node.value) or (
+                own is not leaf and (node.slots or (node.value < 0).any())
+            ):
+                self.differences.append(
+                    f"{key} is {_described(node.value)} in the file, and {_described(leaf)} here"
+                )
+
+    def _pair_optimizer(self, key: str, optimizer: Optimizer, node: Node) -> None:
+        self.optimizers[node] = optimizer
+        names = sorted(optimizer._slot_names())
+        if names != node.slot_names:
+            self.differences.append(
+                f"{key} has the slots {node.slot_names or []} in the file, and {names} here"
+            )
+
+    def check(self, what: str, advice: str) -> None:
+        if self.differences:
+            lines = self.differences[:_MOST_DIFFERENCES]
+            if more := len(self.differences) - len(lines):
+                lines.append(f"and {more} more")
+            listed = "".join(f"\n  {line}" for line in lines)
+            raise InvalidArgumentError(
+                f"The checkpoint {self.path} does not match {what}:{listed}\n{advice}"
+            )
+
+    def apply(self) -> None:
+        with initializing():
+            for node, optimizer in self.optimizers.items():
+                node.restored = optimizer
+            # All values reach their devices first, since that can fail for want of memory.
+            assignments = [
+                (variable, conversion.convert(array, device=variable._type.device))
+                for variable, array in self._values()
+            ]
+            for variable, tensor in assignments:
+                variable.assign(tensor)
+        # A dataset goes last: it knows best how many iterators it has had.
+        for node, leaf in sorted(self.leaves.items(), key=lambda p: isinstance(p[1], Dataset)):
+            if not isinstance(leaf, Variable) and node.value is not None:
+                leaf._restore(node.value.tolist())
+            node.restored, node.value, node.slots = leaf, None, {}
+        for _, layer in self.layers:
+            if deferred(layer):
+                del vars(layer)["build"]
+        for node, layer in self.layers:
+            node.restored = layer
+            known = deferred(layer) and not node.children  # It is shared, and has a node already.
+            if naming.can_grow(layer) and not node.unbuilt and not known:
+                vars(layer)["build"] = DeferredBuild(layer, node, self.path)
+
+    def _values(self) -> list[tuple[Variable, Any]]:
+        values = []
+        for node, variable in self.leaves.items():
+            if not isinstance(variable, Variable):
+                continue
+            values.append((variable, node.value))
+            saved = node.slots_by_optimizer()
+            for optimizer, slots in saved.items():
+                optimizer.build([variable])
+                own = optimizer._slots[variable._id][1]
+                values += [(own[name], array) for name, array in slots.items()]
+            for optimizer in self.optimizers.values():
+                if optimizer not in saved and variable._id in optimizer._slots:
+                    # It had not trained this variable when the file was written.
+                    own = optimizer._slots[variable._id][1]
+                    values += [(slot, np.zeros(slot.shape, slot.dtype)) for slot in own.values()]
+        return values

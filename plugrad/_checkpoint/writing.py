@@ -1,0 +1,83 @@
+"""Collects the objects' values, and those that still wait for a layer to be built."""
+
+from collections import deque
+from typing import Any
+
+from plugrad._checkpoint import naming
+from plugrad._checkpoint.format import Contents
+from plugrad._checkpoint.graph import Node
+from plugrad._checkpoint.reading import deferred
+from plugrad.optimizers import Optimizer
+from plugrad_core import locations
+from plugrad_core.errors import PlugradWarning
+from plugrad_core.variable import Variable
+
+
+def collect(root: object) -> tuple[Contents, list[Any]]:
+    """The contents of a file, and the objects in it. Each goes by the shortest key to it."""
+    contents = Contents()
+    found: dict[int, tuple[str, Any]] = {}
+    # An object, or a node in place of one that does not exist yet; and the object's own node, if
+    # something may be missing from it.
+    waiting: deque[tuple[str, Any, Node | None]] = deque([("", root, None)])
+    while waiting:
+        key, value, node = waiting.popleft()
+        if isinstance(value, Node) and value.restored is not None:
+            value = value.restored
+        if id(value) in found:
+            contents.aliases[key] = found[id(value)][0]
+            continue
+        found[id(value)] = key, value
+        members = {}
+        if isinstance(value, Node):
+            node = value
+            if node.value is not None:
+                contents.arrays[key] = node.value
+            if node.slot_names is not None:
+                contents.optimizers[key] = node.slot_names
+            if node.unbuilt:
+                contents.unbuilt.append(key)
+        elif isinstance(value, naming.Leaf):
+            contents.arrays[key] = (
+                value._read(False) if isinstance(value, Variable) else value._state()
+            )
+        else:
+            members = naming.members(value)
+            if build := deferred(value):
+                node = build.node
+            elif naming.can_grow(value):
+                contents.unbuilt.append(key)
+            elif isinstance(value, Optimizer):
+                contents.optimizers[key] = sorted(value._slot_names())
+        children = node.children if node else {}
+        for name, member in sorted({**children, **members}.items()):
+            waiting.append((naming.join(key, name), member, children.get(name)))
+    _add_slots(contents, found)
+    return contents, [value for _, value in found.values()]
+
+
+def _add_slots(contents: Contents, found: dict[int, tuple[str, Any]]) -> None:
+    def add(optimizer: object, name: str, variable: object, array: Any) -> None:
+        key = f"{found[id(optimizer)][0]}/{naming.SLOT}{name}/{found[id(variable)][0]}"
+        contents.arrays[key] = array
+
+    for key, value in found.values():
+        if isinstance(value, Node):
+            for node, arrays in value.slots.items():
+                if id(owner := node.restored or node) in found:
+                    for name, array in arrays.items():
+                        add(owner, name, value, array)
+        elif isinstance(value, Optimizer):
+            strays = []
+            for variable, slots in value._slots.values():
+                if id(variable) in found:
+                    for name, slot in slots.items():
+                        add(value, name, variable, slot._read(False))
+                elif slots:
+                    strays.append(variable.name)
+            if strays:
+                locations.warn(
+                    f"The state that {key} has for {strays} is not saved, since those variables "
+                    "are not in the checkpoint. Add them, or their model, to the Checkpoint.",
+                    PlugradWarning,
+                )
