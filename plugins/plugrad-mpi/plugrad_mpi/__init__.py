@@ -1,0 +1,18 @@
+"""Data-parallel training over MPI. Importing this does not start MPI; the first call does.
+
+Every rank must make the same calls in the same order.
+"""
+
+from plugrad_mpi._job import rank, size
+from plugrad_mpi._ops import all_reduce, broadcast, broadcast_variables, plugin
+from plugrad_mpi._tape import DistributedGradientTape
+
+__all__ = [
+    "DistributedGradientTape",
+    "all_reduce",
+    "broadcast",
+    "broadcast_variables",
+    "plugin",
+    "rank",
+    "size",
+]

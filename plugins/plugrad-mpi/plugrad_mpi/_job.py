@@ -1,0 +1,106 @@
+"""Starts MPI, and sees to it that no rank waits for one that has failed or gone another way."""
+
+import atexit
+import hashlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import zip_longest
+from typing import Any
+
+from plugrad import errors
+
+_EXITED = "has exited"
+_lock = threading.RLock()
+_world: Any = None
+
+
+def world() -> Any:
+    """A copy of `COMM_WORLD`, so that our messages never meet the program's own."""
+    global _world
+    if _world is None:
+        with _lock:
+            if _world is None:
+                _world = _start()
+    return _world
+
+
+def rank() -> int:
+    """This process's number, from 0."""
+    return int(world().rank)
+
+
+def size() -> int:
+    """The number of processes: 1 without `mpiexec`."""
+    return int(world().size)
+
+
+def _start() -> Any:
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise errors.FailedPreconditionError(
+            f"plugrad-mpi cannot load MPI: {error}\nInstall mpi4py and an MPI library, as with "
+            "`pip install mpi4py mpich`."
+        ) from error
+    if not MPI.Is_initialized():
+        MPI.Init_thread()
+    if MPI.COMM_WORLD.size > 1:
+        report, process = sys.excepthook, os.getpid()
+
+        def abort(*exception: Any) -> None:
+            try:
+                print(f"Rank {MPI.COMM_WORLD.rank} failed:", file=sys.stderr)
+                report(*exception)
+                for stream in (sys.stderr, sys.stdout):
+                    with suppress(OSError, ValueError):
+                        stream.flush()
+                time.sleep(0.2)  # mpiexec drops the output that it has not passed on yet.
+            finally:
+                MPI.COMM_WORLD.Abort(1)
+
+        def is_running() -> bool:
+            return os.getpid() == process and not MPI.Is_finalized()  # A fork is no rank.
+
+        def leave() -> None:
+            # Python tells no hook of `sys.exit`, so each rank answers the others until all leave.
+            while is_running() and _world is not None and _disagreement(_EXITED):
+                pass
+
+        sys.excepthook = lambda *exception: (abort if is_running() else report)(*exception)
+        atexit.register(leave)
+    return MPI.COMM_WORLD.Dup()
+
+
+def _disagreement(call: str) -> list[str] | None:
+    """What each rank is doing, unless all do the same."""
+    own = hashlib.blake2b(call.encode(), digest_size=16).digest()
+    everyone = bytearray(len(own) * size())
+    world().Allgather(own, everyone)
+    return None if everyone == own * size() else list(world().allgather(call))
+
+
+@contextmanager
+def agreed(call: str) -> Iterator[Any]:
+    """Gives the communicator once all ranks have described the same call. Else all raise.
+
+    MPI itself hangs, or mixes up memory, when ranks disagree.
+    """
+    with _lock:
+        if size() > 1 and (calls := _disagreement(call)):
+            if _EXITED in calls:
+                raise errors.FailedPreconditionError(
+                    f"Rank {calls.index(_EXITED)} has exited, while rank {rank()} "
+                    f"{call.splitlines()[-1]}. Every rank must make the same calls."
+                )
+            other = next(index for index, each in enumerate(calls) if each != calls[0])
+            lines = zip_longest(calls[0].splitlines(), calls[other].splitlines(), fillvalue="")
+            first, second = next(pair for pair in lines if pair[0] != pair[1])
+            raise errors.InvalidArgumentError(
+                f"The ranks disagree: rank 0 {first}, and rank {other} {second}. Every rank must "
+                "make the same calls in the same order, with the same shapes and dtypes."
+            )
+        yield world()

@@ -1,0 +1,128 @@
+"""The collectives, as ops. They run on the host, so they serve tensors of any device."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import plugrad as pg
+from plugrad import errors
+from plugrad.extend import NUMBERS, Op, Plugin, Record, Spec, Tensor, as_int, dtypes
+from plugrad_mpi import _job
+
+plugin = Plugin()
+
+
+def check_reduction(op: object) -> None:
+    if op not in ("sum", "mean"):
+        raise errors.InvalidArgumentError(f"op is 'sum' or 'mean', not {op!r}.")
+
+
+def _infer_all_reduce(x: Spec, op: str, context: str) -> Spec:
+    check_reduction(op)
+    if op == "mean" and not x.dtype.is_floating:
+        raise errors.ArgumentTypeError(f"a mean needs floats, not {x.dtype}. Use pg.cast.")
+    return x
+
+
+ALL_REDUCE: Op = plugin.add_op(
+    Op(
+        "MpiAllReduce",
+        attrs={"op": "sum", "context": ""},
+        family="linear",
+        dtypes=NUMBERS,
+        infer=_infer_all_reduce,
+        batch=lambda inputs, batched, **attrs: ALL_REDUCE(*inputs, **attrs),
+        stateful=True,
+        on_host=True,
+        doc="The sum or mean of `x` over all MPI ranks, which must agree on `context`.",
+    )
+)
+
+BROADCAST: Op = plugin.add_op(
+    Op(
+        "MpiBroadcast",
+        attrs={"root": 0},
+        family="linear",
+        dtypes=(dtypes.bool, *NUMBERS),
+        normalize=lambda x, root: {"root": as_int(root, "root")},
+        batch=lambda inputs, batched, **attrs: BROADCAST(*inputs, **attrs),
+        stateful=True,
+        on_host=True,
+        doc="The `x` of the MPI rank `root`.",
+    )
+)
+
+
+@plugin.kernel(ALL_REDUCE)
+def _all_reduce(x: NDArray[Any], op: str, context: str) -> NDArray[Any]:
+    call = f"{context}takes the {op} of {x.dtype.name} of shape {x.shape}"
+    with _job.agreed(call) as world:
+        from mpi4py import MPI
+
+        # MPI has no half precision, which is also too coarse to sum in.
+        total = np.array(x, np.float32 if x.dtype.itemsize == 2 else x.dtype, order="C")
+        world.Allreduce(MPI.IN_PLACE, total.reshape(-1), MPI.SUM)
+    if op == "mean":
+        total /= world.size
+    with np.errstate(over="ignore"):
+        return total.astype(x.dtype, copy=False)
+
+
+@plugin.kernel(BROADCAST)
+def _broadcast(x: NDArray[Any], root: int) -> NDArray[Any]:
+    with _job.agreed(f"broadcasts {x.dtype.name} of shape {x.shape} from rank {root}") as world:
+        if not 0 <= root < world.size:
+            raise errors.InvalidArgumentError(f"There is no rank {root} among {world.size}.")
+        result = np.array(x, order="C")
+        world.Bcast(result.reshape(-1).view(np.uint8), root)
+    return result
+
+
+# The rules give the gradient of the sum of all ranks' targets, for this rank's input.
+
+
+@plugin.gradient(ALL_REDUCE, reads=[])
+def _all_reduce_gradient(op: Record, upstream: Tensor) -> Any:
+    return ALL_REDUCE(upstream, op=op.get_attr("op"))
+
+
+@plugin.gradient(BROADCAST, reads=[])
+def _broadcast_gradient(op: Record, upstream: Tensor) -> Any:
+    # Every rank keeps the sum on its path, or a second derivative would leave the root waiting.
+    is_root = _job.rank() == op.get_attr("root")
+    return pg.where(is_root, ALL_REDUCE(upstream), pg.zeros_like(upstream))
+
+
+def all_reduce(tensor: Any, op: str = "sum", name: str | None = None) -> Any:
+    """The `"sum"` or the `"mean"` of `tensor` over all ranks."""
+    return ALL_REDUCE(tensor, op=op)
+
+
+def broadcast(tensor: Any, root: int = 0, name: str | None = None) -> Any:
+    """The `tensor` of rank `root`. The other ranks pass one of the same shape and dtype."""
+    return BROADCAST(tensor, root=root)
+
+
+def layout(tensors: list[Any], what: str) -> str:
+    """A `context` on which ranks agree only if their tensors match one by one."""
+    lines = [f"has {len(tensors)} {what}s\n"]
+    lines += [
+        f"has {each.dtype} of shape {tuple(each.shape)} as {what} {index}\n"
+        for index, each in enumerate(tensors)
+    ]
+    return "".join(lines)
+
+
+def broadcast_variables(variables: Iterable[Any], root: int = 0) -> None:
+    """Give each of `variables` the value that it has on rank `root`."""
+    listed = [] if isinstance(variables, pg.Variable) else list(variables)
+    if not listed or not all(isinstance(each, pg.Variable) for each in listed):
+        raise errors.InvalidArgumentError(
+            "broadcast_variables takes a list of variables, such as model.variables. A layer has "
+            "none before its first call."
+        )
+    ALL_REDUCE(0, context=layout(listed, "variable"))
+    for variable, value in [(each, broadcast(each, root)) for each in listed]:
+        variable.assign(value)
