@@ -49,6 +49,7 @@ def train(
         )
         optimizer = pg.optimizers.Adam(0.005)
 
+        @pg.function
         def step(x: pg.Tensor, y: pg.Tensor) -> pg.Tensor:
             with pg.GradientTape() as tape:
                 loss = pg.reduce_mean(pg.nn.sparse_softmax_cross_entropy_with_logits(y, model(x)))

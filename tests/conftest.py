@@ -1,5 +1,6 @@
 """Fixtures for all tests."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -46,9 +47,10 @@ def register():
 @pytest.fixture
 def run_python(tmp_path):
     """`run_python(code, **environment)` runs a script in a new process, and expects success."""
+    numbers = itertools.count()
 
     def run(code, **environment):
-        path = tmp_path / "script.py"
+        path = tmp_path / f"script_{next(numbers)}.py"
         path.write_text(textwrap.dedent(code))
         result = subprocess.run(
             [sys.executable, str(path)],

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from plugrad._tape import GradientTape
+from plugrad.testing._function_check import replayed, wants_replay
 from plugrad.testing._gradients import check_gradients
 from plugrad.testing._tolerance import Reference, is_float
 from plugrad.testing._trial import (
@@ -270,4 +271,5 @@ CHECKS = [
     Check("gradient", partial(_gradients, 1), _wants_first),
     Check("second-gradient", partial(_gradients, 2), _wants_second),
     Check("rule", rule, _wants_rule),
+    Check("function", replayed, wants_replay),
 ]

@@ -19,6 +19,7 @@ class Dialect:
         extra_parameters: What the kernel takes after its buffers and its `Walk`.
         apart: If set, a kernel without barriers only calls a function that this precedes.
         plain: What precedes a loop that the compiler should neither unroll nor vectorise.
+        sound_library: C's math functions need none of the workarounds in `expressions`.
         width: The lanes of a vector, or 1 to compute on scalars.
         threads: If above 1, a group of so many threads takes the place of lanes in a reduction,
             and combines its results in shared memory. `width` is then 1.
@@ -32,6 +33,7 @@ class Dialect:
     extra_parameters: str = ""
     apart: str = ""
     plain: str = ""
+    sound_library: bool = False
 
     width: int = 1
     vector: str = "{type}{width}"

@@ -201,6 +201,8 @@ if (stride == 1 && live == {self.width}) {{ {self.unpack("x", "to")}; return; }}
             return self.cast(args[0], dtype)
         operand = args[-1][1]
         code = expressions.code_for(op, operand)
+        if self.dialect.sound_library and operand.is_floating and op in expressions.FUNCTIONS:
+            code = Code(f"{expressions.FUNCTIONS[op]}(x)")
         if code.scalar:
             return self._by_lane(op, code, "xyz", args, dtype, live)
         texts, types = [text for text, _ in args], [self.type(each) for _, each in args]

@@ -62,5 +62,6 @@ def dialect() -> Dialect:
         memory="",
         item="number",
         extra_parameters=", long number",
+        sound_library=True,
         apart="static __attribute__((noinline))",
     )

@@ -1,0 +1,300 @@
+"""What is fused, what `plugrad_compile` is offered, and that none of it changes a result."""
+
+import contextlib
+import functools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import plugrad as pg
+from plugrad.errors import PluginError, PluginWarning
+from plugrad.extend import PRIMITIVES, Call, formula_op, hookimpl
+from plugrad_devices.cpu import kernels
+from plugrad_ops import plugin as built_in
+from support import cupy_stand_in
+from support.requirements import need, need_program
+from support.toy_device import Box, Toy
+
+
+def kernels_of(f, *args):
+    """The op names in each line of the listing that is a kernel, or inside one."""
+    lines = [
+        line
+        for line in f.explain(*args).splitlines()[2:-1]
+        if " = " in line and " read " not in line
+    ]
+    groups = []
+    for line in lines:
+        name = line.partition(" = ")[2].partition("(")[0]
+        if line.startswith(" "):
+            groups[-1].append(name)
+        else:
+            groups.append([] if name.startswith("fused") else [name])
+    return groups
+
+
+@pytest.fixture(params=["cpu", "opencl:0", "cuda:1"])
+def device(request):
+    need_program("cc")
+    with cupy_stand_in.installed() if "cuda" in request.param else contextlib.nullcontext():
+        need(request.param in pg.devices(), request.param)
+        with pg.device(request.param):
+            yield request.param
+
+
+def test_a_formula_op_its_broadcasts_and_a_trailing_reduction_become_one_kernel(device):
+    Bump = formula_op("Bump", family="elementwise")(lambda x, y: pg.exp(-x * x) * y)
+    f = pg.function(lambda x, row: pg.reduce_mean(Bump(x, pg.broadcast_to(row, x.shape)), 0))
+    x, row = pg.random.normal([70, 37]), pg.random.normal([37])
+    assert kernels_of(f, x, row) == [["BroadcastTo", "Neg", "Mul", "Exp", "Mul", "Mean"]]
+    np.testing.assert_allclose(f(x, row), np.mean(np.exp(-np.square(x)) * row.numpy(), 0), 1e-5)
+
+
+def test_dead_and_repeated_work_goes_and_matmul_stays_apart(capsys):
+    need_program("cc")
+    w = pg.Variable(pg.eye(2))
+
+    @pg.function
+    def f(x):
+        pg.cos(x)
+        w.assign_add(w)
+        return pg.tanh(x @ w + 1) * pg.tanh(x @ w + 1)
+
+    assert kernels_of(f, pg.ones([2, 2])) == [["AddV2"], ["MatMul"], ["AddV2", "Tanh", "Mul"]]
+    assert "fused kernel of 3 ops" in capsys.readouterr().out
+    assert w.numpy().tolist() == [[1, 0], [0, 1]]
+
+
+def test_jit_compile_false_fuses_nothing():
+    assert kernels_of(pg.function(lambda x: x * x + x, jit_compile=False), pg.ones(2)) == [
+        ["Mul"],
+        ["AddV2"],
+    ]
+
+
+def test_a_long_chain_and_its_gradient_are_cut_into_kernels_that_fit():
+    def gradient(x):
+        with pg.GradientTape() as tape:
+            tape.watch(x)
+            y = x
+            for _ in range(300):
+                y = pg.sin(y) * 0.01 + y
+        return tape.gradient(y, x)
+
+    f, x = pg.function(gradient), pg.constant(np.linspace(0, 1, 5))
+    f(x * 2)
+    np.testing.assert_allclose(f(x), gradient(x), 1e-12)
+
+
+def test_a_fused_fault_raises_and_spare_lanes_raise_none(device):
+    f = pg.function(lambda a, b: a // b + 1)
+    a = pg.constant([7, -7, 9])
+    assert [f(a, a * 0 + 2).numpy().tolist() for _ in range(2)] == [[4, -3, 5]] * 2
+    with pytest.raises(ZeroDivisionError):
+        f(a, a - 7).numpy()
+
+
+class GraphCompiler(Toy):
+    """A vendor that takes whole regions, and knows the primitives alone."""
+
+    def __init__(self):
+        super().__init__()
+        self.offered, self.runs = [], 0
+
+    @hookimpl
+    def plugrad_compile(self, region, device):
+        if device.backend != "toy":
+            return None
+        region = region.lowered()
+        self.offered.append({node.op.name for node in region.nodes})
+
+        def kernel(*boxes):
+            self.runs += 1
+            values = {
+                **region.constants,
+                **{v: box.array for v, box in zip(region.inputs, boxes, strict=True)},
+            }
+            for op, inputs, outputs, attrs in region.nodes:
+                specs = [tuple(region.specs[v] for v in each) for each in (inputs, outputs)]
+                values[outputs[0]] = kernels.prepare(Call(op, *specs, attrs, device))(
+                    *(values[v] for v in inputs)
+                )
+            return [Box(values[value]) for value in region.outputs]
+
+        return kernel
+
+
+def test_a_graph_compiler_is_offered_a_whole_training_step_in_primitives(register):
+    vendor = register(GraphCompiler())
+    formula_op("Soft")(lambda x: x / (1 + abs(x)))
+
+    def train(device, wrap):
+        pg.random.set_seed(1)
+        with pg.device(device):
+            model, optimizer = (
+                pg.Sequential([pg.layers.Dense(5, pg.raw_ops.Soft), pg.layers.Dense(3)]),
+                pg.optimizers.Adam(0.1),
+            )
+
+            @wrap
+            def step(x, y):
+                with pg.GradientTape() as tape:
+                    loss = pg.nn.sparse_softmax_cross_entropy_with_logits(
+                        y, model(pg.nn.dropout(x, 0.1))
+                    )
+                optimizer.apply_gradients(
+                    zip(tape.gradient(loss, model.variables), model.variables, strict=True)
+                )
+                return loss
+
+            return [
+                step(pg.random.normal([4, 2]), pg.constant([0, 1, 2, 1])).numpy() for _ in range(4)
+            ]
+
+    np.testing.assert_allclose(train("toy", pg.function), train("cpu", lambda step: step), 1e-4)
+    assert (len(vendor.offered), vendor.runs) == (1, 3)
+    assert {"MatMul", "Gather"} <= vendor.offered[0] <= set(PRIMITIVES)
+
+
+def test_lowering_replaces_native_ops_by_primitives(register):
+    seen = []
+
+    class Looker:
+        @hookimpl
+        def plugrad_compile(self, region):
+            seen.extend(
+                {node.op.name for node in each.nodes} for each in (region, region.lowered())
+            )
+
+    register(Looker())
+    pg.function(lambda x: pg.nn.softmax(pg.cumsum(x)))(pg.ones(5))
+    assert seen[0] == {"Cumsum", "Softmax"}
+    assert {"Exp", "ConcatV2"} <= seen[1] <= set(PRIMITIVES)
+
+
+def test_a_broken_compiler_is_named(register):
+    class Crashes:
+        plugrad_compile = hookimpl(lambda self, region: 1 / 0)
+
+    class Lies:
+        plugrad_compile = hookimpl(lambda self, region: lambda x: [x[:1]])
+
+    f, x = pg.function(lambda x: x * x + x), pg.ones(2)
+    register(Crashes(), "crashes")
+    with pytest.warns(PluginWarning, match="'crashes'.*ZeroDivisionError"):
+        assert [f(x).numpy().tolist() for _ in range(2)] == [[2, 2]] * 2
+    pg.extend.plugin_manager().unregister(name="crashes")
+    register(Lies(), "lies")
+    with pytest.raises(PluginError, match=r"'lies'.*float32\[2\].*float32\[1\]"):
+        f(x), f(x)
+
+
+STEPS = [
+    lambda a, b: a + b,
+    lambda a, b: pg.tanh(a * b),
+    lambda a, b: pg.where(a > b, pg.sin(a), b * 0.5),
+    lambda a, b: pg.maximum(a, 0.1) / (1 + b * b),
+    lambda a, b: pg.reduce_sum(a * b, -1, keepdims=True) * 0.1,
+    lambda a, b: pg.reduce_mean(a - b, 0, keepdims=True),
+    lambda a, b: pg.reduce_max(a + b) * pg.ones([1, 1], a.dtype),
+    lambda a, b: pg.reverse(a, [0]) ** 2 - pg.stop_gradient(b),
+    lambda a, b: pg.nn.softmax(a + b),
+    lambda a, b: pg.sigmoid(a @ pg.transpose(a))[:, :1] + b,
+    lambda a, b: pg.broadcast_to(a, (a + b).shape),
+]
+PROGRAMS = st.lists(
+    st.tuples(
+        st.integers(0, len(STEPS) - 1), st.integers(0, 99), st.integers(0, 99), st.booleans()
+    ),
+    min_size=1,
+    max_size=7,
+)
+
+
+def check_program(program, rows, columns):
+    def run(wrap):
+        state = pg.Variable(pg.zeros([rows, columns], pg.float64))
+
+        @wrap
+        def step(*inputs):
+            with pg.GradientTape() as tape:
+                tape.watch(inputs)
+                values = [*inputs, state.read_value()]
+                for kind, a, b, stores in program:
+                    values.append(STEPS[kind](values[a % len(values)], values[b % len(values)]))
+                    if stores:
+                        values.append(state.assign(state * 0.5 + values[-1]) * 1)
+            return values[-2:], tape.gradient(values[-3:], inputs, unconnected_gradients="zero")
+
+        rng = np.random.default_rng(0)
+        shapes = [(rows, columns), (1, columns), (rows, 1)]
+        return pg.nest.flatten(
+            [[step(*(pg.constant(rng.normal(size=s)) for s in shapes)) for _ in range(3)], state]
+        )
+
+    for traced, eager in zip(run(pg.function), run(lambda step: step), strict=True):
+        np.testing.assert_allclose(traced, eager, 1e-9, 1e-11, strict=True)
+
+
+@settings(max_examples=15)
+@given(PROGRAMS, st.sampled_from([1, 3, 70]), st.sampled_from([1, 5, 33, 130]))
+def test_random_programs_are_equal_traced_and_eager(program, rows, columns):
+    check_program(program, rows, columns)
+
+
+@pytest.mark.slow
+@settings(max_examples=8)
+@given(PROGRAMS)
+def test_random_programs_are_equal_on_opencl(program):
+    need("opencl:0" in pg.devices(), "OpenCL")
+    with pg.device("opencl:0"):
+        check_program(program, 9, 37)
+
+
+@pytest.mark.parametrize("dtype", (pg.bool, *pg.extend.NUMBERS), ids=str)
+def test_every_elementwise_op_is_the_same_fused_at_the_edges_of_each_dtype(dtype):
+    edges = [0, 1, 2, 3, 7, 100] if not dtype.is_bool else [0, 1]
+    if dtype.is_floating:
+        edges += [-0.0, -1, 0.5, -2.5, 1e-6, -90, dtype.max, np.inf, -np.inf, np.nan]
+    grid = np.meshgrid(
+        np.array(edges, dtype.dtype), np.array(edges[dtype.is_integer :], dtype.dtype)
+    )
+    x, y = (pg.constant(each.ravel()) for each in grid)
+    ops = [
+        op
+        for op in built_in.plugrad_ops()
+        if op.family == "elementwise" and dtype in op.dtypes and op.name not in ("Cast", "SelectV2")
+    ]
+
+    def chained(group, x, y):  # Each depends on the last, so that a group is one kernel.
+        results, last = [], x
+        for op in group:
+            kept = pg.where(last == last, x, x)
+            last = op(*(kept, y)[: len(op.inputs)])
+            results.append(last)
+        return results
+
+    tolerance = {2: 1e-2, 4: 1e-6, 8: 1e-14}.get(dtype.size, 0) * dtype.is_floating
+    for start in range(0, len(ops), 20):
+        group = ops[start : start + 20]
+        f = pg.function(functools.partial(chained, group))
+        f(x, y)
+        for op, got, wanted in zip(group, f(x, y), chained(group, x, y), strict=True):
+            np.testing.assert_allclose(
+                np.asarray(got, float), np.asarray(wanted, float), tolerance, 1e-37, err_msg=op.name
+            )
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+@pytest.mark.parametrize("shape", [(1 << 20, 3), (1500, 1501)], ids=str)
+def test_long_fused_reductions_on_threads_stay_accurate(shape, axis):
+    x = pg.random.uniform(shape)
+    f = pg.function(lambda x: (pg.reduce_mean(pg.exp(x), axis), pg.reduce_min(x * x + 1, axis)))
+    f(x)
+    wide = np.asarray(x, float)
+    for got, wanted in zip(
+        f(x), (np.exp(wide).mean(axis), (wide * wide + 1).min(axis)), strict=True
+    ):
+        np.testing.assert_allclose(got, wanted, 5e-7)
