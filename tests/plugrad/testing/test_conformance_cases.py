@@ -49,6 +49,7 @@ def test_a_device_is_checked_in_the_dtypes_that_it_claims(register):
     assert {each.status for each in found.values()} == {"passed"}
 
 
+@pytest.mark.slow
 def test_a_device_with_few_dtypes_trains_the_demo(register, monkeypatch):
     register(Toy(NARROW))
     monkeypatch.setenv("PLUGRAD_FALLBACK", "allow")
