@@ -20,6 +20,7 @@ A group is the `span` steps that give one vector of results, or one result if th
 `along` a reduced axis. An item takes a `chunk` of them. `extent` is the size of the lanes' axis,
 and `count` what a mean divides by. Then come each axis's size, in steps, and for each operand its
 offset, its stride between lanes and its stride along each axis. A last operand counts the lanes.
+At rank 4 that is 48 bytes an operand, and OpenCL promises only 1,024 for a kernel's arguments.
 """
 
 _RANK = 4  # Ranks are rounded up to a multiple of this, so that few kernels serve all shapes.

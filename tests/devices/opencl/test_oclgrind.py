@@ -32,7 +32,7 @@ pg.extend.plugin_manager().register(forms)
 
 def complaints(code, tmp_path):
     need_module("pyopencl")
-    options = ["--data-races", "--uniform-writes"]
+    options = ["--data-races", "--uniform-writes", "--max-wgsize", "64"]  # Small, for speed.
     paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
     settings = {"PYTHONPATH": os.pathsep.join(paths), "PLUGRAD_CACHE_DIR": str(tmp_path)}
     result = subprocess.run(
