@@ -180,7 +180,7 @@ class Variable(Operand):
             return part  # type: ignore[return-value]
         sliced = VariableSlice()
         sliced._buffer, sliced._type, sliced._id = part._buffer, part._type, part._id
-        sliced._variable, sliced._key = self, key
+        sliced._variable, sliced._key, sliced._part = self, key, part
         return sliced
 
     def _assign_slice(self, key: Any, value: Any) -> Self:
@@ -232,12 +232,13 @@ class Variable(Operand):
 class VariableSlice(Tensor):
     """`variable[key]`: a tensor, with a method that writes to that part of the variable."""
 
-    __slots__ = ("_key", "_variable")
+    __slots__ = ("_key", "_part", "_variable")
     _variable: Variable
     _key: Any
+    _part: Tensor  # Kept alive, since forward mode drops a tangent with its tensor.
 
     def _operand(self) -> Tensor:
-        return wrap(self._buffer, self._type, self._id)
+        return self._part
 
     def assign(self, value: Any, name: str | None = None) -> Variable:
         """Replace this part of the variable. `value` is broadcast to it."""
