@@ -3,8 +3,10 @@
 Every rank must make the same calls in the same order.
 """
 
-from plugrad_mpi._job import rank, size
-from plugrad_mpi._ops import all_reduce, broadcast, broadcast_variables, plugin
+from _plugrad_mpi import job as _job
+from _plugrad_mpi.job import rank, size
+from _plugrad_mpi.ops import all_reduce, broadcast, broadcast_variables, plugin
+
 from plugrad_mpi._tape import DistributedGradientTape
 
 __all__ = [
@@ -16,3 +18,5 @@ __all__ = [
     "rank",
     "size",
 ]
+
+_job.guard_if_launched()

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
+from _plugrad_mpi.ops import ALL_REDUCE, check_reduction, layout
 
 import plugrad as pg
 from plugrad import errors
 from plugrad.extend import as_int
-from plugrad_mpi._ops import ALL_REDUCE, check_reduction, layout
 
 
 class DistributedGradientTape:

@@ -105,6 +105,11 @@ def test_collectives_have_the_right_values_and_derivatives(job):
         assert tape.gradient(mean, x) == 3 * x
         assert slope == [0, 54][rank] and outer.gradient(slope, x) == [0, 36][rank]
 
+        with pg.autodiff.ForwardAccumulator(x, 1.0) as forward:
+            assert forward.jvp(mpi.all_reduce(x * x)) == 10
+        replayed = pg.function(lambda x: mpi.all_reduce(x * 2))
+        assert [replayed(pg.constant(n + rank)) for n in range(3)] == [2, 6, 10]
+
         refused("(1,), and rank 1 takes the sum of float32", mpi.all_reduce, [1.0] * (rank + 1))
         refused("float16", mpi.all_reduce, pg.ones(2, [pg.float16, pg.float32][rank]))
         refused("rank 1 broadcasts", [mpi.all_reduce, mpi.broadcast][rank], 1.0)
@@ -203,3 +208,15 @@ def test_a_rank_that_fails_ends_the_job_with_its_error(job, failure, other, word
     result = job(f"import time\nif mpi.rank() == 1:\n    {failure}\n{other}")
     assert result.returncode == 1 and words in result.stderr
     assert "TIMED OUT" not in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("failure", ["raise KeyError('out of luck')", "sys.exit('out of luck')"])
+def test_so_does_one_that_fails_before_it_has_started_mpi(job, failure):
+    code = f"""
+        import os
+        if os.environ.get("PMI_RANK", os.environ.get("OMPI_COMM_WORLD_RANK")) == "1":
+            {failure}
+        mpi.all_reduce(1.0)
+    """
+    result = job(code)
+    assert result.returncode == 1 and "out of luck" in result.stderr

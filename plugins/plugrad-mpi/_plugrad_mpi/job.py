@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import zip_longest
 from typing import Any
 
@@ -38,7 +39,7 @@ def size() -> int:
     return int(world().size)
 
 
-def _start() -> Any:
+def _initialized() -> Any:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
@@ -48,31 +49,53 @@ def _start() -> Any:
         ) from error
     if not MPI.Is_initialized():
         MPI.Init_thread()
-    if MPI.COMM_WORLD.size > 1:
-        report, process = sys.excepthook, os.getpid()
+    return MPI.COMM_WORLD
 
-        def abort(*exception: Any) -> None:
-            try:
-                print(f"Rank {MPI.COMM_WORLD.rank} failed:", file=sys.stderr)
-                report(*exception)
-                for stream in (sys.stderr, sys.stdout):
-                    with suppress(OSError, ValueError):
-                        stream.flush()
+
+def _start() -> Any:
+    everyone = _initialized()
+    if everyone.size > 1:
+        _guard()
+    return everyone.Dup()
+
+
+def guard_if_launched() -> None:
+    """A rank that fails before it starts MPI would leave the others waiting in their start."""
+    sizes = [os.environ.get(name, "1") for name in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")]
+    if sizes != ["1", "1"]:
+        # A rank's children inherit the launcher's variables, and are no ranks.
+        process = str(os.getpid())
+        if os.environ.setdefault("_PLUGRAD_MPI_RANK_PROCESS", process) == process:
+            _guard()
+
+
+@cache
+def _guard() -> None:
+    report, process = sys.excepthook, os.getpid()
+
+    def is_rank() -> bool:
+        mpi = sys.modules.get("mpi4py.MPI")
+        return os.getpid() == process and not (mpi and mpi.Is_finalized())
+
+    def abort(*exception: Any) -> None:
+        try:
+            report(*exception)
+            sys.stdout.flush()
+        finally:
+            if is_rank():
+                everyone = _initialized()
+                with suppress(OSError, ValueError):
+                    print(f"Rank {everyone.rank} failed.", file=sys.stderr, flush=True)
                 time.sleep(0.2)  # mpiexec drops the output that it has not passed on yet.
-            finally:
-                MPI.COMM_WORLD.Abort(1)
+                everyone.Abort(1)
 
-        def is_running() -> bool:
-            return os.getpid() == process and not MPI.Is_finalized()  # A fork is no rank.
+    def leave() -> None:
+        # Python tells no hook of `sys.exit`, so each rank answers the others until all leave.
+        while is_rank() and _disagreement(_EXITED):
+            pass
 
-        def leave() -> None:
-            # Python tells no hook of `sys.exit`, so each rank answers the others until all leave.
-            while is_running() and _world is not None and _disagreement(_EXITED):
-                pass
-
-        sys.excepthook = lambda *exception: (abort if is_running() else report)(*exception)
-        atexit.register(leave)
-    return MPI.COMM_WORLD.Dup()
+    sys.excepthook = abort
+    atexit.register(leave)
 
 
 def _disagreement(call: str) -> list[str] | None:

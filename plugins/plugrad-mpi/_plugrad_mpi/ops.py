@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import plugrad as pg
+from _plugrad_mpi import job
 from plugrad import errors
 from plugrad.extend import NUMBERS, Op, Plugin, Record, Spec, Tensor, as_int, dtypes
-from plugrad_mpi import _job
 
 plugin = Plugin()
 
@@ -33,7 +33,6 @@ ALL_REDUCE: Op = plugin.add_op(
         family="linear",
         dtypes=NUMBERS,
         infer=_infer_all_reduce,
-        batch=lambda inputs, batched, **attrs: ALL_REDUCE(*inputs, **attrs),
         stateful=True,
         on_host=True,
         doc="The sum or mean of `x` over all MPI ranks, which must agree on `context`.",
@@ -47,7 +46,6 @@ BROADCAST: Op = plugin.add_op(
         family="linear",
         dtypes=(dtypes.bool, *NUMBERS),
         normalize=lambda x, root: {"root": as_int(root, "root")},
-        batch=lambda inputs, batched, **attrs: BROADCAST(*inputs, **attrs),
         stateful=True,
         on_host=True,
         doc="The `x` of the MPI rank `root`.",
@@ -58,7 +56,7 @@ BROADCAST: Op = plugin.add_op(
 @plugin.kernel(ALL_REDUCE)
 def _all_reduce(x: NDArray[Any], op: str, context: str) -> NDArray[Any]:
     call = f"{context}takes the {op} of {x.dtype.name} of shape {x.shape}"
-    with _job.agreed(call) as world:
+    with job.agreed(call) as world:
         from mpi4py import MPI
 
         # MPI has no half precision, which is also too coarse to sum in.
@@ -72,7 +70,7 @@ def _all_reduce(x: NDArray[Any], op: str, context: str) -> NDArray[Any]:
 
 @plugin.kernel(BROADCAST)
 def _broadcast(x: NDArray[Any], root: int) -> NDArray[Any]:
-    with _job.agreed(f"broadcasts {x.dtype.name} of shape {x.shape} from rank {root}") as world:
+    with job.agreed(f"broadcasts {x.dtype.name} of shape {x.shape} from rank {root}") as world:
         if not 0 <= root < world.size:
             raise errors.InvalidArgumentError(f"There is no rank {root} among {world.size}.")
         result = np.array(x, order="C")
@@ -91,7 +89,7 @@ def _all_reduce_gradient(op: Record, upstream: Tensor) -> Any:
 @plugin.gradient(BROADCAST, reads=[])
 def _broadcast_gradient(op: Record, upstream: Tensor) -> Any:
     # Every rank keeps the sum on its path, or a second derivative would leave the root waiting.
-    is_root = _job.rank() == op.get_attr("root")
+    is_root = job.rank() == op.get_attr("root")
     return pg.where(is_root, ALL_REDUCE(upstream), pg.zeros_like(upstream))
 
 
