@@ -86,8 +86,7 @@ def _items(value: Any) -> list[tuple[Any, Any]]:
     if isinstance(value, Optimizer):
         rate = named.pop("_learning_rate")
         named = {k: v for k, v in named.items() if k[0] != "_" or isinstance(v, Variable)}
-        named.pop("_schedule", None)
-        if value._schedule is None or value._schedule is rate:
+        if value._schedule is None:
             named["learning_rate"] = rate
     if isinstance(value, Sequential):
         named["layers"] = named.pop("_layers")

@@ -174,9 +174,9 @@ class Match:
 
     def _values(self) -> list[tuple[Variable, Any]]:
         values = []
-        for node, variable in self.leaves.items():
-            if not isinstance(variable, Variable):
-                continue
+        variables = [pair for pair in self.leaves.items() if isinstance(pair[1], Variable)]
+        # In the order in which they were made, so that an optimizer lists its slots as usual.
+        for node, variable in sorted(variables, key=lambda pair: pair[1]._id):
             values.append((variable, node.value))
             saved = node.slots_by_optimizer()
             for optimizer, slots in saved.items():
