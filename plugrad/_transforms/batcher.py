@@ -74,6 +74,10 @@ class Batcher(BatchInterpreter):
     def read(self, tensor: Batched, as_data: bool) -> NDArray[Any]:
         self._give_up("Python reads a value that differs between the examples")
 
+    def _notice_effect(self, what: str) -> None:
+        if self.is_on():
+            self._give_up(f"it {what}")
+
     def _notice_variable(self, variable: Variable, value: Tensor) -> None:
         self._own_variables.add(variable._id)
 

@@ -98,6 +98,14 @@ class _Recorder(BlockInterpreter):
         self._sources: dict[int, Tensor] = {}
         self._initial_values: list[int] = []
 
+    def _notice_effect(self, what: str) -> None:
+        # A NumPy function counts as stateful by default, and is Python code like the rest of `f`.
+        if self.is_on() and "numpy_function" not in what:
+            raise FailedPreconditionError(
+                f"recompute_grad cannot call a function again that {what}. Do that outside the "
+                "function, and pass the values in."
+            )
+
     def _notice_variable(self, variable: Variable, value: Tensor) -> None:
         self._initial_values.append(value._id)
 

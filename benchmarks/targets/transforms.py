@@ -1,0 +1,68 @@
+"""The targets for Jacobians and recomputation, each as a ratio within this run.
+
+python benchmarks/targets/transforms.py
+"""
+
+import subprocess
+import sys
+import time
+import tracemalloc
+
+import numpy as np
+
+import plugrad as pg
+
+
+def jacobian_speed_up() -> float:
+    """A loop of `gradient` calls over one `jacobian` call, for 256 x 256: the best of 10 each."""
+    layers = [pg.layers.Dense(64, "tanh"), pg.layers.Dense(64, "tanh"), pg.layers.Dense(256)]
+    model, x = pg.Sequential(layers), pg.random.normal([1, 256])
+    with pg.GradientTape(persistent=True) as tape:
+        tape.watch(x)
+        y = model(x)
+    seeds = [pg.constant(row[None]) for row in np.eye(256, dtype=np.float32)]
+    ways = [lambda: pg.stack([tape.gradient(y, x, s) for s in seeds]), lambda: tape.jacobian(y, x)]
+    best, results = [np.inf, np.inf], [None, None]
+    for _ in range(10):
+        for index, way in enumerate(ways):
+            start = time.perf_counter()
+            results[index] = way().numpy().reshape(256, 256)
+            best[index] = min(best[index], time.perf_counter() - start)
+    np.testing.assert_allclose(*results, atol=1e-5)
+    return best[0] / best[1]
+
+
+def _peak(recompute: bool) -> int:
+    """The most bytes held in one gradient step of 64 layers, in 8 blocks, with their weights."""
+    tracemalloc.start()
+    blocks = [pg.Sequential([pg.layers.Dense(128, "tanh") for _ in range(8)]) for _ in range(8)]
+    x = pg.random.normal([2048, 128])
+    with pg.GradientTape() as tape:
+        for block in blocks:
+            x = pg.recompute_grad(block)(x) if recompute else block(x)
+        loss = pg.reduce_mean(x * x)
+    gradients = tape.gradient(loss, [block.trainable_variables for block in blocks])
+    assert all(gradient is not None for gradient in pg.nest.flatten(gradients))
+    return tracemalloc.get_traced_memory()[1]
+
+
+def recompute_saving() -> float:
+    """Peak memory without `recompute_grad`, over that with it. Each has a fresh memory pool."""
+    code = "import runpy, sys; print(runpy.run_path(sys.argv[1])['_peak']({}))"
+    plain, recomputed = (
+        int(subprocess.check_output([sys.executable, "-c", code.format(recompute), __file__]))
+        for recompute in (False, True)
+    )
+    return plain / recomputed
+
+
+TARGETS = {jacobian_speed_up: 10.0, recompute_saving: 2.0}
+
+if __name__ == "__main__":
+    missed = False
+    for measure, least in TARGETS.items():
+        if measure.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            ratio = measure()
+            missed |= ratio < least
+            print(f"{measure.__name__:20}{ratio:6.2f}  (at least {least})", flush=True)
+    sys.exit(missed)
