@@ -59,6 +59,12 @@ def _matmul_gradient(op: Record, g: Tensor) -> tuple[Tensor | None, Tensor | Non
 
 
 def _matmul_batch(inputs: list[Tensor], batched: list[bool], **attrs: Any) -> Any:
+    a, b = inputs
+    if (a.ndim, b.ndim) == (2, 3) and b.shape[1 if attrs["transpose_b"] else 2] == 1:
+        # One matrix times many columns is a single product, once the columns are rows.
+        rows = reshape(b, len(b), math.prod(b.shape[1:]))
+        product = _product(rows, a, False, not attrs["transpose_a"])
+        return reshape(product, *product.shape, 1)
     rank = max(x.ndim - has for x, has in zip(inputs, batched, strict=True))
     aligned = [
         reshape(x, len(x), *[1] * (rank + 1 - x.ndim), *x.shape[1:]) if has else x

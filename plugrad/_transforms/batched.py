@@ -10,6 +10,7 @@ from typing import Any, NoReturn, Self
 
 from numpy.typing import NDArray
 
+from plugrad._transforms.rules import stock_overrides
 from plugrad_core import dispatch, scope
 from plugrad_core.errors import FailedPreconditionError
 from plugrad_core.identity import next_id
@@ -113,11 +114,11 @@ def bytes_of(type_: TensorType) -> int:
 
 
 def at_home(name: str, inputs: Sequence[Tensor], **attrs: Any) -> Any:
-    """Run an op where its first input is, whatever `device` block is open."""
-    device = inputs[0]._type.device
-    if scope.current().device in (None, device):
+    """Run an op where its first input is, and with its true gradient, whatever block is open."""
+    active, device, overrides = scope.current(), inputs[0]._type.device, stock_overrides()
+    if active.device in (None, device) and active.overrides is overrides:
         return dispatch.apply(name, inputs, attrs)
-    with scope.Changed(device=device):
+    with scope.Changed(device=device, overrides=overrides):
         return dispatch.apply(name, inputs, attrs)
 
 

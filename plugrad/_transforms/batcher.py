@@ -138,7 +138,7 @@ class Batcher(BatchInterpreter):
         if binding.flows and binding.function is None:  # The rule may yet be registered.
             return self._by_family(plan, inputs, flags) or self._looped(plan, inputs)
         if op.name != rules.CUSTOM and binding.flows and rules.is_own(plan, binding):
-            with scope.Changed(overrides=None):
+            with scope.Changed(overrides=rules.stock_overrides()):
                 if op.batch is None and (outputs := self._by_family(plan, inputs, flags)):
                     return outputs
                 if op.batch is not None and rules.is_stock(plan, binding):

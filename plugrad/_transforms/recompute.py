@@ -13,7 +13,6 @@ from plugrad import nest
 from plugrad._custom_gradient import attach_gradient
 from plugrad._transforms.batched import (
     BlockInterpreter,
-    at_home,
     differentiates,
     is_followed,
     undifferentiated,
@@ -71,8 +70,7 @@ def _is_float(leaf: Any) -> bool:
 
 
 def _float_outputs(result: Any) -> list[Tensor]:
-    """Each through an op, so that one that was only handed on counts as used."""
-    return [at_home("Identity", [leaf]) for leaf in nest.flatten(result) if _is_float(leaf)]
+    return [leaf._operand() for leaf in nest.flatten(result) if _is_float(leaf)]
 
 
 def _copied(value: Any) -> Any:
@@ -119,14 +117,17 @@ class _Recorder(BlockInterpreter):
         elif op.stateful and op.decomposition is not None:
             return plan.decompose(inputs, (*scope.current().interpreters, self))
         else:
-            for x in inputs:
-                if x._id not in self._parents and is_followed(x, self._outer):
-                    self._sources[x._id] = x
+            self._notice_use(inputs)
             outputs = dispatch.proceed(plan, inputs)
             self._parents.update({y._id: [x._id for x in inputs] for y in outputs})
         if op.stateful:
             self._log.append((_stream(plan), outputs))
         return outputs
+
+    def _notice_use(self, tensors: Sequence[Tensor]) -> None:
+        for x in tensors:
+            if x._id not in self._parents and is_followed(x, self._outer):
+                self._sources[x._id] = x
 
     def _ancestors(self, ids: Iterable[int]) -> set[int]:
         found = set(ids)
@@ -139,6 +140,7 @@ class _Recorder(BlockInterpreter):
 
     def findings(self, outputs: Sequence[Tensor]) -> tuple[list[Tensor], Log]:
         """The sources, and the log without what only served to make variables."""
+        self._notice_use(outputs)
         used = self._ancestors(y._id for y in outputs)
         once = self._ancestors(self._initial_values) - used
         log = [entry for entry in self._log if not any(y._id in once for y in entry[1])]
@@ -184,10 +186,10 @@ class _Replayer(BlockInterpreter):
         record.outputs = binding.dropped_outputs or tuple(attached)
         return attached
 
-    def check_complete(self) -> None:
+    def check_complete(self, outputs: Sequence[Tensor]) -> None:
         if left := [name for (name, _), waiting in self._streams.items() if waiting]:
             self.refuse(f"left out a {left[0]} of the first")
-        if self._unused:
+        if self._unused - {y._id for y in outputs}:
             self.refuse("did not use a tensor that the first did")
 
     def refuse(self, difference: str) -> NoReturn:
@@ -233,7 +235,7 @@ class _Recomputation:
                 outputs = _float_outputs(self.f(*args, **kwargs))
         finally:
             _training.reset(token)
-        replayer.check_complete()
+        replayer.check_complete(outputs)
         if [y._type for y in outputs] != self.types:
             replayer.refuse("gave other shapes or dtypes")
         return outputs

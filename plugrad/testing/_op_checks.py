@@ -1,6 +1,6 @@
 """What is checked for each op. To add a check, write a function of a `Trial` and list it below."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +12,7 @@ from plugrad._tape import GradientTape
 from plugrad.testing._function_check import replayed, wants_replay
 from plugrad.testing._gradients import check_gradients
 from plugrad.testing._tolerance import Reference, is_float
+from plugrad.testing._transform_checks import batching, floats, forward, wants_batching, weights
 from plugrad.testing._trial import (
     ConformanceError,
     InaccurateError,
@@ -148,34 +149,20 @@ def decomposition(trial: Trial) -> None:
             raise ConformanceError(problem) from error
 
 
-def _weights(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Of both signs, away from zero, and exact in every float dtype."""
-    rng = np.random.default_rng(0)
-    drawn = [rng.integers(8, 25, y.shape) * rng.choice([-1, 1], y.shape) / 16 for y in tensors]
-    return [
-        dense(np.asarray(weight).astype(y.dtype.dtype), y._type.device)
-        for weight, y in zip(drawn, tensors, strict=True)
-    ]
-
-
-def _floats(tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [tensor for tensor in tensors if tensor.dtype.is_floating]
-
-
 def _derivatives(trial: Trial, order: int, tensors: list[Tensor], device: Device) -> list[Tensor]:
     """The second order is for the upstream gradients too, so that a linear op has one."""
-    sources = _floats(tensors)
+    sources = floats(tensors)
     with GradientTape() as outer:
         outer.watch(sources if order == 2 else [])
         with GradientTape() as inner:
             inner.watch(sources)
-            outputs = _floats(trial.call(tensors, device))
-        upstream = _weights(outputs)
+            outputs = floats(trial.call(tensors, device))
+        upstream = weights(outputs)
         outer.watch(upstream if order == 2 else [])
         found: list[Tensor] = inner.gradient(outputs, sources, upstream, "zero")
     if order == 2:
         sources += upstream
-        found = outer.gradient(found, sources, _weights(found), "zero")
+        found = outer.gradient(found, sources, weights(found), "zero")
     for gradient, source in zip(found, sources, strict=True):
         if gradient.device != source.device:
             raise ConformanceError(f"a gradient is on {gradient.device}, not {source.device}")
@@ -213,7 +200,7 @@ def rule(trial: Trial) -> None:
             for x, array in zip(map(conversion.convert, inputs), arrays, strict=True)
         ]
         # Half precision is too coarse for finite differences.
-        return [y for y in _floats(trial.call(tensors, trial.device)) if y.dtype.size > 2]
+        return [y for y in floats(trial.call(tensors, trial.device)) if y.dtype.size > 2]
 
     def squared(*inputs: Any) -> list[Tensor]:
         """Its upstream gradient varies, so that a linear op's rule is differentiated too."""
@@ -250,6 +237,10 @@ def _wants_second(op: Op, device: Device, dtype: DType, variant: Variant) -> boo
     return _is_differentiable(op, dtype) and variant is PLAIN and dtype.size > 2
 
 
+def _wants_forward(op: Op, device: Device, dtype: DType, variant: Variant) -> bool:
+    return _is_differentiable(op, dtype) and variant is PLAIN and dtype is usual_dtype(op)
+
+
 def _wants_rule(op: Op, device: Device, dtype: DType, variant: Variant) -> bool:
     widest = dtypes.float64 if dtypes.float64 in op.dtypes else dtypes.float32
     on_host = device is placement.host()
@@ -272,4 +263,6 @@ CHECKS = [
     Check("second-gradient", partial(_gradients, 2), _wants_second),
     Check("rule", rule, _wants_rule),
     Check("function", replayed, wants_replay),
+    Check("forward", forward, _wants_forward),
+    Check("batching", batching, wants_batching),
 ]

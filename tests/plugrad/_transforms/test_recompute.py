@@ -1,0 +1,119 @@
+import weakref
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import plugrad as pg
+from support.foreign_ops import values, vjp
+
+
+def test_the_tape_keeps_no_intermediate_value():
+    inner, x = [], pg.Variable(values(3))
+
+    @pg.recompute_grad
+    def block(x):
+        inner.append(weakref.ref(hidden := pg.exp(x)))
+        return pg.sin(hidden)
+
+    with pg.GradientTape() as tape:
+        y = block(x)
+    assert [each() for each in inner] == [None]
+    assert_allclose(tape.gradient(y, x), np.cos(np.exp(x)) * np.exp(x))
+    assert len(inner) == 2
+
+
+def test_random_draws_are_replayed_and_later_ones_undisturbed():
+    def run(decorate):
+        pg.random.set_seed(1)
+        noisy = decorate(lambda x: x * x * pg.random.normal([3]))
+        twice = decorate(lambda x: noisy(noisy(x)))
+        gradients = vjp(lambda xs: pg.vectorized_map(twice, xs) + twice(xs), pg.ones([2, 3]))
+        return gradients, pg.random.normal([2, 3])
+
+    assert_allclose(run(pg.recompute_grad), run(lambda f: f), rtol=1e-5)
+
+
+def test_variables_keep_their_values_and_assignments_are_not_repeated():
+    w, x = pg.Variable(2.0), pg.Variable(3.0)
+
+    @pg.recompute_grad
+    def block(x):
+        y = w * x
+        w.assign_add(1.0)
+        return y * w
+
+    with pg.GradientTape() as tape:
+        y = block(x)
+    w.assign(100.0)
+    assert_allclose(tape.gradient(y, [x, w]), [6, 15])
+    assert w == 100
+
+
+def test_captured_tensors_keywords_and_nests_get_gradients():
+    a, b, c = pg.constant(2.0), pg.constant(3.0), pg.constant(5.0)
+    with pg.GradientTape() as tape:
+        tape.watch([a, b, c])
+        d, items = a * a, [b]
+        block = pg.recompute_grad(lambda items, *, k: {"y": sum(items) * d * k, "a": a, "n": 1})
+        result = block(items, k=c)
+        items.append(c)
+    assert result["n"] == 1
+    assert_allclose(tape.gradient([result["y"], result["a"]], [a, b, c]), [61, 20, 12])
+
+
+def test_variables_may_be_made_in_the_first_call():
+    layer, own = pg.layers.Dense(2), []
+
+    def f(x):
+        own[:] = own or [pg.Variable(pg.random.normal([2]))]
+        return pg.tanh(layer(x) * own[0] * pg.random.normal([], stddev=0.0, mean=2.0))
+
+    found = []
+    for each in (pg.recompute_grad(f), f):
+        with pg.GradientTape() as tape:
+            y = each(pg.ones([1, 3]))
+        found.append(tape.gradient(y, [*layer.trainable_variables, *own]))
+    for got, wanted in zip(*found, strict=True):
+        assert_allclose(got, wanted)
+
+
+def test_overrides_and_the_training_flag_are_those_of_the_first_call():
+    class Scale(pg.layers.Layer):
+        def call(self, x, training=False):
+            return pg.round(x) * (2.0 if training else 1.0)
+
+    def f(x):
+        with pg.override_gradients({"Round": lambda op, g: g}):
+            return pg.Sequential([pg.recompute_grad(Scale())])(x, training=True)
+
+    assert vjp(f, 1.3) == 2
+
+
+def test_a_stateful_op_is_replayed_and_keeps_its_rule():
+    counts = iter(range(2, 9))
+    op = pg.extend.numpy_op("Counted", stateful=True)(lambda x: x * next(counts))
+    pg.RegisterGradient(op)(lambda op, g: g * op.outputs[0] / op.inputs[0])
+    assert_allclose(vjp(pg.recompute_grad(lambda x: op(x) ** 2), 3.0), 24)
+
+
+def test_a_numpy_function_is_called_again():
+    @pg.custom_gradient
+    def exp(x):
+        y = pg.numpy_function(np.exp, [x], pg.float32)
+        return y, lambda g: g * y
+
+    assert_allclose(vjp(pg.recompute_grad(exp), 1.0), np.e, rtol=1e-6)
+    with pytest.raises(RuntimeError, match="random seed"):
+        vjp(pg.recompute_grad(lambda x: pg.random.set_seed(0)), 1.0)
+
+
+@pytest.mark.parametrize("make", [pg.Variable, pg.constant])
+def test_a_function_that_changes_between_the_calls_is_refused(make):
+    weights, x = [make(2.0), make(3.0)], pg.constant(1.0)
+    with pg.GradientTape() as tape:
+        tape.watch(weights)
+        for w in weights:
+            x = pg.recompute_grad(lambda x: x * w)(x)  # noqa: B023
+    with pytest.raises(RuntimeError, match="the same when it is called again"):
+        tape.gradient(x, weights)
