@@ -66,22 +66,22 @@ def is_nested(seq: Any) -> bool:
 
 def flatten(structure: Any, expand_composites: bool = False) -> list[Any]:
     """The leaves, depth first. None is a leaf."""
-    if not is_nested(structure):
-        return [structure]
-    return list(structure) if _is_flat_list(structure) else _flatten(structure)[0]
+    if _is_flat_list(structure):
+        return list(structure)
+    return _flatten(structure)[0] if is_nested(structure) else [structure]
 
 
 def pack_sequence_as(
     structure: Any, flat_sequence: Sequence[Any], expand_composites: bool = False
 ) -> Any:
     """`structure` with the given leaves in place of its own."""
+    if _is_flat_list(structure) and len(structure) == len(flat_sequence):
+        return type(structure)(flat_sequence)
     count = len(flatten(structure))
     if len(flat_sequence) != count:
         raise InvalidArgumentError(f"The structure has {count} leaves; got {len(flat_sequence)}.")
     if not is_nested(structure):
         return flat_sequence[0]
-    if _is_flat_list(structure):
-        return type(structure)(flat_sequence)
     return _flatten(structure)[1].unflatten(flat_sequence)
 
 

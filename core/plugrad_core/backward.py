@@ -15,11 +15,12 @@ from plugrad_core.errors import (
     MissingGradientError,
     PlugradError,
 )
+from plugrad_core.identity import FROM_PYTHON, next_id
 from plugrad_core.plan import COPY
 from plugrad_core.record import Dropped, Record, with_needs
 from plugrad_core.scope import Scope, activate, current
 from plugrad_core.shapes import broadcast_shapes
-from plugrad_core.tensor import Operand, Tensor, TensorType, tensor_type
+from plugrad_core.tensor import Operand, Tensor, TensorType, tensor_type, wrap
 
 if TYPE_CHECKING:
     from plugrad_core.tape import Tape
@@ -236,6 +237,8 @@ def free(records: Iterable[Record]) -> None:
 def filled(value: int, type_: TensorType) -> Tensor:
     """A tensor of zeros or ones, on the active device."""
     scalar = conversion.literal(value, type_.dtype, type_.device)
+    if not type_.shape:
+        return wrap(scalar._buffer, scalar._type, next_id() + FROM_PYTHON)
     result: Tensor = dispatch.apply("BroadcastTo", (scalar,), {"shape": type_.spec.shape})
     return result
 

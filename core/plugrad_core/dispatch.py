@@ -112,13 +112,22 @@ def apply(name: str, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
             break
     active = current()
     plan = find_plan(name, inputs, attrs, active.device)
+    if attrs and plan.is_direct and not active.interpreters:  # As in most of a backward pass.
+        try:
+            out = wrap(plan.run(*[tensor._buffer for tensor in inputs]), plan.outputs[0])  # type: ignore[misc]
+        except Exception as error:
+            execution.blame(plan, error)
+            raise
+        if active.remembers:
+            remember(inputs, (out,))
+        return out
     if plan.moves:
         inputs = [copy(t, plan.device) if m else t for t, m in zip(inputs, plan.moves, strict=True)]
         plan = find_plan(name, inputs, attrs, active.device)
     outputs = proceed(plan, inputs)
     if not plan.single:
         return list(outputs)
-    if not attrs and len(inputs) <= 2 and plan.run is not None:
+    if not attrs and len(inputs) <= 2 and plan.is_direct:
         _add_shortcut(active, plan)
     return outputs[0]
 
@@ -128,7 +137,6 @@ def _add_shortcut(active: scope.Scope, plan: Plan) -> None:
     if (
         active.shortcuts is not scope.NO_SHORTCUTS
         and found is registry.current()
-        and not (found.hooked or plan.op.data_dependent)
         and found.is_recorded_whole(plan.op.name)
     ):
         active.shortcuts[(plan.op.name, *plan.inputs)] = plan

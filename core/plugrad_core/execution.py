@@ -126,6 +126,7 @@ def run_checked(plan: Plan, *buffers: Any) -> Any:
         direct = isinstance(route.kernel, PreparedKernel) and route.kernel.direct
         if direct and first and stays and bare and route.kind == "native":
             plan.run = kernel
+            plan.is_direct = plan.single and not (plan.registry.hooked or plan.op.data_dependent)
         moved = [
             move(b, route.device, t.device) for b, t in zip(results, plan.outputs, strict=True)
         ]

@@ -28,6 +28,7 @@ class Plan:
         moves: Which inputs must first be copied to `device`; empty if none.
         single: Whether the op gives one bare tensor, not a list.
         run: A kernel that has proved itself: input buffers in, the output or a list of them out.
+        is_direct: `run` is all that a call needs, and it gives one tensor of a known type.
         route: `"native"`, `"decomposed"` or `"host"`, once it has run.
         bindings: The tape's notes, by which inputs it follows.
     """
@@ -37,6 +38,7 @@ class Plan:
         "bindings",
         "device",
         "inputs",
+        "is_direct",
         "kernels",
         "moves",
         "op",
@@ -86,6 +88,7 @@ class Plan:
         self.bindings: dict[Any, Binding] = {}
         self.route = self.plugin = ""
         self.routes: list[Route] | None = None
+        self.is_direct = False
         self.kernels: dict[int, Any] = {}
         self.run: Callable[..., Any] | None = None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
@@ -43,7 +44,7 @@ class Interpreter(ABC):
         return False
 
 
-shortcuts_by_device: dict[int, dict[tuple[Any, ...], Plan]] = {}
+shortcuts_by_device: dict[int, dict[tuple[Any, ...], Plan]] = defaultdict(dict)
 """The dispatcher's fast tables, by the id of the active device. Emptied in place, never dropped."""
 
 NO_SHORTCUTS: dict[tuple[Any, ...], Plan] = {}
@@ -91,7 +92,7 @@ class Scope:
         self.shortcuts = NO_SHORTCUTS
         if self.only_tapes and len(interpreters) <= 1 and not overrides:
             self.tape = interpreters[0] if interpreters else None  # type: ignore[assignment]
-            self.shortcuts = shortcuts_by_device.setdefault(id(device), {})
+            self.shortcuts = shortcuts_by_device[id(device)]
 
     def replace(self, **changes: Any) -> Scope:
         """A copy with some of the constructor's arguments changed."""
@@ -122,12 +123,17 @@ def push(interpreter: Interpreter) -> None:
     scope = current()
     for each in scope.interpreters:
         each._notice_push(interpreter)
-    activate(scope.replace(interpreters=(*scope.interpreters, interpreter)))
+    inner = scope.replace(interpreters=(*scope.interpreters, interpreter))
+    inner._below = scope
+    activate(inner)
 
 
 def remove(interpreter: Interpreter) -> None:
     """Take `interpreter` off the stack, wherever it is: generators close blocks out of order."""
     scope = current()
+    if scope.interpreters and scope.interpreters[-1] is interpreter:
+        activate(scope.below())
+        return
     rest = tuple([each for each in scope.interpreters if each is not interpreter])
     activate(scope.replace(interpreters=rest))
 
