@@ -147,7 +147,8 @@ class Manager(pluggy.PluginManager):
 
     def _load(self, point: metadata.EntryPoint) -> None:
         name = point.name
-        if name in self.infos and point.dist is not None:
+        first = next(other for other in self._points if other.name == name)
+        if (name in self.infos or first is not point) and point.dist is not None:
             name = f"{name}@{point.dist.name}"
         info = PluginInfo(name, _tier(point), point.dist)
         disabled = map(str.strip, os.environ.get("PLUGRAD_DISABLE", "").split(","))
