@@ -88,7 +88,7 @@ def _outline(sample: Sample) -> object:
 
 def _other_examples(trial: Trial) -> list[Sequence[Array]]:
     """The sample drawn again, so that the inputs meet whatever the op asks of them."""
-    found = []
+    found: list[Sequence[Array]] = []
     for index in range(1, _EXAMPLES):
         drawn = replace(PLAIN, name=f"example {index}").samples(trial.op, usual_dtype(trial.op))
         alike = (each for each in drawn if _outline(each) == _outline(trial.sample))
