@@ -5,11 +5,11 @@ import math
 from typing import Any
 
 from plugrad import math as pm
-from plugrad._arrays import pad, reshape, transpose
+from plugrad._arrays import pad, reshape, transpose, where
 from plugrad._creation import cast, eye
 from plugrad._factorizations import cholesky, det, inv, slogdet, solve, triangular_solve
 from plugrad_core import conversion, dispatch
-from plugrad_core.errors import InvalidArgumentError, UnimplementedError
+from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, UnimplementedError
 from plugrad_core.raw import raw_ops as raw
 from plugrad_core.shapes import as_axes, as_axis, as_int, as_ints
 from plugrad_core.tensor import Tensor
@@ -110,6 +110,8 @@ def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
 
 def einsum(equation: str, *inputs: Any, optimize: Any = None, name: str | None = None) -> Tensor:
     """A sum of products in Einstein's notation. Operands are contracted from left to right."""
+    if not isinstance(equation, str):
+        raise ArgumentTypeError('einsum: the equation is missing. It comes first, as in "ij,j->i".')
     return dispatch.apply("Einsum", inputs, {"equation": equation})
 
 
@@ -174,6 +176,13 @@ def band_part(input: Any, num_lower: Any, num_upper: Any, name: str | None = Non
     return raw.MatrixBandPart(input, num_lower=num_lower, num_upper=num_upper)
 
 
+def _root(total: Tensor, degree: Any) -> Tensor:
+    """A root's slope at 0 is infinite, so it must not see a 0, even one that is not selected."""
+    vanishes = total == 0
+    safe = where(vanishes, 1, total)
+    return where(vanishes, 0, pm.sqrt(safe) if degree == 2 else safe ** (1 / degree))
+
+
 def norm(
     tensor: Any,
     ord: Any = "euclidean",
@@ -184,13 +193,13 @@ def norm(
     """A vector norm, over one axis or all elements, or a matrix norm if `axis` is a pair.
 
     `ord` is "euclidean", a positive number or infinity. For matrices it is "euclidean", "fro", 1
-    or infinity.
+    or infinity. Where the norm is zero, so is its gradient.
     """
     x = conversion.convert(tensor)
     wide, axes = pm._at_least_float32(x), as_axes(axis, x.ndim)
     of_matrix = axis is not None and len(axes) == 2
     if ord == "euclidean" or ord == ("fro" if of_matrix else 2):
-        result = pm.sqrt(pm.reduce_sum(pm.square(wide), axes, True))
+        result = _root(pm.reduce_sum(pm.square(wide), axes, True), 2)
     elif of_matrix and ord in (1, math.inf):
         summed, other = as_ints(axis, "axis")[:: 1 if ord == 1 else -1]
         result = pm.reduce_max(pm.reduce_sum(abs(wide), summed, True), other, True)
@@ -205,7 +214,7 @@ def norm(
     elif ord == 1:
         result = pm.reduce_sum(abs(wide), axes, True)
     else:
-        result = pm.reduce_sum(abs(wide) ** ord, axes, True) ** (1 / ord)
+        result = _root(pm.reduce_sum(abs(wide) ** ord, axes, True), ord)
     return cast(result if keepdims or not axes else raw.Squeeze(result, axis=axes), x.dtype)
 
 
@@ -216,5 +225,5 @@ def global_norm(t_list: Any, name: str | None = None) -> Tensor:
         return conversion.convert(0.0)
     squares = [pm.reduce_sum(pm.square(pm._at_least_float32(each))) for each in tensors]
     widest = max((each.dtype for each in squares), key=lambda dtype: dtype.size)
-    total = pm.sqrt(pm.add_n([cast(each, widest).to(squares[0].device) for each in squares]))
+    total = _root(pm.add_n([cast(each, widest).to(squares[0].device) for each in squares]), 2)
     return cast(total, tensors[0].dtype) if len({each.dtype for each in tensors}) == 1 else total

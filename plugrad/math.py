@@ -168,7 +168,6 @@ tan = _unary("tan", "Tan")
 tanh = _unary("tanh", "Tanh")
 
 add = _binary("add", "AddV2")
-divide_no_nan = _binary("divide_no_nan", "DivNoNan")
 equal = _binary("equal", "Equal")
 floordiv = _binary("floordiv", "FloorDiv")
 floormod = _binary("floormod", "FloorMod")
@@ -203,6 +202,14 @@ def divide(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 
 truediv = divide
+
+
+def divide_no_nan(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Like `divide`, and 0 where `y` is 0."""
+    x, y = conversion.operand_pair("DivNoNan", x, y)
+    if x.dtype.is_integer and x.dtype is y.dtype:
+        return true_divide(where(y == 0, 0, x), where(y == 0, 1, y))
+    return dispatch.binary("DivNoNan", x, y)
 
 
 def atan2(y: Any, x: Any, name: str | None = None) -> Tensor:

@@ -2,6 +2,8 @@
 
 # mypy: disable-error-code="no-any-return"
 import math
+import re
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ from plugrad_core.tensor import Operand, Tensor
 __all__ = [
     "avg_pool2d",
     "batch_normalization",
+    "bias_add",
     "conv2d",
     "dropout",
     "elu",
@@ -186,6 +189,31 @@ def batch_normalization(
     return cast(y if offset is None else y + offset, x.dtype)
 
 
+def bias_add(
+    value: Any, bias: Any, data_format: str | None = None, name: str | None = None
+) -> Tensor:
+    """Adds a vector along the channels: the last axis, or with "NC..." the second."""
+    if not (data_format is None or re.fullmatch("NC.*|N.*C", str(data_format))):
+        raise InvalidArgumentError(
+            f'bias_add: data_format is "N...C" or "NC...", not {data_format!r}.'
+        )
+    x, bias = conversion.operand_pair("bias_add", value, bias)
+    after = x.ndim - 2 if data_format and data_format.startswith("NC") else 0
+    if not 0 <= after < x.ndim or bias.shape != (x.shape[-1 - after],):
+        raise InvalidArgumentError(
+            f"bias_add: a bias of shape {bias.shape} does not match the channels of {x.shape}."
+        )
+    return x + (raw.Reshape(bias, shape=(len(bias), *[1] * after)) if after else bias)
+
+
+def _check_rate(rate: Any) -> None:
+    is_number = isinstance(rate, Real) or getattr(rate, "shape", None) == ()
+    if not (is_number and 0 <= rate < 1):
+        raise InvalidArgumentError(
+            f"dropout: rate must be a number that is at least 0 and less than 1, not {rate!r}."
+        )
+
+
 def dropout(
     x: Any, rate: Any, noise_shape: Any = None, seed: int | None = None, name: str | None = None
 ) -> Tensor:
@@ -196,8 +224,7 @@ def dropout(
     x = conversion.convert(x)
     if not x.dtype.is_floating:
         raise ArgumentTypeError(f"dropout takes floats, not {x.dtype}.")
-    if np.ndim(rate) or not 0 <= rate < 1:
-        raise InvalidArgumentError(f"dropout: rate must be a scalar from 0 up to 1, not {rate}.")
+    _check_rate(rate)
     if not isinstance(rate, Operand) and not rate:
         return x
     sizes = tuple(x.shape)

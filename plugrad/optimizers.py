@@ -1,7 +1,9 @@
 """Optimizers, with Keras's arguments and update rules."""
 
+import inspect
 import re
 from collections.abc import Iterable, Sequence
+from numbers import Real
 from typing import Any
 
 from plugrad import math as pm
@@ -25,7 +27,8 @@ class Optimizer:
     """What the optimizers have in common.
 
     Args:
-        learning_rate: A number, or a function from the count of steps, as a tensor, to one.
+        learning_rate: A number, or a function that gives one. If that takes an argument, it gets
+            the count of steps as a tensor.
         weight_decay: Each step first shrinks the variables by this times the learning rate.
         clipnorm: Limit each gradient's norm.
         clipvalue: Limit each gradient's elements.
@@ -55,7 +58,9 @@ class Optimizer:
         self._exempt: list[Variable] = []
         self._exempt_names: list[re.Pattern[str]] = []
         self._has_stepped = False
+        self._built_for: list[Variable] = []
         self._schedule = learning_rate if callable(learning_rate) else None
+        self._schedule_takes_step = callable(learning_rate) and _takes_one(learning_rate)
         with initializing():
             self.iterations = Variable(0, trainable=False, name="iteration")
             self._learning_rate = Variable(0.0, trainable=False, name="learning_rate")
@@ -69,11 +74,11 @@ class Optimizer:
     @property
     def learning_rate(self) -> Any:
         """The present rate. Assigning a number to it takes effect at the next step."""
-        return (
-            self._learning_rate
-            if self._schedule is None
-            else self._schedule(self.iterations.read_value())
-        )
+        if self._schedule is None:
+            return self._learning_rate
+        if self._schedule_takes_step:
+            return self._schedule(self.iterations.read_value())
+        return self._schedule()
 
     @learning_rate.setter
     def learning_rate(self, value: Any) -> None:
@@ -81,6 +86,8 @@ class Optimizer:
             raise ArgumentTypeError(
                 "This optimizer's learning rate follows a schedule, so it cannot be set."
             )
+        if isinstance(value, Real) and not float(value) >= 0:
+            raise InvalidArgumentError(f"learning_rate must be 0 or more, not {value}.")
         self._learning_rate.assign(as_float(value, self._learning_rate.dtype))
 
     @property
@@ -91,6 +98,11 @@ class Optimizer:
 
     def build(self, variables: Iterable[Variable]) -> None:
         """Make the state for `variables`, each on its device. The first step does this unasked."""
+        variables = list(variables)
+        self._built_for = self._built_for or variables  # As in Keras, the first call counts.
+        self._make_slots(variables)
+
+    def _make_slots(self, variables: Iterable[Variable]) -> None:
         for variable in variables:
             if variable._id not in self._slots:
                 dtype = _working_dtype(variable)
@@ -127,12 +139,26 @@ class Optimizer:
         vars(self).update(state)  # Copied variables have new ids.
         self._slots = {entry[0]._id: entry for entry in self._slots.values()}
 
+    def apply(
+        self, grads: Sequence[Any], trainable_variables: Sequence[Variable] | None = None
+    ) -> None:
+        """Like `apply_gradients`, for two lists. The variables default to those of `build`."""
+        if trainable_variables is None:
+            trainable_variables = self._built_for
+        if not (isinstance(grads, Sequence) and isinstance(trainable_variables, Sequence)):
+            raise ArgumentTypeError("apply takes a list of gradients and a list of variables.")
+        if len(grads) != len(trainable_variables):
+            raise InvalidArgumentError(
+                f"apply got {len(grads)} gradients for {len(trainable_variables)} variables."
+            )
+        self.apply_gradients(zip(grads, trainable_variables, strict=True))
+
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> Variable:
         """Take one step, given `(gradient, variable)` pairs. Returns `iterations`.
 
         A gradient of None is skipped with a warning. If any pair is wrong, nothing changes.
         """
-        gradients, variables = _checked(list(grads_and_vars))
+        gradients, variables = _checked(grads_and_vars)
         self.build(variables)
         self._has_stepped = True
         with scope.Changed(device=None):
@@ -180,14 +206,24 @@ class Optimizer:
         raise NotImplementedError
 
 
+def _takes_one(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return False
+    except ValueError:  # A builtin that does not tell.
+        pass
+    return True
+
+
 def _working_dtype(variable: Variable) -> dtypes.DType:
     """Half precision is too coarse for moments, and rounds Adam's epsilon away."""
     return dtypes.float32 if variable.dtype.size < 4 else variable.dtype
 
 
-def _checked(pairs: Sequence[Any]) -> tuple[list[Any], list[Variable]]:
+def _checked(pairs: Any) -> tuple[list[Any], list[Variable]]:
     gradients, variables, skipped = [], [], []
-    for pair in pairs:
+    for pair in pairs if isinstance(pairs, Iterable) else [pairs]:
         if not (
             isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], Variable)
         ):

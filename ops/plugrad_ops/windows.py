@@ -66,10 +66,10 @@ class Slide(NamedTuple):
         """How many places the window takes."""
         room, span = self.before + self.size + self.after, (self.taps - 1) * self.dilation + 1
         require(
-            span - room < 2 * self.stride,  # As in TensorFlow, a near miss gives an empty result.
+            span - room <= self.stride,  # As in TensorFlow, a near miss gives an empty result.
             f"a window that spans {span} does not fit in the {room} of axis {self.axis}.",
         )
-        return max((room - span) // self.stride + 1, 0)
+        return (room - span) // self.stride + 1
 
     def _key(self, tap: int, rank: int) -> dict[str, Any]:
         start = tap * self.dilation

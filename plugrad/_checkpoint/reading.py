@@ -180,7 +180,7 @@ class Match:
             values.append((variable, node.value))
             saved = node.slots_by_optimizer()
             for optimizer, slots in saved.items():
-                optimizer.build([variable])
+                optimizer._make_slots([variable])
                 own = optimizer._slots[variable._id][1]
                 values += [(own[name], array) for name, array in slots.items()]
             for optimizer in self.optimizers.values():

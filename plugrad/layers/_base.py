@@ -38,6 +38,11 @@ def positive(value: Any, what: str) -> int:
     return count
 
 
+def _set_trainable(variable: Variable, trainable: bool) -> None:
+    made_trainable = vars(variable).setdefault("_made_trainable", variable.trainable)
+    variable._trainable = trainable and made_trainable
+
+
 class Layer(Module):
     """The base of layers. A subclass makes its variables in `build` and computes in `call`.
 
@@ -50,12 +55,14 @@ class Layer(Module):
 
     Calling a layer casts float inputs to its `dtype`, builds it on their device if it is new, and
     hands `training=` on to each layer inside whose `call` takes that. Variables are listed in the
-    order in which they were made. `input_shape` is accepted for Keras's sake, and not needed.
+    order in which they were made. `input_shape`, which leaves out the batch, lets a `Sequential`
+    that starts with this layer build at once.
     """
 
     built = False
-    trainable = True
     dtype = dtypes.float32
+    _trainable = True
+    _input_shape: tuple[Any, ...] | None = None
 
     def __init__(
         self,
@@ -66,8 +73,26 @@ class Layer(Module):
         input_shape: Any = None,
     ) -> None:
         super().__init__(name)
-        self.trainable = trainable
+        self._trainable = bool(trainable)
         self.dtype = dtypes.as_dtype(dtype or dtypes.float32)
+        if input_shape is not None:
+            self._input_shape = as_ints(
+                [1 if size is None else size for size in np.ravel(input_shape)], "input_shape"
+            )
+
+    @property
+    def trainable(self) -> bool:
+        """Setting it also sets that of the inner layers, and of the variables made trainable."""
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        self._trainable = bool(value)
+        for _, member in self._walk():
+            if isinstance(member, Layer):
+                member._trainable = self._trainable
+            elif isinstance(member, Variable):
+                _set_trainable(member, self._trainable)
 
     def build(self, input_shape: Any) -> None:
         """Make the variables. This runs once, before the first `call`."""
@@ -110,6 +135,7 @@ class Layer(Module):
                 dtype=dtype,
                 shape=sizes,
             )
+        _set_trainable(variable, self.trainable)
         vars(self).setdefault("_weights", []).append(variable)
         return variable
 
@@ -184,6 +210,12 @@ class Layer(Module):
     trainable_weights = trainable_variables
     non_trainable_weights = Module.non_trainable_variables
 
+    def count_params(self) -> int:
+        """The number of elements in `variables`."""
+        if not self.built:
+            raise InvalidArgumentError(f"{self.name} has no variables until its first call.")
+        return sum(variable.shape.num_elements() for variable in self.variables)
+
     def get_weights(self) -> list[Any]:
         """The values of `variables`, as arrays."""
         return [variable.numpy() for variable in self.variables]
@@ -227,6 +259,8 @@ class Sequential(Model):
     ) -> None:
         super().__init__(trainable=trainable, name=name)
         self._layers: list[Any] = []
+        if not isinstance(layers, Iterable | None):
+            raise ArgumentTypeError(f"Sequential takes a list of layers, not {layers!r}.")
         for layer in layers or ():
             self.add(layer)
 
@@ -239,6 +273,10 @@ class Sequential(Model):
         """Append a layer."""
         if not callable(layer) or isinstance(layer, type):
             raise ArgumentTypeError(f"Sequential takes layers or functions, not {layer!r}.")
+        if shape := getattr([*self._layers, layer][0], "_input_shape", None):
+            with initializing():  # First, so that a layer that does not fit is not kept.
+                layer(self.call(zeros([1, *shape], self.dtype)))
+            self.built = True
         self._layers.append(layer)
         self.dtype = next(
             (each.dtype for each in self._layers if isinstance(each, Layer)), self.dtype

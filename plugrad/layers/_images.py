@@ -40,6 +40,14 @@ class _ImageLayer(Layer):
             raise InvalidArgumentError(f"{self.name} needs the shape (batch, {axes}), not {shape}.")
         return int(shape[1 if self._channels_first else 3])
 
+    def _fitted(self, outputs: Tensor, inputs: Tensor) -> Tensor:
+        if 0 in outputs.shape[1:]:
+            raise InvalidArgumentError(
+                f"{self.name}: its window does not fit in images of shape {inputs.shape}. "
+                "Use a smaller one, or padding='same'."
+            )
+        return outputs
+
 
 class Conv2D(_ImageLayer):
     """`activation(nn.conv2d(inputs, kernel) + bias)`, with `filters` output channels."""
@@ -96,6 +104,7 @@ class Conv2D(_ImageLayer):
             _FORMATS[self.data_format],
             self.dilation_rate,
         )
+        outputs = self._fitted(outputs, inputs)
         if self.bias is not None:
             outputs = outputs + (self.bias[:, None, None] if self._channels_first else self.bias)
         return outputs if self.activation is None else self.activation(outputs)
@@ -119,9 +128,10 @@ class MaxPooling2D(_ImageLayer):
 
     def call(self, inputs: Tensor) -> Tensor:
         self._channels(inputs.shape)
-        return nn.max_pool2d(
+        outputs = nn.max_pool2d(
             inputs, self.pool_size, self.strides, self.padding, _FORMATS[self.data_format]
         )
+        return self._fitted(outputs, inputs)
 
 
 class Flatten(_ImageLayer):

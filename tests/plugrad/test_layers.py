@@ -74,3 +74,94 @@ def test_training_reaches_the_layers_that_take_it():
     net, zero = Net(), pg.constant(0.0)
     assert (net(zero), net(zero, training=True), Mode()(zero, True)) == (0, 2, 1)
     assert net.layers == [net.body]
+
+
+@pytest.mark.parametrize("data_format", ["channels_last", "channels_first"])
+def test_image_layers_give_the_same_in_either_format(data_format):
+    x = np.random.default_rng(0).normal(size=(2, 7, 6, 4)).astype(np.float32)
+    common = {"data_format": data_format}
+    conv = pg.layers.Conv2D(6, (3, 2), 2, "same", groups=2, bias_initializer="ones", **common)
+    model = pg.Sequential([conv, pg.layers.MaxPooling2D(**common), pg.layers.Flatten(**common)])
+    got = model(x if data_format == "channels_last" else x.transpose(0, 3, 1, 2))
+    wanted = pg.nn.max_pool2d(pg.nn.conv2d(x, conv.kernel, 2, "SAME") + 1, 2, 2, "VALID")
+    assert conv.kernel.shape == (3, 2, 2, 6)
+    np.testing.assert_allclose(got, wanted.numpy().reshape(2, -1), atol=1e-5)
+
+
+def test_a_convolution_refuses_images_that_it_was_not_built_for():
+    conv = pg.layers.Conv2D(2, 3)
+    conv(pg.ones([1, 3, 3, 1]))
+    for shape, message in [((1, 3, 3, 2), "1 channels"), ((1, 2, 3, 1), "fit"), ((3, 3), "batch")]:
+        with pytest.raises(pg.errors.InvalidArgumentError, match=message):
+            conv(pg.ones(shape))
+
+
+@pytest.mark.parametrize("axis", [(2,), (0, 2), (1,)], ids=str)
+def test_layer_normalization_standardizes_its_axes(axis):
+    x = np.random.default_rng(0).normal(50, 2, (2, 3, 4))
+    layer = pg.layers.LayerNormalization(axis, beta_initializer="ones", dtype="float64")
+    layer(x)
+    layer.gamma.assign(layer.gamma * 3)
+    wanted = (x - x.mean(axis, keepdims=True)) / np.sqrt(x.var(axis, keepdims=True) + 1e-3)
+    np.testing.assert_allclose(layer(x), 3 * wanted + 1)
+    with pytest.raises(pg.errors.InvalidArgumentError, match="built for"):
+        layer(np.ones((1, 1, 1)))
+
+
+def test_half_precision_layer_normalization_does_not_overflow():
+    y = pg.layers.LayerNormalization(dtype="float16")([[-1000.0, 1000.0]])
+    assert (y.dtype, y.numpy().tolist()) == (pg.float16, [[-1, 1]])
+
+
+def test_an_embedding_looks_rows_up_and_refuses_other_ids():
+    table = np.arange(4100.0)[:, None] % 7
+    layer = pg.layers.Embedding(4100, 1, weights=[table], dtype="float16")
+    for ids in ([[4099, 1]], np.array([[4099.0, 1.0]])):
+        assert layer(ids).numpy().tolist() == [[[4], [1]]]
+    with pytest.raises(pg.errors.OutOfRangeError):
+        layer([4100])
+
+
+def test_dropout_acts_only_in_training():
+    model, x = pg.Sequential([pg.layers.Dropout(0.5)]), pg.ones([1, 100])
+    assert set(model(x).numpy().flat) == {1}
+    assert set(model(x, training=True).numpy().flat) == {0, 2}
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: pg.layers.Dropout(1.0), "less than 1"),
+        (lambda: pg.nn.dropout([1.0], "a"), "at least 0"),
+        (lambda: pg.layers.Conv2D(0, 3), "filters"),
+        (lambda: pg.layers.Conv2D(1, (3, 3, 3)), "kernel_size"),
+        (lambda: pg.layers.MaxPooling2D(padding="full"), "padding"),
+        (lambda: pg.layers.Embedding(3, 2, mask_zero=True), "masks"),
+        (lambda: pg.Sequential(pg.layers.Dense(1)), "list of layers"),
+        (lambda: pg.layers.Dense(1).count_params(), "first call"),
+    ],
+)
+def test_a_layer_refuses_wrong_arguments(make, message):
+    with pytest.raises(pg.errors.PlugradError, match=message):
+        make()
+
+
+def test_freezing_reaches_inner_layers_and_variables_and_can_be_undone():
+    inner = pg.layers.Dense(1, input_shape=(2,))
+    model = pg.Sequential([inner])
+    counter = inner.add_weight(trainable=False)
+    model.trainable = False
+    assert not (inner.trainable or inner.kernel.trainable or inner.add_weight().trainable)
+    with pg.GradientTape() as tape:
+        y = model(pg.ones([1, 2]))
+    assert tape.gradient(y, inner.kernel) is None
+    model.trainable = True
+    assert (len(model.trainable_variables), counter.trainable) == (3, False)
+
+
+def test_an_input_shape_builds_at_once_and_a_misfit_is_not_added():
+    model = pg.Sequential([pg.layers.Dense(3, input_shape=(2,))])
+    model.add(pg.layers.Dense(1))
+    with pytest.raises(pg.errors.InvalidArgumentError, match="height"):
+        model.add(pg.layers.Conv2D(1, 1))
+    assert (len(model.layers), model.count_params()) == (2, 13)

@@ -56,3 +56,52 @@ def test_missing_gradients_warn_and_point_to_explain():
     assert (a, b) == (0, 1)
     with pytest.raises(ValueError, match="no gradient for any"):
         SGD().apply_gradients([(None, a)])
+
+
+def test_adamw_decays_all_but_the_variables_that_are_spared():
+    variables = [pg.Variable(1.0, name=name) for name in ("kernel", "dense_bias", "listed")]
+    optimizer = pg.optimizers.AdamW(0.5, 0.5)
+    optimizer.exclude_from_weight_decay(variables[2:], ["bias"])
+    optimizer.apply([0.0] * 3, variables)
+    assert variables == [0.75, 1, 1]
+    with pytest.raises(pg.errors.FailedPreconditionError, match="before the first step"):
+        optimizer.exclude_from_weight_decay(variables)
+    np.testing.assert_array_equal(run(pg.optimizers.AdamW()), run(Adam(weight_decay=0.004)))
+
+
+def test_a_schedule_may_take_no_argument_and_apply_may_use_the_built_variables():
+    v, optimizer = pg.Variable(1.0), SGD(lambda: 0.25)
+    optimizer.build([v])
+    optimizer.apply([2.0])
+    assert v == 0.5
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: SGD(-0.1), "0 or more"),
+        (lambda: SGD().apply_gradients(None), "pairs"),
+        (lambda: SGD().apply([1.0], []), "1 gradients for 0"),
+        (lambda: SGD().exclude_from_weight_decay(var_names="bias"), "list"),
+        (lambda: SGD().exclude_from_weight_decay(var_names=["("]), "no pattern"),
+    ],
+)
+def test_an_optimizer_refuses_wrong_arguments(call, message):
+    with pytest.raises(pg.errors.PlugradError, match=message):
+        call()
+
+
+def test_apply_keeps_the_order_of_build_after_a_checkpoint_is_read(tmp_path):
+    def made():
+        variables = {"a": pg.Variable(1.0), "b": pg.Variable(1.0)}
+        optimizer = SGD(1.0, momentum=0.5)
+        return variables, optimizer, pg.train.Checkpoint(optimizer=optimizer, **variables)
+
+    variables, optimizer, checkpoint = made()
+    optimizer.build(variables.values())
+    checkpoint.write(tmp_path / "state")
+    variables, optimizer, checkpoint = made()
+    checkpoint.read(tmp_path / "state")
+    optimizer.build([variables["b"], variables["a"]])
+    optimizer.apply([1.0, 0.0])
+    assert variables == {"a": 1, "b": 0}

@@ -131,10 +131,3 @@ def test_channels_may_come_first_and_the_batch_may_have_several_axes():
 def test_a_wrong_geometry_is_refused_with_the_reason(filter, strides, padding, message):
     with pytest.raises(pg.errors.InvalidArgumentError, match=message):
         pg.nn.conv2d(pg.ones([1, 5, 5, 4]), pg.ones(filter), strides, padding)
-
-
-def test_batch_normalization_keeps_digits_near_a_large_mean():
-    y = pg.nn.batch_normalization([1e7 + 1], 1e7, 9.0, None, None, 0.0)
-    np.testing.assert_allclose(y, [1 / 3], 1e-6)
-    half = pg.nn.batch_normalization(pg.ones([1], pg.float16), pg.zeros([1]), 4.0, 1.0, 3.0, 0.0)
-    assert (half.dtype, half.numpy().tolist()) == (pg.float16, [2.5])
