@@ -13,6 +13,8 @@ from plugrad_devices.arrays.elementwise import Function, widened
 from plugrad_devices.cpu import blocks, memory
 
 _PATCH_ELEMENTS = 1 << 19  # So many stay in the cache between the copy and the product.
+_BRIEF = 1 << 25  # So many multiplications take one thread under a millisecond.
+_UNTHREADED = 1 << 18  # Up to so many, BLAS stays on the calling thread.
 
 
 class _Window:
@@ -30,6 +32,7 @@ class _Window:
             (slice(None), *map(self._along, (0, 1), tap)) for tap in product(*map(range, self.size))
         ]
         self.patch = math.prod((*self.places, *self.size, shape[3]))
+        self.is_brief = math.prod((*places[:3], *size)) < _BRIEF
 
     def _along(self, axis: int, tap: int) -> slice:
         start, stride = tap * self.dilations[axis], self.strides[axis]
@@ -71,6 +74,21 @@ class _Window:
             return out.reshape(groups, depth, -1).swapaxes(1, 2)
         return out.reshape(groups, -1, depth)
 
+    def pieces(self, x: Any, columns: int) -> Any:
+        """(groups, pieces, rows, depth), for (groups, rows, depth) that meets so many `columns`.
+
+        BLAS waits for all its threads, which on a busy machine takes a hundred times as long as a
+        brief product. So that is cut into pieces that are too small for it to share out.
+        """
+        groups, rows, depth = x.shape
+        most = min(_UNTHREADED // (depth * columns), rows) if self.is_brief else 0
+        size = next((each for each in range(most, 7, -1) if not rows % each), rows)
+        return x.reshape(groups, -1, size, depth)
+
+    def multiply(self, rows: Any, weights: Any, out: Any) -> None:
+        pieces = self.pieces(rows, weights.shape[-1])
+        np.matmul(pieces, weights[:, None], out=out.reshape(*pieces.shape[:3], -1))
+
 
 def _grouped(x: Any, groups: int) -> Any:
     """(groups, rows, channels of one group). It is a view if `x` is contiguous."""
@@ -91,7 +109,7 @@ def _convolve(call: Call) -> Any:
     def run(x: Any, filter: Any) -> Any:
         out, weights = memory.empty(shape, x.dtype), _grouped(filter, groups)
         for part in window.chunks(len(x)):
-            np.matmul(window.patches(x[part], groups), weights, out=_grouped(out[part], groups))
+            window.multiply(window.patches(x[part], groups), weights, _grouped(out[part], groups))
         return out
 
     return _kernel(run, call)
@@ -106,7 +124,8 @@ def _for_filter(call: Call) -> Any:
         out = np.zeros(size, x.dtype)
         total = _grouped(out, groups)
         for part in window.chunks(len(x)):
-            total += window.patches(x[part], groups).swapaxes(1, 2) @ _grouped(g[part], groups)
+            pieces = window.pieces(window.patches(x[part], groups), size[3] // groups)
+            total += (pieces.mT @ _grouped(g[part], groups).reshape(*pieces.shape[:3], -1)).sum(1)
         return out
 
     return _kernel(run, call)
@@ -126,7 +145,7 @@ def _for_input(call: Call) -> Any:
             rows, canvas = _grouped(g[part], groups), out[part]
             share = memory.empty((len(canvas), *window.places, images[3]), g.dtype)
             for tap, matrix in zip(window.taps, weights, strict=True):
-                np.matmul(rows, matrix, out=_grouped(share, groups))
+                window.multiply(rows, matrix, _grouped(share, groups))
                 canvas[tap] += share
         return out[window.inside]
 
