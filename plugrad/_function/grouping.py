@@ -7,7 +7,7 @@ from plugrad._function.trace import Step, Trace, needed_outside, taken_from_outs
 from plugrad_core.tensor import TensorType
 
 _MOST_OPS = 1024  # A C compiler's time grows faster than a function's length.
-_MOST_OPERANDS = 24  # OpenCL promises a kernel only 1,024 bytes of arguments.
+_MOST_OPERANDS = 15  # With their layouts, they fill the 1,024 bytes of arguments of OpenCL.
 
 Users = dict[int, list[Step | None]]
 

@@ -17,7 +17,7 @@ from plugrad_devices.codegen.program import (
 )
 
 _MOST_NODES = 1100
-_MOST_OPERANDS = 24  # OpenCL promises a kernel only 1,024 bytes of arguments.
+_MOST_OPERANDS = 15  # With their layouts, they fill the 1,024 bytes of arguments of OpenCL.
 _BROADCASTS = ("BroadcastTo", "Fill")
 _CONSTANTS = {"ZerosLike": 0, "OnesLike": 1}
 
@@ -45,10 +45,11 @@ def compile_region(
 
 def _is_worthwhile(region: Region, shape: tuple[int, ...]) -> bool:
     computing = sum(node.op.name not in _BROADCASTS for node in region.nodes)
+    most = _MOST_OPERANDS if sum(size > 1 for size in shape) <= 4 else 9  # Longer layouts.
     return (
         2 <= computing <= _MOST_NODES
         and math.prod(shape) > 0
-        and len(region.inputs) + len(region.outputs) <= _MOST_OPERANDS
+        and len(region.inputs) + len(region.outputs) <= most
         and all(spec.dtype.name != "string" for spec in region.specs.values())
     )
 
