@@ -391,3 +391,14 @@ def test_a_function_builds_a_layer_with_the_values_that_wait_for_it(path):
     forward = pg.function(lambda x: model(x))
     for _ in range(3):
         np.testing.assert_allclose(forward(pg.constant(X)), original(X), atol=1e-6)
+
+
+def test_reading_leaves_the_order_of_an_optimizer_s_variables_to_its_build(path):
+    a, b, optimizer = pg.Variable(0.0), pg.Variable(0.0), pg.optimizers.SGD(1.0, momentum=0.5)
+    optimizer.build([b, a])
+    Checkpoint(a=a, b=b, optimizer=optimizer).write(path)
+    resumed = pg.optimizers.SGD(1.0, momentum=0.5)
+    Checkpoint(a=a, b=b, optimizer=resumed).read(path)
+    resumed.build([b, a])
+    resumed.apply([2.0, 1.0])
+    assert (a, b) == (-1, -2)
