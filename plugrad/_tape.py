@@ -106,6 +106,19 @@ class GradientTape(Tape):
             else nest.pack_sequence_as(sources, gradients)
         )
 
+    def _backward(
+        self,
+        targets: Sequence[Tensor],
+        seeds: Sequence[Tensor | None],
+        sources: Sequence[Tensor | Variable],
+        keep: bool = False,
+    ) -> list[Any]:
+        if not scope.current().only_tapes:
+            from plugrad._transforms.batched import notice_question
+
+            notice_question(self, [*targets, *sources])
+        return super()._backward(targets, seeds, sources, keep)
+
     def jacobian(
         self,
         target: Any,

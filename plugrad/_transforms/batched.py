@@ -132,6 +132,14 @@ def is_followed(tensor: Tensor, interpreters: Sequence[scope.Interpreter]) -> bo
     return False
 
 
+def notice_question(tape: scope.Interpreter, values: Sequence[Any]) -> None:
+    """A tape outside a vectorised call knows only whole batches, so one example needs a loop."""
+    stack = scope.current().interpreters
+    for each in reversed(stack[stack.index(tape) :] if tape in stack else ()):
+        if isinstance(each, BatchInterpreter) and any(map(each.batch.owns, values)):
+            each._notice_effect("asks a tape that was opened outside it about one example")
+
+
 def differentiates(interpreter: scope.Interpreter) -> bool:
     return type(interpreter)._follows is not scope.Interpreter._follows
 

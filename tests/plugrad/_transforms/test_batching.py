@@ -155,3 +155,9 @@ def test_an_example_cannot_be_assigned_or_leaked():
 def test_a_layer_builds_inside():
     layer, xs = pg.layers.Dense(2), pg.random.normal([4, 1, 3])
     assert_allclose(strictly(layer, xs), layer(xs), atol=1e-6)
+
+
+def test_a_tape_from_outside_can_be_asked_about_one_example():
+    w, xs = pg.Variable(values(3)), values(4, 3)
+    with pg.GradientTape(persistent=True) as tape:
+        assert_allclose(pg.vectorized_map(lambda x: tape.gradient(w * x, w), xs), xs)
