@@ -15,7 +15,7 @@ import plugrad
 from plugrad_core.errors import PlugradError
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="plugrad", description=(plugrad.__doc__ or "").partition("\n")[0]
     )
@@ -28,7 +28,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             command = commands.add_parser(found.name, help=summary, description=module.__doc__)
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    args = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = make_parser().parse_args(argv)
     try:
         return int(args.run(args))
     except PlugradError as error:
