@@ -282,10 +282,12 @@ _BUILT_IN_PACKAGES = ("plugrad", "plugrad_ops", "plugrad_devices")
 
 
 def _is_being_imported(point: metadata.EntryPoint) -> bool:
-    """Whether its module, or a package above that, is still running."""
-    parts = _module(point).split(".")
-    modules = (sys.modules.get(".".join(parts[: end + 1])) for end in range(len(parts)))
-    return any(getattr(getattr(m, "__spec__", None), "_initializing", False) for m in modules)
+    """Whether its module is still running, or else waits for a package above it that is."""
+    name = _module(point)
+    while name and name not in sys.modules:
+        name = name.rpartition(".")[0]
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    return bool(getattr(spec, "_initializing", False))
 
 
 def _listed(answer: Any, kind: type, what: str) -> list[Any]:

@@ -129,6 +129,18 @@ def test_each_mistake_in_packaging_is_named(install, run_python):
     assert reasons["busy"] is reasons["ops"] is None
 
 
+def test_a_package_may_run_ops_before_and_after_it_imports_its_plugin(
+    install, run_python, tmp_path
+):
+    install("nested", "", "outer.inner")
+    (tmp_path / "outer").mkdir()
+    (tmp_path / "outer" / "inner.py").write_text("from outer import ONE" + DECORATED)
+    (tmp_path / "outer" / "__init__.py").write_text(
+        "import plugrad as pg\nONE = pg.cos(0.0)\nfrom . import inner\nTHREE = inner.Triple(ONE)"
+    )
+    assert not run_python("import outer; assert outer.THREE == 3").stderr
+
+
 def test_two_packages_with_one_entry_name_can_be_told_apart(install, run_python):
     for name in ("left", "right"):
         install(name, DECORATED, entry="same")
