@@ -29,7 +29,8 @@ def test_no_plugin_makes_pip_look_for_plugrad_on_pypi(folder):
 def test_a_plugin_loads_through_its_entry_point_and_passes(folder, tmp_path_factory):
     environment = clean_environment(tmp_path_factory)
     package = copy_source(folder, environment.work / folder.name)
-    environment.pip("install", package)
+    extras = ",".join(project(folder).get("optional-dependencies", ()))
+    environment.pip("install", f"{package}[{extras}]" if extras else package)
     (name,) = project(folder)["entry-points"]["plugrad"]
     rows = json.loads(environment.run("plugrad", "plugins", "--json").stdout)
     (row,) = (row for row in rows if row["name"] == name)
@@ -38,7 +39,8 @@ def test_a_plugin_loads_through_its_entry_point_and_passes(folder, tmp_path_fact
         environment.run("pytest", "-q", folder.name)
     own_devices = [word for backend in row["backends"] for word in ("--device", backend)]
     report = environment.run("plugrad", "check", "--plugin", name, "--json", *own_devices)
-    assert json.loads(report.stdout)["counts"]["passed"] > 0
+    for case in json.loads(report.stdout)["cases"]:
+        assert case["status"] == "passed" or "stateful" in case["message"], case
 
 
 @pytest.mark.slow
