@@ -9,7 +9,7 @@ from plugrad._bench.session import Record
 
 FIRST_ROUNDS = 2
 MOST_ROUNDS = 14
-_BENEFIT_OF_DOUBT = 5
+_SETTLED_ROUNDS = 5
 """From this round on, a case need only be within the limit. Before, it must be well within."""
 
 
@@ -33,8 +33,14 @@ class Pair(NamedTuple):
         return min(new) / min(old), math.exp(paired)
 
     def is_suspect(self, limit: float) -> bool:
-        early = len(self.new.rounds) < _BENEFIT_OF_DOUBT
-        return self.measured and max(self.ratios()) > (math.sqrt(limit) if early else limit)
+        if not self.measured:
+            return False
+        low, high = sorted(self.ratios())
+        if len(self.new.rounds) >= _SETTLED_ROUNDS:
+            return high > limit
+        # A case that seems much faster may have met a busy machine in the base, which would hide
+        # a slowdown.
+        return high > math.sqrt(limit) or low < 1 / limit
 
     def is_slower(self, limit: float) -> bool:
         return self.measured and min(self.ratios()) > limit

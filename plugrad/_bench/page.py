@@ -23,6 +23,7 @@ th, td { padding: 0 .6rem; text-align: left; border-bottom: 1px solid var(--rule
 .differs { font-weight: 600; background: #fab00526; }
 svg { display: block; fill: #868e96; stroke: #868e96; }
 svg text { fill: currentColor; stroke: none; font-size: 12px; text-anchor: middle; }
+svg .one { stroke: #868e96; }
 svg .grid { stroke: var(--rule); }
 .worse svg { fill: var(--worse); stroke: var(--worse); }
 .better svg { fill: var(--better); stroke: var(--better); }

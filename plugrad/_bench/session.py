@@ -71,7 +71,7 @@ class Session:
         about = machine.Machine.get_defaults()
         about["machine"] = re.sub(r"[^\w.-]|^\.", "_", name or about["machine"] or "unnamed")
         self._machine = about
-        python = self._environment.python
+        python = "{}.{}".format(*sys.version_info)
         # The time and the token keep this run from writing over any other.
         run = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}"
         self._results = results.Results(

@@ -4,7 +4,7 @@ import plugrad as pg
 from plugrad.extend import Op, Sample, Sampler
 
 SIDES = {"small": 8, "large": 1024}
-_MOST_ELEMENTS = 1 << 22
+_MOST_ELEMENTS = 1 << 21
 
 
 def typical_dtype(op: Op) -> str:
@@ -13,6 +13,8 @@ def typical_dtype(op: Op) -> str:
 
 
 def _draw(op: Op, dtype: str, side: int) -> list[Sample]:
+    if op.samples is None and not op.inputs:  # There is nothing to draw, and so no size.
+        return []
     return op.draw_samples(Sampler(pg.as_dtype(dtype), side, side))
 
 

@@ -45,9 +45,7 @@ def _op(case: Case) -> Work:
     if (sample := first_sample(op, case.dtype, case.size)) is None:
         raise Absent(f"{op.name} has no samples; give its definition a `samples` function")
     inputs = [pg.constant(array) for array in sample.inputs]
-    count = len(op.inputs) - op.variadic
-    arguments = [*inputs[:count], inputs[count:]] if op.variadic else inputs
-    forward = partial(getattr(pg.raw_ops, op.name), *arguments, **sample.attrs)
+    forward = partial(getattr(pg.raw_ops, op.name), *inputs, **sample.attrs)
     if case.phase == "forward":
         return forward
     if registry.current().gradient(op.name).state not in ("rule", "decomposition"):
@@ -61,7 +59,14 @@ def _op(case: Case) -> Work:
         raise Absent(f"{op.name} has no float input and output")
     # Not ones_like, which may be a view of one number, and so quicker to read than a gradient is.
     upstream = [pg.constant(np.ones(tuple(y.shape), y.dtype.dtype)) for y in targets]
-    return partial(tape.gradient, targets, sources, upstream)
+    backward = partial(tape.gradient, targets, sources, upstream)
+    try:
+        gradients = backward()
+    except pg.errors.MissingGradientError as error:
+        raise Absent(error) from error
+    if all(gradient is None for gradient in gradients):
+        raise Absent(f"the gradient of {op.name} is None")
+    return backward
 
 
 def _overhead(case: Case) -> Work:
