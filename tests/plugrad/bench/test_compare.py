@@ -1,0 +1,221 @@
+"""`plugrad bench compare`, and the reading of stored results."""
+
+import json
+import math
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+FORMAT_1 = Path(__file__).with_name("format1")
+
+
+def test_results_of_format_1_still_open(bench):
+    status, out = bench("compare", FORMAT_1)
+    assert status == 0, out
+    assert "opencl:0 in" in out and "Portable Computing Language" in out
+    assert "Tanh forward small float32 1.31 us 16.7 us 12.7" in " ".join(out.split())
+
+
+@pytest.mark.parametrize(
+    ("after", "status"),
+    [
+        (1.5e-3, 1),
+        (1.15e-3, 0),
+        (0.5e-3, 0),
+        ([[1.0e-3, 1.01e-3], [3e-3, 3e-3]], 0),  # One round met a busy machine.
+        ([[1.3e-3, 1.3e-3], [2e-3, 2e-3]], 0),  # Its rounds differ by more than the runs do.
+        ([[3e-3, 3e-3], [4e-3, 4e-3]], 1),
+    ],
+)
+def test_only_a_slowdown_beyond_both_the_limit_and_the_noise_fails(after, status, bench, store):
+    store("a", {"cpu.Tanh": 1e-3, "cpu.Exp": 1e-3})
+    store("b", {"cpu.Tanh": after, "cpu.Exp": 1e-3})
+    assert bench("compare", "a", "b")[0] == 0
+    found, out = bench("compare", "a", "b", "--fail-above", 1.2)
+    assert found == status
+    assert ("SLOWER: Tanh forward large float32 on cpu" in out) == bool(status)
+    assert "SLOWER: Exp" not in out
+
+
+def test_a_ratio_is_printed_with_its_interval(bench, store):
+    store("a", {"cpu.Tanh": [[1e-3, 1e-3], [1.25e-3, 2e-3]]})
+    store("b", {"cpu.Tanh": [[4e-3, 4e-3], [6.4e-3, 9e-3]]})
+    out = " ".join(bench("compare", "a", "b")[1].split())
+    assert "1.00 ms 4.00 ms 4.00 2.00 to 8.00 slower" in out
+
+
+def test_a_run_of_plain_asv_is_compared_by_medians(bench, store):
+    store("a", {"cpu.Tanh": [[1e-3, 2e-3, 2e-3, 2e-3, 2e-3]]})
+    store("b", {"cpu.Tanh": [[2e-3, 2e-3]]}).with_suffix(".plugrad").unlink()
+    status, out = bench("compare", "a", "b", "--fail-above", 1.1)
+    assert status == 0 and "2.00 ms 2.00 ms 1.00" in " ".join(out.split())
+
+
+@pytest.mark.parametrize(
+    ("after", "words"),
+    [
+        ({"chip:0.Exp": 1e-3}, "MISSING: Tanh forward large float32 on cpu"),
+        ({"chip:0.Exp": 1e-3, "cpu.Tanh": math.nan}, "on cpu: the reason"),
+        ({"cpu.Tanh": 1e-3}, "MISSING: the device chip:0"),
+    ],
+)
+def test_what_was_measured_before_must_not_go_missing(after, words, bench, store):
+    store("a", {"cpu.Exp": 1e-3, "cpu.Tanh": 1e-3, "chip:0.Exp": 1e-3})
+    store("b", {"cpu.Exp": 1e-3, **after})
+    status, out = bench("compare", "a", "b", "--fail-above", 2)
+    assert status == 1 and words in out
+    assert bench("compare", "b", "a", "--fail-above", 2)[0] == 0
+
+
+def test_a_failed_benchmark_never_passes(bench, store):
+    store("a", {"cpu.Exp": 1e-3})
+    store("b", {"cpu.Exp": 1e-3, "cpu.Tanh": None})
+    status, out = bench("compare", "a", "b")
+    assert status == 1 and "FAILED: Tanh forward large float32 on cpu: the reason" in out
+    assert "Exp forward large" in out
+
+
+def test_other_devices_are_matched_and_their_differences_shown(bench, store):
+    devices = {"cpu": {"hardware": "Abacus", "driver": "1"}, "chip:0": {"driver": "Chip 7"}}
+    store("a", {"cpu.Tanh": 1e-3}, devices=devices, plugins={"chip": "1.0", "same": "3.3"})
+    on_host = {"chip:0.Tanh.time_forward_large_float32_on_host": 4e-3}
+    store("b", on_host, devices=devices, plugins={"chip": "2.0", "same": "3.3"})
+    status, out = bench("compare", "a", "b")
+    out = " ".join(out.split())
+    assert status == 0 and "4.00 ms (on the host) 4.00" in out
+    assert "driver 1 Chip 7" in out and "chip 1.0 2.0" in out and "3.3" not in out
+    assert bench("compare", "a", "b", "--fail-above", 2)[0] == 1
+
+
+def test_a_new_device_that_is_slower_than_another_is_no_regression(bench, store):
+    store("a", {"cpu.Tanh": 1e-3})
+    store("b", {"cpu.Tanh": 1e-3, "chip:0.Tanh": 9e-3})
+    status, out = bench("compare", "a", "b", "--fail-above", 1.2)
+    assert status == 0 and "9.00" in out
+
+
+def test_a_folder_of_commits_is_compared_with_its_oldest(bench, store):
+    store("all", {"cpu.Tanh": 3e-3}, commit="c")
+    store("all", {"cpu.Tanh": 1e-3}, commit="a", started=2)
+    status, out = bench("compare", "all", "--fail-above", 1.2)
+    assert status == 1 and "in all (box, cccccccc), over cpu in all (box, aaaaaaaa)" in out
+
+
+@pytest.mark.parametrize(("finished", "time"), [(True, "2.00 ms"), (False, "7.00 ms")])
+def test_a_later_run_counts_unless_it_was_interrupted(finished, time, bench, store):
+    store("a", {"cpu.Tanh": 1e-3})
+    store("b", {"cpu.Tanh": 7e-3})
+    store("b", {"cpu.Tanh": 2e-3}, started=2, finished=finished)
+    assert time in bench("compare", "a", "b")[1]
+
+
+@pytest.mark.parametrize(
+    "after", [{"cases": {"cpu.Exp": 1e-3}}, {"cases": {"cpu.Tanh": 1e-3}, "version": "other"}]
+)
+def test_results_with_nothing_in_common_are_an_error(after, bench, store):
+    store("a", {"cpu.Tanh": 1e-3})
+    store("b", **after)
+    status, out = bench("compare", "a", "b")
+    assert status == 2 and "a and b have nothing in common" in out
+
+
+def _set(key, value):
+    return lambda text: json.dumps({**json.loads(text), key: value})
+
+
+@pytest.mark.parametrize(
+    ("suffix", "damage", "words"),
+    [
+        (".json", lambda text: text[: len(text) // 2], "truncated"),
+        (".json", lambda text: "", "truncated"),
+        (".json", lambda text: "\udcff\udcfe", "not JSON"),
+        (".json", lambda text: "[" * 100_000, "not JSON"),
+        (".json", lambda text: "[1]", "not a file of asv's"),
+        (".json", lambda text: '{"name": "left-pad"}', "not a results file"),
+        (".json", _set("version", 3), "format 3"),
+        (".json", _set("results", {"sorting.time_sort": [[1.0]]}), "none of plugrad's"),
+        (".json", _set("params", {}), "lacks 'machine'"),
+        (".json", lambda text: text.replace("0.002", "-0.002"), "damaged"),
+        (".json", lambda text: text.replace("0.002,", "Infinity,"), "damaged"),
+        (".plugrad", lambda text: text[:-9], "truncated"),
+        (".plugrad", _set("format", 2), "update this one"),
+        (".plugrad", _set("devices", [1]), "damaged"),
+    ],
+)
+def test_a_bad_file_is_named_and_the_rest_is_reported(suffix, damage, words, bench, store):
+    store("a", {"cpu.Tanh": 1e-3})
+    store("c", {"cpu.Tanh": 3e-3})
+    path = store("b", {"cpu.Tanh": 2e-3}).with_suffix(suffix)
+    path.write_text(damage(path.read_text()), errors="surrogateescape")
+    status, out = bench("compare", "a", "b", "c")
+    assert status == 2 and path.stem in out and words in out and "3.00 ms" in out
+
+
+@pytest.mark.parametrize(("name", "words"), [("absent", "does not exist"), (".", "no results")])
+def test_a_path_without_results_is_named(name, words, bench):
+    status, out = bench("compare", name, name)
+    assert status == 2 and words in out
+
+
+def _places(value):
+    for key in value if isinstance(value, dict) else range(len(value)):
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from _places(value[key])
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=60)
+@given(st.data())
+def test_no_value_in_a_file_makes_a_traceback(bench, store, data):
+    notes = {"devices": {"cpu": {"driver": "1"}}, "plugins": {"plugrad": "1"}}
+    store("a", {"cpu.Tanh": 1e-3}, **notes)
+    path = store("b", {"cpu.Tanh": 2e-3}, **notes)
+    path = path.with_suffix(data.draw(st.sampled_from([".json", ".plugrad"])))
+    content = json.loads(path.read_text())
+    places = list(_places(content))
+    holder, key = places[data.draw(st.integers(0, len(places) - 1))]
+    odd = [
+        None,
+        True,
+        0,
+        -1,
+        1e308,
+        10**400,
+        math.nan,
+        "",
+        "\ud800",
+        [],
+        [[]],
+        [None],
+        {},
+        {"a": 1},
+    ]
+    holder[key] = data.draw(st.sampled_from(odd))
+    path.write_text(json.dumps(content))
+    assert bench("compare", "a", "b", "--html", "r.html", "--fail-above", 1.1)[0] in (0, 1, 2)
+    assert bench("merge", "a", "b", "--out", path.parents[2] / f"{id(content)}")[0] in (0, 2)
+
+
+def test_names_stay_text_in_the_page_and_the_terminal(bench, store, tmp_path):
+    name = "<script src=x>&\x1b[2J[bold]"
+    notes = {"devices": {name: {"driver": name}}, "plugins": {name: name}}
+    store("<i>", {f"{name}.{name}": 1e-3}, machine="<u>")
+    store("b", {f"{name}.{name}": 2e-3, f"{name}.Exp": None}, **notes)
+    status, out = bench("compare", "<i>", "b", "<s>", "--html", "r.html", "--fail-above", 1.1)
+    assert status == 2 and "\x1b" not in out and "[bold]" in out
+    tags, texts, page = [], [], HTMLParser()
+    page.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    page.handle_data = texts.append
+    page.feed((tmp_path / "r.html").read_text())
+    assert {"svg", "circle"} <= {tag for tag, _ in tags}
+    assert not [tag for tag, given in tags if tag in ("script", "i", "u", "s") or "src" in given]
+    assert name in texts and "<u>" in texts
+
+
+@pytest.mark.parametrize("ratio", ["0.5", "nan", "inf", "much"])
+def test_a_limit_that_means_nothing_is_refused(ratio, bench):
+    with pytest.raises(SystemExit, match="2"):
+        bench("compare", "a", "b", "--fail-above", ratio)

@@ -1,0 +1,61 @@
+"""`plugrad bench merge`."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from support.requirements import need_module, need_program
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_merging_replaces_nothing_and_may_be_repeated(bench, store, tmp_path):
+    kept = store("all", {"cpu.Exp": 1e-3})
+    before = kept.read_bytes()
+    store("a", {"chip:0.Tanh": 2e-3})  # Its file has the same name.
+    assert bench("merge", "a", "--out", "all") == (0, "Added 1 results files to all.\n")
+    merged = contents(tmp_path / "all")
+    assert bench("merge", "a", "all", "--out", "all")[0] == 0
+    assert contents(tmp_path / "all") == merged and kept.read_bytes() == before
+    listed = json.loads((tmp_path / "all" / "benchmarks.json").read_text())
+    assert {name.partition(".time")[0] for name in listed} == {"cpu.Exp", "chip:0.Tanh", "version"}
+
+
+def test_a_bad_file_is_named_and_the_rest_is_merged(bench, store, tmp_path):
+    store("a", {"cpu.Exp": 1e-3})
+    store("b", {"cpu.Exp": 1e-3}, machine="cut").write_text('{"results": {')
+    path = store("c", {"cpu.Exp": 1e-3}, machine="odd")
+    path.write_text(path.read_text().replace('"odd"', '"../outside"'))
+    status, out = bench("merge", "b", "c", "absent", "a", "--out", "all")
+    assert status == 2 and "truncated" in out and "../outside" in out and "absent" in out
+    assert sorted(path.name for path in (tmp_path / "all").iterdir()) == ["benchmarks.json", "box"]
+    assert not (tmp_path / "outside").exists()
+
+
+def test_results_of_no_commit_are_pointed_out(bench, store):
+    store("a", {"cpu.Exp": 1e-3}, commit="0")
+    assert "--commit REV" in bench("merge", "a", "--out", "all")[1]
+    status, out = bench("merge", "a", "--out", "all", "--commit", "no-such-thing")
+    assert status == 2 and "no commit" in out
+
+
+@pytest.mark.slow
+def test_machines_with_different_devices_publish_as_one_site(bench, store, tmp_path):
+    need_module("asv")
+    git = [need_program("git"), "-c", "user.name=Test", "-c", "user.email=test@example.org"]
+    subprocess.run([*git, "init", "-q"], check=True)
+    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Start"], check=True)
+    store("a", {"cpu.Exp": 1e-3}, machine="laptop", commit="0")
+    store("b", {"chip:0.Mine": 2e-3}, machine="server", commit="0")
+    assert bench("merge", "a", "b", "--out", "results", "--commit", "HEAD")[0] == 0
+    (tmp_path / "asv.conf.json").write_text('{"version": 1, "repo": ".", "branches": ["HEAD"]}')
+    subprocess.run([sys.executable, "-m", "asv", "publish"], check=True, capture_output=True)
+    graphs = {
+        (path.name.partition(".time")[0], json.loads(path.read_text())[0][1])
+        for path in (tmp_path / "html" / "graphs").rglob("machine-*/**/*.time_*.json")
+    }
+    assert graphs == {("cpu.Exp", 1.005e-3), ("chip_0.Mine", 2.01e-3)}

@@ -1,0 +1,93 @@
+"""`plugrad bench run`, through asv and its processes."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from plugrad._bench import storage
+from support.requirements import need_module
+
+PLUGIN = """
+import os
+import sys
+import numpy as np
+from plugrad.extend import Plugin
+
+plugin = Plugin()
+root = plugin.numpy_op("Root")(np.cbrt)
+plugin.formula_op("Hidden", family="elementwise")(lambda x: root(x))
+plugin.numpy_op("Raises", family="elementwise")(lambda x: 1 // 0)
+plugin.numpy_op("Crashes", family="elementwise")(lambda x: os._exit(7))
+"""
+TOY = "from support.toy_device import Toy\nplugin = Toy()"
+
+
+@pytest.fixture(autouse=True)
+def _installed(tmp_path, monkeypatch, pytestconfig):
+    """A package with some ops and a device, for the processes that asv starts."""
+    need_module("asv")
+    about = tmp_path / "site" / "mine-4.2.dist-info"
+    about.mkdir(parents=True)
+    (about / "METADATA").write_text("Metadata-Version: 2.1\nName: mine\nVersion: 4.2\n")
+    (about / "entry_points.txt").write_text("[plugrad]\nmine = mine:plugin\ntoy = toy:plugin\n")
+    (about.parent / "mine.py").write_text(PLUGIN)
+    (about.parent / "toy.py").write_text(TOY)
+    for folder in (about.parent, pytestconfig.rootpath / "tests"):
+        monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+
+
+def test_each_trouble_is_named_and_the_rest_is_measured(bench, tmp_path):
+    ops = [f"--op={name}" for name in ("Raises", "Crashes", "Tanj", "Hidden")]
+    narrow = ["--bench", "forward_small", "--rounds", 1, "--machine", "my/box", "--out", "a"]
+    status, out = bench("run", "--device", "toy", "--device", "nowhere", *ops, *narrow)
+    assert status == 2 and "No device is called 'nowhere'" in out and "Did you mean" in out
+    assert "FAILED Raises" in out and "ZeroDivisionError" in out and "exit status 7" in out
+    (run,) = storage.read_runs(tmp_path / "a", [])
+    assert {(c.subject, c.on_host, o.status) for c, o in run.outcomes.items()} == {
+        ("Raises", True, "failed"),
+        ("Crashes", True, "failed"),
+        ("Hidden", True, "measured"),
+    }
+    assert run.plugins["mine"] == "4.2" and "driver" in run.devices["toy:0"]
+    assert run.machine["machine"] == "my_box" and run.machine["num_cpu"]
+    assert run.machine["python"] == "{}.{}".format(*sys.version_info)
+    listed = json.loads((tmp_path / "a" / "benchmarks.json").read_text())
+    assert {case.name for case in run.outcomes} <= set(listed)
+    assert len(list(need_module("asv.results").iter_results(str(tmp_path / "a")))) == 1
+
+
+def test_an_interrupted_run_keeps_what_it_finished_and_all_before(bench, store, monkeypatch):
+    earlier = store("a", {"cpu.Exp": 1e-3})
+    before, spawner, calls = earlier.read_bytes(), need_module("asv.runner").Spawner, []
+    spawn = spawner.run
+
+    def interrupt_the_second(*args, **kwargs):
+        calls.append(kwargs["name"])
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        return spawn(*args, **kwargs)
+
+    monkeypatch.setattr(spawner, "run", interrupt_the_second)
+    status, out = bench("run", "--device", "cpu", "--op", "Tanh", "--out", "a")
+    assert status == 130 and "Interrupted" in out and earlier.read_bytes() == before
+    _, run = storage.read_runs(earlier.parents[1], [])
+    ((case, outcome),) = run.outcomes.items()
+    assert run.unfinished and case.name == calls[0] and len(outcome.rounds) == 1
+
+
+def test_a_run_with_nothing_to_measure_writes_nothing(bench, tmp_path):
+    status, out = bench("run", "--device", "cpu:7", "--out", "a")
+    assert status == 2 and "'cpu:7'" in out and not (tmp_path / "a").exists()
+    assert bench("run", "--bench", "(")[0] == 2
+
+
+@pytest.mark.slow
+def test_two_devices_are_measured_and_compared(bench, tmp_path):
+    for device in ("cpu", "toy"):
+        choice = ["--bench", "Tanh.*backward_small|startup|first_call", "--out", device]
+        assert bench("run", "--device", device, *choice)[0] == 0
+    status, out = bench("compare", "cpu", "toy", "--html", "r.html")
+    assert status == 0 and "toy:0 in toy, over cpu in cpu" in out
+    assert (tmp_path / "r.html").read_text().count("<circle") == 3
