@@ -66,7 +66,7 @@ class Batched(Tensor):
 
     def _read(self, as_data: bool) -> NDArray[Any]:
         for each in reversed(scope.current().interpreters):
-            if isinstance(each, BatchInterpreter) and each.batch is self._batch and each.is_on():
+            if isinstance(each, BatchInterpreter) and each.batch is self._batch and each._is_on():
                 return each.read(self, as_data)
         return self._buffer
 
@@ -87,7 +87,7 @@ class BlockInterpreter(scope.Interpreter):
 
     _thread: int | None = None
 
-    def is_on(self) -> bool:
+    def _is_on(self) -> bool:
         return self._thread == get_ident()
 
     def __enter__(self) -> Self:

@@ -75,7 +75,7 @@ class Batcher(BatchInterpreter):
         self._give_up("Python reads a value that differs between the examples")
 
     def _notice_effect(self, what: str) -> None:
-        if self.is_on():
+        if self._is_on():
             self._give_up(f"it {what}")
 
     def _notice_variable(self, variable: Variable, value: Tensor) -> None:
@@ -83,7 +83,7 @@ class Batcher(BatchInterpreter):
 
     def _process(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         op, batch = plan.op, self.batch
-        if not self.is_on() or op.name == READ:
+        if not self._is_on() or op.name == READ:
             return dispatch.proceed(plan, inputs)
         flags = [batch.owns(x) for x in inputs]
         if op.stateful:
@@ -253,7 +253,7 @@ class Picker(BatchInterpreter):
         return self.picked(tensor)._read(as_data)
 
     def _process(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        return dispatch.proceed(plan, [*map(self.picked, inputs)] if self.is_on() else inputs)
+        return dispatch.proceed(plan, [*map(self.picked, inputs)] if self._is_on() else inputs)
 
 
 class _ExampleRule:

@@ -113,7 +113,7 @@ class ForwardAccumulator(BlockInterpreter):
 
     def _follows(self, tensor: Tensor) -> bool:
         key = tensor._id
-        return self.is_on() and (
+        return self._is_on() and (
             key in self._entries or key in self._given or key in self._arguments
         )
 

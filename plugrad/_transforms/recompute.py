@@ -98,7 +98,7 @@ class _Recorder(BlockInterpreter):
 
     def _notice_effect(self, what: str) -> None:
         # A NumPy function counts as stateful by default, and is Python code like the rest of `f`.
-        if self.is_on() and "numpy_function" not in what:
+        if self._is_on() and "numpy_function" not in what:
             raise FailedPreconditionError(
                 f"recompute_grad cannot call a function again that {what}. Do that outside the "
                 "function, and pass the values in."
@@ -109,7 +109,7 @@ class _Recorder(BlockInterpreter):
 
     def _process(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         op = plan.op
-        if not self.is_on() or op.name == ASSIGN:
+        if not self._is_on() or op.name == ASSIGN:
             return dispatch.proceed(plan, inputs)
         if op.name == READ:  # The tapes see it, so the value is a captured tensor like any other.
             with scope.Changed(interpreters=self._outer):
@@ -158,7 +158,7 @@ class _Replayer(BlockInterpreter):
 
     def _process(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         op = plan.op
-        if not self.is_on():
+        if not self._is_on():
             return dispatch.proceed(plan, inputs)
         self._unused.difference_update([x._id for x in inputs])
         if not op.stateful:

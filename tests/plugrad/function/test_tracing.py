@@ -351,3 +351,24 @@ def test_while_loop_keeps_its_structure_and_limit():
     assert (count, found) == (3, {"x": 8})
     with pytest.raises(ValueError, match="differ"):
         pg.while_loop(lambda i: True, lambda i: (i, i), [0])
+
+
+def test_transforms_inside_are_replayed_with_fresh_random_draws():
+    w = pg.Variable(pg.eye(3) + 0.5)
+    block = pg.recompute_grad(lambda x: pg.nn.dropout(pg.tanh(x @ w), 0.5))
+
+    def body(x):
+        with pg.autodiff.ForwardAccumulator(x, x) as forward, pg.GradientTape() as tape:
+            y = pg.tanh(x @ w)
+        with pg.GradientTape() as other:
+            z = block(x)
+        rows = pg.vectorized_map(pg.grad(lambda row: pg.reduce_sum(pg.sin(row))), x)
+        return forward.jvp(y), tape.jacobian(y, w), other.gradient(z, w), rows
+
+    def results(f):
+        pg.random.set_seed(0)
+        return pg.nest.flatten([f(pg.random.normal([2, 3])) for _ in range(3)])
+
+    traced = pg.function(body, strict=True, jit_compile=False)
+    for got, wanted in zip(results(traced), results(body), strict=True):
+        np.testing.assert_array_equal(got, wanted)
