@@ -16,8 +16,10 @@ from plugrad_devices.cpu.dialect import vector_library
 
 # Nothing here changes a result: ops round one by one, and NaN and infinity keep their meaning.
 _FLAGS = [
-    *("-O2", "-ftree-vectorize", "-fopenmp-simd", "-shared", "-fPIC", "-pipe", "-w", "-std=gnu11"),
+    *("-O1", "-ftree-vectorize", "-fopenmp-simd", "-shared", "-fPIC", "-pipe", "-w", "-std=gnu11"),
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fwrapv"),
+    # Else its register allocator takes ten times as long over a long chain and its gradient.
+    "-fno-tree-ter",
     # Else GCC merges a sine and a cosine into one call, which it cannot make a vector of.
     *("-fno-builtin-sin", "-fno-builtin-sinf"),
     *(("-march=native", "-mprefer-vector-width=512") if platform.machine() == "x86_64" else ()),

@@ -94,7 +94,7 @@ def _sum(call: Call) -> Any:
 def _is_small_column_sum(call: Call) -> bool:
     shape, dtype = call.inputs[0]
     columns = call.op.name == "Sum" and len(shape) == 2 and call.attrs["axis"] == (0,)
-    return columns and dtype.is_floating and dtype.size >= 4 and shape[0] < _LONG_SUM
+    return columns and dtype.is_floating and dtype.size >= 4 and math.prod(shape) < 2 * _LONG_SUM
 
 
 def _is_pairwise(x: Any, axes: tuple[int, ...]) -> bool:
