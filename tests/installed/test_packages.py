@@ -28,7 +28,8 @@ def test_no_plugin_makes_pip_look_for_plugrad_on_pypi(folder):
 @each_package
 def test_a_plugin_loads_through_its_entry_point_and_passes(folder, tmp_path_factory):
     environment = clean_environment(tmp_path_factory)
-    package = copy_source(folder, environment.work / folder.name)
+    # All are copied, since one plugin's tests may read another's source.
+    package = copy_source(folder.parent, environment.work / "plugins") / folder.name
     extras = ",".join(project(folder).get("optional-dependencies", ()))
     environment.pip("install", f"{package}[{extras}]" if extras else package)
     (name,) = project(folder)["entry-points"]["plugrad"]
@@ -36,7 +37,7 @@ def test_a_plugin_loads_through_its_entry_point_and_passes(folder, tmp_path_fact
     (row,) = (row for row in rows if row["name"] == name)
     assert (row["status"], row["package"], row["problems"]) == ("loaded", folder.name, [])
     if (package / "tests").exists():
-        environment.run("pytest", "-q", folder.name)
+        environment.run("pytest", "-q", package)
     own_devices = [word for backend in row["backends"] for word in ("--device", backend)]
     report = environment.run("plugrad", "check", "--plugin", name, "--json", *own_devices)
     for case in json.loads(report.stdout)["cases"]:
