@@ -1,7 +1,10 @@
 """The convolutional network, and GPT-2 on a tiny random model."""
 
 import json
+import os
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -135,3 +138,20 @@ def test_gpt2_says_what_is_wrong_with_its_input(
             (folder / name).write_text(text)
     with pytest.raises(SystemExit, match=message):
         gpt2.main(["--model", ".", "--prompt", "a", "--tokens", "1", *arguments])
+
+
+@pytest.mark.slow
+def test_distilgpt2_continues_a_prompt_as_transformers_does(tmp_path):
+    arguments = ["--prompt", "The meaning of life is", "--tokens", "8", "--temperature", "0"]
+    result = subprocess.run(
+        [sys.executable, EXAMPLES / "gpt2.py", *arguments],
+        env={**os.environ, "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path / "hub")},
+        capture_output=True,
+        text=True,
+        timeout=600,
+        check=False,
+    )
+    need("did not supply it" not in result.stderr, "distilgpt2 from Hugging Face")
+    assert result.stdout == "The meaning of life is to be understood as a whole, and\n", (
+        result.stderr
+    )

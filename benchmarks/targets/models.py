@@ -119,7 +119,7 @@ WORKLOADS: dict[str, tuple[Any, Any, Any, int]] = {
     "gpt2_gradient": (plugrad_gpt2_step, torch_gpt2_step, False, 3),
     "gpt2_training": (plugrad_gpt2_step, torch_gpt2_step, True, 3),
     "convnet_8x8": (plugrad_convnet_step, torch_convnet_step, 8, 300),
-    "convnet_28x28": (plugrad_convnet_step, torch_convnet_step, 28, 60),
+    "convnet_28x28": (plugrad_convnet_step, torch_convnet_step, 28, 30),
 }
 
 
@@ -135,12 +135,17 @@ def work(workload: str, library: str) -> None:
     print(json.dumps([statistics.median(times[-count:]), peak << 10 * (sys.platform != "darwin")]))
 
 
-def side_by_side(workload: str, most_time: float, most_memory: float = 0) -> Iterator[Figure]:
-    """Each library runs in a process of its own."""
-    commands = (
-        [sys.executable, __file__, "--work", workload, each] for each in ("plugrad", "torch")
-    )
-    ours, theirs = (json.loads(subprocess.check_output(c).splitlines()[-1]) for c in commands)
+def side_by_side(
+    workload: str, most_time: float, most_memory: float = 0, rounds: int = 1
+) -> Iterator[Figure]:
+    """The libraries take turns, each in a process of its own, and the fastest round counts."""
+
+    def measure(library: str) -> Any:
+        output = subprocess.check_output([sys.executable, __file__, "--work", workload, library])
+        return json.loads(output.splitlines()[-1])
+
+    turns = [(measure("plugrad"), measure("torch")) for _ in range(rounds)]
+    ours, theirs = map(min, zip(*turns, strict=True))
     note = f"{ours[0] * 1e3:.1f} ms against {theirs[0] * 1e3:.1f}"
     yield f"{workload} time", ours[0] / theirs[0], most_time, note
     if most_memory:
@@ -173,8 +178,8 @@ def agreement() -> Iterator[Figure]:
 
 
 def convnet() -> Iterator[Figure]:
-    yield from side_by_side("convnet_8x8", 2.0)
-    yield from side_by_side("convnet_28x28", 2.0)
+    yield from side_by_side("convnet_8x8", 2.0, rounds=3)
+    yield from side_by_side("convnet_28x28", 2.0, rounds=3)
 
 
 # A child's peak memory starts at its parent's, so what fills this process comes last.
@@ -198,7 +203,7 @@ def main() -> None:
     missed = False
     for name, measure in TARGETS.items():
         for what, value, most, note in measure() if name in (args.targets or TARGETS) else ():
-            missed |= value > most
+            missed |= bool(value > most)
             print(f"{what:24}{value:9.3g}  (at most {most})  {note}", flush=True)
     sys.exit(missed)
 

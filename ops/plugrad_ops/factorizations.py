@@ -43,14 +43,19 @@ def _near_identity(s: Sampler, *batch: int, size: int) -> Any:
     return (np.eye(size) + noise.astype(np.float64) / (4 * max(size, 1))).astype(noise.dtype)
 
 
+def _small_batch(s: Sampler) -> Any:
+    """Each matrix is a call of LAPACK, so their number has a limit."""
+    return _near_identity(s, min(s.m, 300), size=3)
+
+
 def _matrix_samples(s: Sampler, **attrs: Any) -> list[Sample]:
-    return [Sample(_near_identity(s, size=s.n)), Sample(_near_identity(s, s.m, size=3), **attrs)]
+    return [Sample(_near_identity(s, size=s.n)), Sample(_small_batch(s), **attrs)]
 
 
 def _solve_samples(s: Sampler, **attrs: Any) -> list[Sample]:
     return [
         Sample(_near_identity(s, size=s.n), s.values(s.n, s.m)),
-        Sample(_near_identity(s, s.m, size=3), s.values(2, 1, 3, 2), adjoint=True),
+        Sample(_small_batch(s), s.values(2, 1, 3, 2), adjoint=True),
         Sample(_near_identity(s, size=s.n), s.values(2, s.n, 1), **attrs),
     ]
 
@@ -177,7 +182,7 @@ factorization(
     batch=lambda inputs, batched: raw.MatrixCofactors(*all_batched(inputs, batched)),
     samples=lambda s: [
         Sample(_near_identity(s, size=s.n)),
-        Sample(_near_identity(s, s.m, size=3), s.values(s.m, 3, 3)),
+        Sample(_small_batch(s), _small_batch(s)),
     ],
 )
 
