@@ -85,6 +85,8 @@ class Module:
 
 
 def _members(value: Any, path: Path, seen: set[int]) -> Iterator[tuple[Path, Variable | Module]]:
+    if callable(value) and type(value).__module__ == "plugrad._function.decorator":
+        value = value.python_function  # A layer inside `function`.
     if (
         not isinstance(value, Variable | Module | Mapping | list | tuple | deque)
         or id(value) in seen

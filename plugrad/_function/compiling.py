@@ -22,7 +22,9 @@ def compile_trace(trace: Trace) -> None:
     if compiler.impls:
         compiler.offer(grouping.whole_runs(trace), {}, fewest=1)
         compiler.offer(grouping.fused_groups(trace), grouping.broadcasts(trace), fewest=2)
+        constants = trace.constants  # The listing still shows those that are now in kernels.
         passes.drop_dead(trace)
+        trace.constants = constants
 
 
 class _Compiler:

@@ -46,7 +46,7 @@ def listing(trace: Trace) -> str:
     ops = sum(len(step.members) or 1 for step in kernels)
     return "\n".join(
         [
-            f"{ops} ops in {len(kernels)} kernels",
+            f"{ops} op{'s' * (ops != 1)} in {len(kernels)} kernel{'s' * (len(kernels) != 1)}",
             f"arguments {typed(tuple(range(trace.arguments))) or 'none'}",
             *(line for step in trace.steps for line in lines(step)),
             f"return {', '.join(map(name, trace.results)) or 'nothing'}",

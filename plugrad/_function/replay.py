@@ -25,6 +25,12 @@ class Replay:
         self._names["wrap"] = wrap
         self._lines = ["def replay(" + ", ".join(f"v{v}" for v in range(trace.arguments)) + "):"]
         self._steps_by_line: dict[int, Step] = {}
+        written = {
+            v._id: s.variable
+            for s in trace.steps
+            if s.name == ASSIGN and s.variable and (v := s.variable()) is not None
+        }
+        self._written = [written[key] for key in sorted(written)]  # One order, so no deadlock.
         self._write()
         exec(compile("\n    ".join(self._lines), "<plugrad.function>", "exec"), self._names)
         self._function: Callable[..., list[Tensor] | None] = self._names.pop("replay")
@@ -71,6 +77,10 @@ class Replay:
 
     def __call__(self, buffers: Sequence[Any]) -> list[Tensor] | None:
         """The results, or None if a variable of the trace is gone."""
+        # As for `assign_add`, no other thread may write between a read and its write.
+        locks = [variable._lock for find in self._written if (variable := find()) is not None]
+        for lock in locks:
+            lock.acquire()
         try:
             return self._function(*buffers)
         except Exception as error:
@@ -81,6 +91,9 @@ class Replay:
             elif step is not None:
                 error.add_note(f"Raised in a kernel that plugin {step.plugin!r} compiled.")
             raise
+        finally:
+            for lock in locks:
+                lock.release()
 
 
 def _first_call(owner: "weakref.ref[Replay]", name: str, step: Step, *buffers: Any) -> Any:
@@ -97,7 +110,7 @@ def _first_call(owner: "weakref.ref[Replay]", name: str, step: Step, *buffers: A
         raise PluginError(
             f"The kernel that plugin {step.plugin!r} compiled must return a list of buffers of "
             f"{', '.join(str(type_.spec) for type_ in types)}, and it returned "
-            f"{', '.join(map(str, got)) if got else type(results).__name__}."
+            f"{', '.join(map(str, got)) if got else repr(results)[:60]}."
         )
     replay._names[name] = step.kernel
     return results

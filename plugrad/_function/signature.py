@@ -1,12 +1,11 @@
 """A call's signature: all about its arguments that a trace may depend on."""
 
-import copy
 import enum
-import operator
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import fields, is_dataclass
-from types import MethodType
+from collections.abc import Callable, Iterator, MutableMapping, MutableSequence, Sequence, Set
+from dataclasses import is_dataclass
+from random import Random
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -30,6 +29,20 @@ BY_VALUE = (
     np.dtype,
     type,
 )
+
+
+_CHANGING = (
+    MutableMapping,
+    MutableSequence,
+    Iterator,
+    np.random.Generator,
+    np.random.RandomState,
+    Random,
+)
+
+
+class OpaqueError(Exception):
+    """An argument may hold other values in each call, and they cannot be taken out of it."""
 
 
 class _Identity:
@@ -57,69 +70,56 @@ class _Identity:
         return f"the {self._kind.__name__} at {self._address:#x}"
 
 
-def key_of(value: Any, tensors: list[Tensor]) -> Any:
+def has_attributes(value: Any) -> bool:
+    """Whether `value` is plain data, like a dict but with attributes for keys."""
+    plain = isinstance(value, SimpleNamespace) or is_dataclass(type(value))
+    return plain and hasattr(value, "__dict__") and not isinstance(value, Module)
+
+
+def key_of(
+    value: Any, tensors: list[Any], convert: Callable[[Any], Any] = conversion.convert
+) -> Any:
     """A hashable key for an argument. Its tensors, and its arrays as tensors, go to `tensors`."""
     kind = type(value)
-    if kind is Tensor:
+    if kind is Tensor or isinstance(value, Tensor):
         tensors.append(value)
         return value._type
     if kind is tuple or kind is list:
-        return (kind, *[key_of(item, tensors) for item in value])
-    if isinstance(value, Tensor | np.ndarray):
-        return key_of(
-            value._operand() if isinstance(value, Tensor) else conversion.convert(value), tensors
-        )
+        return (kind, *[key_of(item, tensors, convert) for item in value])
+    if isinstance(value, np.ndarray):
+        tensors.append(convert(value))
+        return getattr(tensors[-1], "_type", None)
     if isinstance(value, float | complex | np.generic | slice):
         return kind, repr(value)  # NaN then equals itself, and 0.0 differs from -0.0.
     if isinstance(value, BY_VALUE):
         return kind, value
-    if isinstance(value, dict):
-        return (kind, *[(key_of(name, []), key_of(item, tensors)) for name, item in value.items()])
+    if isinstance(value, dict) or has_attributes(value):
+        items = (value if isinstance(value, dict) else vars(value)).items()
+        return (kind, *[(key_of(name, []), key_of(item, tensors, convert)) for name, item in items])
     if isinstance(value, tuple | list):
-        return (kind, *[key_of(item, tensors) for item in value])
+        return (kind, *[key_of(item, tensors, convert) for item in value])
     if isinstance(value, set):
         return kind, frozenset(value)
     if kind is MethodType:  # Made anew at each lookup.
         return _Identity(value.__self__), _Identity(value.__func__)
-    if is_dataclass(value) and not isinstance(value, Module):
-        return (kind, *[key_of(getattr(value, each.name), tensors) for each in fields(value)])
+    if isinstance(value, _CHANGING) or (is_dataclass(kind) and not isinstance(value, Module)):
+        raise OpaqueError(f"is passed a {kind.__name__}, whose contents a trace cannot follow")
     return _Identity(value)
 
 
-def with_tensors(value: Any, tensors: Iterator[Tensor]) -> Any:
-    """`value` with the next of `tensors` in each place from which `key_of` took one."""
-    if isinstance(value, Tensor | np.ndarray):
-        return next(tensors)
-    if isinstance(value, dict):
-        items = {name: with_tensors(item, tensors) for name, item in value.items()}
-        if all(items[name] is item for name, item in value.items()):
-            return value
-        rebuilt = copy.copy(value)
-        rebuilt.update(items)
-        return rebuilt
-    if isinstance(value, tuple | list):
-        parts = [with_tensors(item, tensors) for item in value]
-        if all(map(operator.is_, parts, value)):
-            return value
-        return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
-    if is_dataclass(value) and not isinstance(value, Module | type):
-        before = {each.name: getattr(value, each.name) for each in fields(value)}
-        if (after := with_tensors(before, tensors)) is not before:
-            value = copy.copy(value)
-            for name, item in after.items():
-                object.__setattr__(value, name, item)
-    return value
+def contents(value: Any) -> Any:
+    """Equal before and after a call if that left the containers in `value` as they were."""
+    leaves: list[Any] = []
+    key = key_of(value, leaves, lambda array: array)
+    return key, [leaf._id if isinstance(leaf, Tensor) else id(leaf) for leaf in leaves]
 
 
-def aliases(tensors: Sequence[Tensor]) -> tuple[int, ...]:
-    """For each tensor, the first place at which it stands; or nothing, if they all differ.
-
-    It matters to a tape inside whether two arguments are one tensor.
-    """
-    if len(tensors) < 2 or len(set(map(id, tensors))) == len(tensors):
+def aliases(tensors: Sequence[Tensor], captured: Set[int]) -> tuple[int, ...]:
+    """Which arguments are one tensor, or one that the body captures. That matters to a tape."""
+    ids = [tensor._id for tensor in tensors]
+    if len(set(ids)) == len(ids) and captured.isdisjoint(ids):
         return ()
-    first: dict[int, int] = {}
-    return tuple([first.setdefault(id(tensor), index) for index, tensor in enumerate(tensors)])
+    return tuple([-each if each in captured else ids.index(each) for each in ids])
 
 
 def difference(old: Any, new: Any) -> str:

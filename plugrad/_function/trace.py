@@ -46,6 +46,9 @@ class Trace:
     constants: dict[int, Tensor] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
     results: list[int] = field(default_factory=list)
+    captured: set[int] = field(
+        default_factory=set
+    )  # The ids of the constants from before the call.
 
     def add_value(self, type_: TensorType) -> int:
         self.types.append(type_)

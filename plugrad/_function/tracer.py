@@ -31,11 +31,14 @@ class Tracer(scope.Interpreter):
         self, arguments: Sequence[Tensor], strict: bool = False, lowers: bool = False
     ) -> None:
         self.trace = Trace(len(arguments), [tensor._type for tensor in arguments])
-        self.obstacle = self.one_off = ""
+        self.obstacle = self.one_off = self._caught = ""
         self.lowers = lowers
         self._strict = strict
         self._thread: int | None = get_ident()
-        self._values = {tensor._id: value for value, tensor in enumerate(arguments)}
+        self._arguments = {id(tensor): value for value, tensor in enumerate(arguments)}
+        self._alive = arguments  # So that nothing else takes their addresses.
+        self._values: dict[int, int] = {}
+        self._outer_pass = scope.current().backward
         self._static: set[int] = set()  # Values that are the same in every call.
         self._start = identity.next_id()
         self._folded: set[int] = set()
@@ -51,6 +54,8 @@ class Tracer(scope.Interpreter):
             self.one_off = self.one_off or "makes variables of its own in each call"
         if any(tape() is not None for tape in self._tapes):
             self.obstruct("records on a tape that outlives the call")
+        if self._caught:
+            self.obstruct(f"catches an error from {self._caught}")
         if self._other_thread:
             self.obstruct("runs ops in another thread")
 
@@ -76,13 +81,14 @@ class Tracer(scope.Interpreter):
         else:
             self.obstruct(f"{what} at {locations.describe(locations.here())}")
 
-    def _is_static(self, tensor: Tensor) -> bool:
-        if identity.birth(tensor._id) == identity.VARIABLE:
+    def is_static(self, tensor: Tensor) -> bool:
+        """Whether `tensor` would have the same value in every call."""
+        if id(tensor) in self._arguments or identity.birth(tensor._id) == identity.VARIABLE:
             return False
         return tensor._id not in self._values or self._values[tensor._id] in self._static
 
     def _notice_read(self, tensor: Tensor, as_data: bool) -> None:
-        if self._is_recording() and not self._is_static(tensor):
+        if self._is_recording() and not self.is_static(tensor):
             self._meet("reads a tensor's value")
 
     def _notice_effect(self, what: str) -> None:
@@ -101,13 +107,15 @@ class Tracer(scope.Interpreter):
 
     def _value_of(self, tensor: Tensor) -> int:
         """A tensor that no recorded op made is a constant."""
-        value = self._values.get(tensor._id)
+        value = self._arguments.get(id(tensor), self._values.get(tensor._id))
         if value is None:
             unseen = identity.birth(tensor._id) == identity.COMPUTED and tensor._id > self._start
             if unseen and tensor._id not in self._folded:  # As by a layer that builds itself.
                 self.one_off = self.one_off or "uses tensors that another thread computes"
             value = self.trace.add_value(tensor._type)
             self.trace.constants[value] = tensor
+            if tensor._id < self._start:
+                self.trace.captured.add(tensor._id)
             self._static.add(value)
             if identity.birth(tensor._id) != identity.VARIABLE:  # Its values share that id.
                 self._values[tensor._id] = value
@@ -126,17 +134,26 @@ class Tracer(scope.Interpreter):
         if not self._is_recording():
             return dispatch.proceed(plan, inputs)
         op = plan.op
-        if plan.registry.hooked:
+        backward = scope.current().backward
+        origin = backward.origin if backward and backward is not self._outer_pass else None
+        if origin is not None and origin._output_ids[0] < self._start:
+            self._meet("asks for the gradients of a tape from outside")
+        elif plan.registry.hooked:
             self._meet("switches on a tool that must see each op")
-        elif op.data_dependent and not all(map(self._is_static, inputs)):
+        elif op.data_dependent and not all(map(self.is_static, inputs)):
             self._meet(f"runs {op.name}, whose result's shape depends on data,")
         if op.name in (READ, ASSIGN):
             return self._access(plan, inputs)
         if not op.stateful and not self.obstacle and self._decomposes(plan):
             return self._inline(plan, inputs)
-        if self.lowers and not all(map(self._is_static, inputs)):
+        if self.lowers and not all(map(self.is_static, inputs)):
             return self._record(plan, inputs, [wrap(None, type_) for type_ in plan.outputs])
-        return self._record(plan, inputs, dispatch.proceed(plan, inputs))
+        try:
+            outputs = dispatch.proceed(plan, inputs)
+        except Exception:  # If the body goes on, what it does next depends on this call's values.
+            self._caught = op.name
+            raise
+        return self._record(plan, inputs, outputs)
 
     def _access(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         variable, outputs = plan.attrs["variable"].deref(), dispatch.proceed(plan, inputs)

@@ -4,6 +4,9 @@ import collections
 import dataclasses
 import gc
 import inspect
+import pickle
+import types
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -160,6 +163,13 @@ def on_an_outer_tape(x):
         return x * WEIGHT
 
 
+def catching(x):
+    try:
+        return pg.gather(pg.stack([x, x]), pg.cast(3 - x, pg.int32))
+    except IndexError:
+        return x * 0
+
+
 UNTRACEABLE = [
     (lambda x: x if x > 1.5 else -x, "reads a tensor's value at"),
     (lambda x: x * x.numpy(), "reads a tensor's value at"),
@@ -179,6 +189,7 @@ UNTRACEABLE = [
         "makes variables",
     ),
     (threaded, "another thread"),
+    (catching, "catches an error from Gather"),
     (on_an_outer_tape, "tape that outlives"),
 ]
 
@@ -186,12 +197,12 @@ UNTRACEABLE = [
 @pytest.mark.parametrize(("body", "words"), UNTRACEABLE)
 def test_what_a_replay_would_get_wrong_runs_eagerly_with_one_warning(body, words):
     f = pg.function(body)
-    with pytest.warns(TracingWarning, match=words) as warnings:
+    with pytest.warns(TracingWarning, match=words) as caught:
         results = [float(f(x)) for x in (ONE, TWO, ONE, TWO)]
     assert results == [float(body(x)) for x in (ONE, TWO, ONE, TWO)]
-    assert len(warnings) == 1
+    assert len(caught) == 1
     if words.endswith(" at"):
-        assert f"{__file__}:{inspect.getsourcelines(body)[1]}" in str(warnings[0].message)
+        assert f"{__file__}:{inspect.getsourcelines(body)[1]}" in str(caught[0].message)
     strict = pg.function(body, strict=True)
     with pytest.raises(TracingError, match=words):
         strict(ONE), strict(ONE)
@@ -293,9 +304,9 @@ def test_the_tools_see_each_op():
 
 def test_steady_retracing_warns_once_with_the_cause_and_the_cache_is_bounded():
     f = pg.function(lambda x, step: x * step)
-    with pytest.warns(TracingWarning, match="changed from 5 to 6") as warnings:
+    with pytest.warns(TracingWarning, match="changed from 5 to 6") as caught:
         assert [f(ONE, step) for step in range(200)] == list(range(200))
-    assert len(warnings) == 1
+    assert len(caught) == 1
     assert len(f._entries) == 64
     assert f(TWO, 199) == 398
 
@@ -372,3 +383,99 @@ def test_transforms_inside_are_replayed_with_fresh_random_draws():
     traced = pg.function(body, strict=True, jit_compile=False)
     for got, wanted in zip(results(traced), results(body), strict=True):
         np.testing.assert_array_equal(got, wanted)
+
+
+def test_a_tape_from_outside_gives_its_gradients():
+    f = pg.function(lambda tape, y: tape.gradient(y, WEIGHT))
+    for factor in (1.0, 2.0):
+        with pg.GradientTape() as tape:
+            y = WEIGHT * WEIGHT * factor
+        with warnings.catch_warnings(action="ignore", category=TracingWarning):
+            assert f(tape, y) == 6 * factor
+
+
+def test_an_argument_that_is_also_captured_has_its_eager_gradient():
+    f = pg.function(lambda x: slope(lambda y: y * TWO, x))
+    assert [f(x) for x in (TWO + 0, TWO, TWO + 1, TWO)] == [2, 4, 2, 4]
+
+
+def test_changes_to_a_container_argument_reach_the_caller():
+    @pg.function
+    def f(state, x):
+        state["h"][0] = state["h"][0] + x
+
+    inner = [ONE, np.ones(1)]
+    state = {"h": inner}
+    with pytest.warns(TracingWarning, match="changes a list"):
+        for _ in range(3):
+            f(state, ONE)
+    assert state["h"] is inner and inner[0] == 4 and type(inner[1]) is np.ndarray
+
+
+def test_all_attributes_of_plain_data_count_and_other_containers_run_eagerly():
+    f = pg.function(lambda batch: batch.x * 2)
+    batch = types.SimpleNamespace()
+    assert [f(batch) for batch.x in (ONE, TWO)] == [2, 4]
+    g, queue = pg.function(lambda queue: queue[-1] * 2), collections.deque()
+    with pytest.warns(TracingWarning, match="deque"):
+        assert [g(queue) for x in (ONE, TWO) if not queue.append(x)] == [2, 4]
+
+
+def test_named_numbers_and_tensors_are_watched_but_a_count_of_traces_is_no_change():
+    class Net:
+        def __init__(self):
+            self.scale, self.traces, self.h = 2.0, 0, ONE
+
+        @pg.function
+        def scaled(self, x):
+            self.traces += 1
+            return x * self.scale + offset
+
+        @pg.function
+        def accumulate(self, x):
+            self.h = self.h + x
+            return self.h
+
+    net, offset = Net(), ONE + 0
+    assert (net.scaled(ONE), net.scaled(TWO), net.traces) == (3, 5, 1)
+    net.scale = 10.0
+    assert net.scaled(ONE) == 11
+    offset = TWO + 0
+    assert (net.scaled(ONE), net.scaled(ONE), net.traces) == (12, 12, 3)
+    with pytest.warns(TracingWarning, match="stores a tensor in 'h'"):
+        assert [net.accumulate(ONE) for _ in range(3)] == [2, 3, 4]
+
+
+def test_additions_from_several_threads_all_count():
+    v, x = pg.Variable(0), pg.ones([100, 100])
+    f = pg.function(lambda x: (v.assign_add(1), x @ x))
+    f(x)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(f, [x] * 200))
+    assert v == 201
+
+
+def test_it_works_under_vectorized_map_as_any_kind_of_method_and_around_a_layer():
+    class Holder(pg.Module):
+        double = pg.function(staticmethod(lambda x: x * 2))
+        named = pg.function(classmethod(lambda cls, x: (cls.__name__, x)))
+
+    holder = Holder()
+    holder.layer = pg.function(pg.layers.Dense(2))
+    holder.layer(pg.ones([1, 1]))
+    assert len(holder.trainable_variables) == 2
+    assert holder.named(ONE) == ("Holder", 1)
+    assert pg.vectorized_map(holder.double, pg.ones([2])).numpy().tolist() == [2, 2]
+    assert pickle.loads(pickle.dumps(pg.function(pg.exp)))(pg.constant(0.0)) == 1
+
+
+def test_explain_leaves_the_random_stream_alone():
+    class Noise:
+        @pg.function
+        def draw(self, count):
+            return pg.random.normal([count])
+
+    noise, first = Noise(), pg.random.normal([1])
+    pg.random.set_seed(0)
+    assert "RandomKey" in noise.draw.explain(1)
+    assert noise.draw(1) == first

@@ -1,0 +1,122 @@
+"""Runs a function's body once under a tracer, and judges whether the trace may be replayed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from plugrad import nest
+from plugrad._checkpoint import streams
+from plugrad._function import arguments, passes, signature
+from plugrad._function.guards import Guard
+from plugrad._function.replay import Replay
+from plugrad._function.trace import Trace
+from plugrad._function.tracer import Tracer
+from plugrad_core import caches, conversion, scope
+from plugrad_core.errors import TracingError
+from plugrad_core.tensor import Tensor, wrap
+from plugrad_core.variable import Variable
+
+Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+_PLAIN = (*signature.BY_VALUE, float, complex, np.generic)
+_RESULT = object()  # Marks a tensor's place among a call's results.
+
+
+@dataclass
+class Recording:
+    """What is known of one signature.
+
+    Attributes:
+        obstacle: Why it runs eagerly.
+        one_off: Why it has no trace yet: the call did something that the next may well not do.
+    """
+
+    obstacle: str = ""
+    one_off: str = ""
+    trace: Trace | None = None
+    template: Any = None
+    guard: Guard | None = None
+    replay: Replay | None = None
+
+    def packed(self, results: list[Tensor]) -> Any:
+        """A replay's results, nested as the body's were."""
+        template = self.template
+        if template is _RESULT:
+            return results[0]
+        if type(template) in (list, tuple) and len(template) == template.count(_RESULT):
+            return type(template)(results)
+        remaining = iter(results)
+        return nest.map_structure(lambda x: next(remaining) if x is _RESULT else x, template)
+
+
+def run_body(
+    body: Callable[..., Any], call: Call, replace: Callable[[Any], Tensor] = conversion.convert
+) -> Any:
+    """Call `body` with tensors for its arrays. A variable among its results is read."""
+    saw_array = False
+
+    def noting(leaf: Any) -> Tensor:
+        nonlocal saw_array
+        saw_array |= isinstance(leaf, np.ndarray)
+        return replace(leaf)
+
+    with arguments.replaced(call, noting) as (args, kwargs):
+        try:
+            result = body(*args, **kwargs)
+        except (TypeError, AttributeError) as error:
+            if saw_array:
+                error.add_note(
+                    "`function` passes each NumPy argument as a tensor of the array's own dtype. "
+                    "Convert it before the call, or with pg.cast inside."
+                )
+            raise
+    leaves = nest.flatten(result)
+    if any(isinstance(leaf, Variable) for leaf in leaves):  # A later call would overwrite it.
+        return nest.pack_sequence_as(
+            result, [x.read_value() if isinstance(x, Variable) else x for x in leaves]
+        )
+    return result
+
+
+def record(
+    body: Callable[..., Any],
+    call: Call,
+    tensors: Sequence[Tensor],
+    strict: bool,
+    trial: bool = False,
+) -> tuple[Any, Recording]:
+    """The body's result and its recording. A `trial` leaves variables and random streams alone."""
+    generation, before = caches.generation, signature.contents(call)
+    drawn = streams.capture() if trial else None
+    # New objects, to tell an argument from the same tensor where the body captures it.
+    fresh = [wrap(tensor._buffer, tensor._type, tensor._id) for tensor in tensors]
+    tracer, remaining = Tracer(fresh, strict), iter(fresh)
+    try:
+        with scope.Changed(interpreters=(tracer,)):
+            result = run_body(body, call, lambda leaf: next(remaining))
+        leaves, guard = nest.flatten(result), Guard(body, [*call[0], *call[1].values()])
+        if odd := [leaf for leaf in leaves if not isinstance(leaf, (Tensor, *_PLAIN))]:
+            tracer.obstruct(f"returns a {type(odd[0]).__name__}, which a replay cannot make")
+        if signature.contents(call) != before:
+            tracer.obstruct("changes a list, dict or dataclass that it is passed")
+        for name, tensor in guard.tensors():
+            if not tracer.is_static(tensor):
+                tracer.obstruct(f"stores a tensor in {name!r}, where only a variable would keep up")
+        tracer.finish([leaf for leaf in leaves if isinstance(leaf, Tensor)])
+    except TracingError:
+        trial = True
+        raise
+    finally:
+        tracer.close(undo=trial)
+        if drawn is not None:
+            streams.install(streams.revive(drawn))
+    if tracer.obstacle:
+        return result, Recording(obstacle=tracer.obstacle)
+    passes.simplify(tracer.trace)
+    template = nest.pack_sequence_as(
+        result, [_RESULT if isinstance(x, Tensor) else x for x in leaves]
+    )
+    changed = "registers a plugin, an op or a gradient" if generation != caches.generation else ""
+    return result, Recording("", tracer.one_off or changed, tracer.trace, template, guard)
