@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import product
 from typing import Any
 
@@ -14,7 +15,14 @@ from plugrad_devices.cpu import blocks, memory
 
 _PATCH_ELEMENTS = 1 << 19  # So many stay in the cache between the copy and the product.
 _BRIEF = 1 << 25  # So many multiplications take one thread under a millisecond.
-_UNTHREADED = 1 << 18  # Up to so many, BLAS stays on the calling thread.
+_UNTHREADED = 500_000  # Up to so many, the OpenBLAS in NumPy stays on the calling thread.
+
+
+@lru_cache(maxsize=256)
+def _piece(rows: int, cost: int) -> int:
+    """The most rows of this cost that divide `rows` and stay on one thread; all if that is few."""
+    most = min(_UNTHREADED // cost, rows)
+    return next((each for each in range(most, 7, -1) if not rows % each), rows)
 
 
 class _Window:
@@ -51,6 +59,15 @@ class _Window:
         out[self.inside] = x
         return out
 
+    def crop(self, canvas: Any) -> Any:
+        """Without the padding. A copy costs less than a strided view costs the next op."""
+        view = canvas[self.inside]
+        if view.shape == canvas.shape:
+            return canvas
+        out = memory.empty(view.shape, view.dtype)
+        out[...] = view
+        return out
+
     def chunks(self, count: int) -> Iterator[slice]:
         step = max(_PATCH_ELEMENTS // self.patch, 1)
         step = -(-count // -(-count // step))
@@ -61,8 +78,9 @@ class _Window:
         x = self.pad(x)
         image, row, column, channel = x.strides
         width = x.shape[3] // groups
-        places = [(len(x), image), *zip(self.places, np.multiply((row, column), self.strides))]  # noqa: B905
-        taps = [*zip(self.size, np.multiply((row, column), self.dilations)), (width, channel)]  # noqa: B905
+        (down, across), (lower, wider) = self.strides, self.dilations
+        places = [(len(x), image), (self.places[0], row * down), (self.places[1], column * across)]
+        taps = [(self.size[0], row * lower), (self.size[1], column * wider), (width, channel)]
         # A copy is as fast as its innermost axis is long. With few channels that is the row.
         by_rows = self.size[1] * width < self.places[1]
         axes = [(groups, width * channel), *(taps + places if by_rows else places + taps)]
@@ -81,8 +99,7 @@ class _Window:
         brief product. So that is cut into pieces that are too small for it to share out.
         """
         groups, rows, depth = x.shape
-        most = min(_UNTHREADED // (depth * columns), rows) if self.is_brief else 0
-        size = next((each for each in range(most, 7, -1) if not rows % each), rows)
+        size = _piece(rows, depth * columns) if self.is_brief else rows
         return x.reshape(groups, -1, size, depth)
 
     def multiply(self, rows: Any, weights: Any, out: Any) -> None:
@@ -125,7 +142,9 @@ def _for_filter(call: Call) -> Any:
         total = _grouped(out, groups)
         for part in window.chunks(len(x)):
             pieces = window.pieces(window.patches(x[part], groups), size[3] // groups)
-            total += (pieces.mT @ _grouped(g[part], groups).reshape(*pieces.shape[:3], -1)).sum(1)
+            shares = memory.empty((*pieces.shape[:2], *total.shape[1:]), x.dtype)
+            np.matmul(pieces.mT, _grouped(g[part], groups).reshape(*pieces.shape[:3], -1), shares)
+            total += shares.sum(1)
         return out
 
     return _kernel(run, call)
@@ -147,7 +166,7 @@ def _for_input(call: Call) -> Any:
             for tap, matrix in zip(window.taps, weights, strict=True):
                 window.multiply(rows, matrix, _grouped(share, groups))
                 canvas[tap] += share
-        return out[window.inside]
+        return window.crop(out)
 
     return _kernel(run, call)
 
@@ -191,7 +210,7 @@ def _to_maxima(call: Call) -> Any:
                     canvas[tap] += share
                 else:
                     canvas[tap] = share
-        return out[window.inside]
+        return window.crop(out)
 
     return _kernel(run, call)
 
