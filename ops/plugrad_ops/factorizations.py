@@ -15,7 +15,7 @@ from plugrad_core.extend import (
     unbroadcast,
 )
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import all_batched, define, move_axis, require, reshape
+from plugrad_ops.define import all_batched, define, filled, move_axis, require, reshape
 
 
 def _square(matrix: Spec, **attrs: Any) -> Spec:
@@ -144,13 +144,23 @@ factorization(
     gradient=lambda op, g: g[..., None, None] * raw.MatrixCofactors(op.inputs[0]),
     reads=["input"],
 )
+
+
+def _log_determinant_gradient(op: Record, _: Tensor, g: Tensor) -> Any:
+    """A singular matrix has none. It gets NaN, so that the rest of its batch still gets theirs."""
+    (x,), singular = op.inputs, (op.outputs[0] == 0)[..., None, None]
+    identity = raw.MatrixDiag(filled(1, x.shape[-1:], x.dtype))
+    inverse = raw.MatrixInverse(raw.SelectV2(singular, identity, x))
+    return g[..., None, None] * raw.SelectV2(singular, np.nan, _transposed(inverse))
+
+
 factorization(
     "LogMatrixDeterminant",
     "input",
     "The determinant's sign, and the logarithm of its absolute value.",
     infer=lambda matrix: [_one_each(matrix)] * 2,
-    gradient=lambda op, _, g: g[..., None, None] * raw.MatrixInverse(op.inputs[0], adjoint=True),
-    reads=["input"],
+    gradient=_log_determinant_gradient,
+    reads=["input", "outputs"],
 )
 
 

@@ -34,6 +34,15 @@ def _output_shape(images: Shape, **geometry: Any) -> Shape:
     return (images[0], down.steps, across.steps, images[3])
 
 
+def _max_pool_infer(x: Spec, **geometry: Any) -> Spec:
+    shape = _output_shape(x.shape, **geometry)
+    require(
+        all(shape[1:3]) or not all(x.shape[1:3]),
+        f"the window {geometry['ksize']} does not fit in the image.",
+    )
+    return Spec(shape, x.dtype)
+
+
 def _max_pool(x: Tensor, **geometry: Any) -> Tensor:
     lowest = -math.inf if x.dtype.is_floating else x.dtype.min
     for slide in _slides(x.shape, **geometry):
@@ -79,7 +88,7 @@ def _backprop_infer(x: Spec, g: Spec, **geometry: Any) -> Spec:
 def _layouts(s: Sampler) -> Iterator[tuple[Shape, Shape, dict[str, Any]]]:
     """The shapes of the input and the output, with the attributes."""
     calls: list[tuple[Shape, dict[str, Any]]] = [
-        ((1, s.m + 1, s.n + 1, 2), {"ksize": 2, "strides": 2, "padding": "VALID"}),
+        ((1, s.m + 2, s.n + 2, 2), {"ksize": 2, "strides": 2, "padding": "VALID"}),
         ((1, s.m, s.n, 1), {"ksize": 3, "strides": (2, 1), "padding": "SAME"}),
         ((s.m, 3, 4, 1), {"ksize": (2, 3), "strides": 1, "padding": ((1, 0), (0, 2))}),
     ]
@@ -108,6 +117,7 @@ pooling(
     "input",
     "The maximum of each window, and NaN if it has one. At a tie the first gets the gradient.",
     dtypes=NUMBERS,
+    infer=_max_pool_infer,
     decomposition=_max_pool,
     gradient=lambda op, g: raw.MaxPoolBackprop(op.inputs[0], g, **op.attrs),
     reads=["input"],

@@ -71,7 +71,13 @@ class Layer(Module):
         name: str | None = None,
         dtype: Any = None,
         input_shape: Any = None,
+        **unknown: Any,
     ) -> None:
+        if unknown:
+            raise ArgumentTypeError(
+                f"{type(self).__name__} has no argument {' or '.join(map(repr, unknown))}. "
+                "plugrad's layers lack Keras's regularizers, constraints, LoRA and rms_scaling."
+            )
         super().__init__(name)
         self._trainable = bool(trainable)
         self.dtype = dtypes.as_dtype(dtype or dtypes.float32)

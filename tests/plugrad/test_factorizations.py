@@ -78,3 +78,8 @@ def test_cholesky_reads_the_lower_triangle_and_has_a_symmetric_gradient():
 def test_a_matrix_that_does_not_fit_is_refused_with_the_reason(call, message):
     with pytest.raises(pg.errors.PlugradError, match=message):
         call()
+
+
+def test_a_singular_matrix_spoils_only_its_own_log_determinant_gradient():
+    got = gradient_of(lambda x: pg.linalg.slogdet(x)[1], np.array([SINGULAR, 2 * np.eye(2)]))
+    np.testing.assert_array_equal(got, [np.full((2, 2), np.nan), np.eye(2) / 2])

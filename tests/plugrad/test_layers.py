@@ -133,6 +133,7 @@ def test_dropout_acts_only_in_training():
     [
         (lambda: pg.layers.Dropout(1.0), "less than 1"),
         (lambda: pg.nn.dropout([1.0], "a"), "at least 0"),
+        (lambda: pg.layers.LayerNormalization(rms_scaling=True), "no argument 'rms_scaling'"),
         (lambda: pg.layers.Conv2D(0, 3), "filters"),
         (lambda: pg.layers.Conv2D(1, (3, 3, 3)), "kernel_size"),
         (lambda: pg.layers.MaxPooling2D(padding="full"), "padding"),

@@ -131,3 +131,8 @@ def test_channels_may_come_first_and_the_batch_may_have_several_axes():
 def test_a_wrong_geometry_is_refused_with_the_reason(filter, strides, padding, message):
     with pytest.raises(pg.errors.InvalidArgumentError, match=message):
         pg.nn.conv2d(pg.ones([1, 5, 5, 4]), pg.ones(filter), strides, padding)
+
+
+def test_max_pooling_refuses_a_window_larger_than_the_image():
+    with pytest.raises(pg.errors.InvalidArgumentError, match="does not fit"):
+        pg.nn.max_pool2d(pg.ones([1, 2, 5, 1]), 3, 2, "VALID")
