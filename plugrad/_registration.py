@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from plugrad_core import locations, registry, scope
@@ -41,9 +42,11 @@ def _warn_if_misspelt(name: str | Op) -> None:
     """An unknown name is allowed, as its op may come later, but "relu" or "Add" is a slip."""
     known = registry.current().op_names()
     if isinstance(name, str) and name not in known:
-        for other in known:
-            if name.lower() in (other.lower(), other.lower().removesuffix("v2")):
-                locations.warn(f"No op is called {name!r}. Did you mean {other!r}?", PlugradWarning)
+        spellings = {other.lower().removesuffix("v2"): other for other in known}
+        for close in get_close_matches(name.lower().removesuffix("v2"), spellings, 1, cutoff=0.9):
+            locations.warn(
+                f"No op is called {name!r}. Did you mean {spellings[close]!r}?", PlugradWarning
+            )
 
 
 @contextmanager

@@ -269,7 +269,7 @@ def _late_rule(record: Record) -> Callable[..., Any]:
         f"No gradient is registered for the op {record.name} (plugin "
         f"{record._plan.registry.owner(record.name).name!r}), which {record.location} ran on the "
         f"path to the target. Give it one with @pg.RegisterGradient({record.name!r}), or mark it "
-        f"with pg.no_gradient({record.name!r})."
+        f"with pg.no_gradient({record.name!r}). Defining an op again drops its rule."
     )
 
 
@@ -330,7 +330,8 @@ def guard(results: Sequence[Any], record: Record, state: BackwardPass) -> list[A
     escaped, state.escaped = state.escaped, []
     message = (
         f"At {record.location}, {_rule_of(record)} leaves through NumPy, so it gives a first "
-        "derivative but cannot itself be differentiated. Write the rule in plugrad ops."
+        "derivative but cannot itself be differentiated. Write the rule in plugrad ops, or "
+        "check it with order=1."
     )
     return [
         None

@@ -21,7 +21,9 @@ def op_like(function: Callable[..., Any], name: str | None, fields: Mapping[str,
         )
     name = name or getattr(function, "__name__", "")
     if name in ("", "<lambda>"):
-        raise ArgumentTypeError(f"{function!r} has no name, so give the op one: ('MyOp')(f).")
+        raise ArgumentTypeError(
+            f"{function!r} has no name, so give one, as in numpy_op('MyOp')(f)."
+        )
     if isinstance(function, np.ufunc):
         found = _ufunc_fields(function)
     else:

@@ -182,5 +182,8 @@ script = _Script()
 
 def _name_of(op: Op | str) -> str:
     if not isinstance(op, Op | str):
-        raise ArgumentTypeError(f"Expected an op or an op's name, not {op!r}.")
+        raise ArgumentTypeError(
+            f"Expected an op or an op's name, not {op!r}. As a decorator it takes that in "
+            "parentheses: @RegisterGradient(MyOp), @plugin.gradient(MyOp), @kernel(MyOp)."
+        )
     return op if isinstance(op, str) else op.name

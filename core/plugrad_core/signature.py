@@ -37,7 +37,9 @@ def bind(
 
 
 def check_count(op: Op, count: int) -> None:
-    if count < len(op.inputs) - op.variadic or (count > len(op.inputs) and not op.variadic):
+    if count < max(len(op.inputs) - op.variadic, op.variadic and op.infer is None) or (
+        count > len(op.inputs) and not op.variadic
+    ):
         raise ArgumentTypeError(
             f"{op.name} takes the inputs ({', '.join(op.inputs)}); got {count}."
         )

@@ -21,6 +21,7 @@ from plugrad_core.errors import (
     ArgumentTypeError,
     FailedPreconditionError,
     InvalidArgumentError,
+    PluginError,
     PlugradError,
 )
 from plugrad_core.tensor import Operand, Tensor, wrap
@@ -99,6 +100,11 @@ class Variable(Operand):
 
     def _operand(self) -> Tensor:
         active = scope.current()
+        if active.decomposing and self._trainable and self.dtype.is_floating:
+            raise PluginError(
+                f"The formula of {active.decomposing[-1].name} reads the trainable variable "
+                f"{self._name!r}, which no gradient would reach. Pass it to the op as an input."
+            )
         if not active.only_tapes or registry.current().hooked:
             return self._state_op(READ, self._value)
         for tape in active.interpreters:

@@ -6,33 +6,15 @@ from contextlib import suppress
 from typing import Any
 
 from plugrad._cli._output import add_json_flag, print_json, print_table
+from plugrad._diagnosis import clashes, strays
 from plugrad_core import placement, registry
 from plugrad_core.dtypes import float32
-from plugrad_core.errors import PluginError, PluginWarning, PlugradError
+from plugrad_core.errors import PluginWarning, PlugradError
 from plugrad_core.loading import BUILT_IN, PluginInfo, manager
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_json_flag(parser)
-
-
-def _problems(info: PluginInfo) -> list[str]:
-    """The clashes that this plugin is part of, and its rules for ops that do not exist."""
-    found, problems = registry.current(), []
-    lookups: list[Any] = [
-        (found.op, info.ops),
-        (found.gradient, info.rules),
-        (found.backend, info.backends),
-    ]
-    for lookup, names in lookups:
-        for name in names:
-            try:
-                lookup(name)
-            except PluginError as error:
-                problems += [str(error)] if repr(info.name) in str(error) else []
-            except LookupError:
-                problems.append(f"It has a gradient for {name!r}, which is no registered op.")
-    return list(dict.fromkeys(problems))
 
 
 def _describe(info: PluginInfo) -> dict[str, Any]:
@@ -47,7 +29,7 @@ def _describe(info: PluginInfo) -> dict[str, Any]:
         "ops": sorted(info.ops) if loaded else [],
         "gradients": sorted(info.rules) if loaded else [],
         "backends": sorted(info.backends) if loaded else [],
-        "problems": _problems(info) if loaded else [],
+        "problems": [*clashes(info), *strays(info)] if loaded else [],
     }
 
 

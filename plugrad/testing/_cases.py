@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plugrad._diagnosis import strays
 from plugrad.testing._device_checks import DEVICE_CHECKS
 from plugrad.testing._expected import matches, read_patterns
 from plugrad.testing._op_checks import CHECKS, Check
@@ -24,10 +25,10 @@ from plugrad.testing._trial import (
     in_words,
 )
 from plugrad.testing._variants import PLAIN, VARIANTS, Variant, is_built_in, usual_dtype
-from plugrad_core import dtypes, placement, registry, scope
+from plugrad_core import dtypes, locations, placement, registry, scope
 from plugrad_core.devices import Device
 from plugrad_core.dtypes import DType
-from plugrad_core.errors import InvalidArgumentError, NotFoundError, PluginError
+from plugrad_core.errors import InvalidArgumentError, NotFoundError, PluginError, PluginWarning
 from plugrad_core.loading import manager
 from plugrad_core.ops import Op
 from plugrad_core.samples import Sample
@@ -161,6 +162,8 @@ def _ops_of(plugin: str, devices: Sequence[Device]) -> list[str]:
         )
     if info.status != "loaded":
         raise PluginError(f"Plugin {plugin!r} is not loaded ({info.status}): {info.reason}")
+    for stray in strays(info):
+        locations.warn(f"Plugin {plugin!r} is not checked whole. {stray}", PluginWarning)
 
     def has_kernel(name: str) -> bool:
         with suppress(PluginError):  # The clash is reported for the plugins that are part of it.

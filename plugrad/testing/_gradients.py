@@ -16,6 +16,8 @@ from plugrad_core.tensor import Operand, Tensor
 Function = Callable[[Sequence[Tensor]], list[Tensor]]
 
 _MOST_ELEMENTS = 64  # Of each input. A larger one is checked at that many, and along a direction.
+_WEIGHTED = " Both are for a sum of the outputs with fixed weights, of either sign."
+_UNDEFINED = " The function is not finite there: choose other inputs, or give the op a `domain`."
 
 
 class GradientMismatchError(PlugradError, AssertionError):
@@ -117,9 +119,11 @@ def _compare(
 ) -> None:
     point = np.asarray(points[index])
 
-    def slope(direction: NDArray[Any]) -> tuple[float, float]:
+    used: list[float] = []  # The weights of the outputs that the last difference moved.
+
+    def slope(direction: NDArray[Any], size: float) -> tuple[float, float]:
         """The central difference, and how much of it may be rounding."""
-        size = step * max(1.0, float(np.abs(point[direction != 0]).min()))
+        used.clear()
         sides = []
         for shift in (size, -size):
             with beside(points[index]):
@@ -129,6 +133,7 @@ def _compare(
         for weight, high, low in zip(_weights(sides[0]), *sides, strict=True):
             upper, lower = np.asarray(high, float), np.asarray(low, float)
             moving = upper != lower
+            used.extend(weight[moving][:2])
             total += float((weight[moving] * (upper[moving] - lower[moving])).sum())
             noise += float(np.abs(upper[moving]).sum()) * (1e-15 if high.dtype.size == 8 else 1e-7)
         return total / (2 * size), noise / size
@@ -139,13 +144,19 @@ def _compare(
         places = np.array(
             [0, *np.sort(rng.choice(places[1:-1], _MOST_ELEMENTS - 2, False)), point.size - 1]
         )
-    floor = 1e-3 * np.abs(analytic[np.isfinite(analytic)]).max(initial=0) + step
+    floor = min(step, 1e-3) * np.abs(analytic[np.isfinite(analytic)]).max(initial=0) + step
 
     def agrees(direction: NDArray[Any]) -> tuple[bool, float, float]:
         terms = analytic[direction != 0] * direction[direction != 0]
-        got, (wanted, noise) = float(terms.sum()), slope(direction)
-        scale = max(abs(wanted), float(np.sqrt(np.square(terms).sum()))) + floor
-        return abs(got - wanted) <= rtol * scale + noise < np.inf, got, wanted
+        got, least = float(terms.sum()), float(np.abs(point[direction != 0]).min())
+        wanted, noise = slope(direction, step * max(1.0, least))
+        scale = float(np.sqrt(np.square(terms).sum())) + floor
+        fits = abs(got - wanted) <= rtol * max(scale, abs(wanted)) + noise < np.inf
+        if not fits and 0 < least < 1:  # The function may vary on the scale of a small input.
+            closer, noise = slope(direction, step * least)
+            if noise < 100 * rtol * scale:
+                return abs(got - closer) <= rtol * scale + noise, got, closer
+        return fits, got, wanted
 
     def only(flat: Any, values: Any = 1.0) -> NDArray[Any]:
         direction = np.zeros(point.size)
@@ -163,8 +174,11 @@ def _compare(
             fits, got, wanted = agrees(only(place))
             if not fits:
                 element = [int(i) for i in np.unravel_index(place, point.shape)]
+                # With one output involved, its weight can be taken out again.
+                weight, remark = (used[0], "") if len(used) == 1 else (1.0, _WEIGHTED)
+                got, wanted = got / weight + 0.0, wanted / weight + 0.0
                 raise GradientMismatchError(
                     f"{where} is wrong at element {element}, where the input is "
                     f"{point.flat[place]:.8g}: the tape gives {got:.8g}, and finite differences "
-                    f"give {wanted:.8g}."
+                    f"give {wanted:.8g}.{remark if np.isfinite(wanted) else _UNDEFINED}"
                 )

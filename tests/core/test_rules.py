@@ -146,7 +146,16 @@ def test_a_rule_that_leaves_through_numpy_works_once_and_then_raises(rule):
         again()
 
 
-@pytest.mark.parametrize(("name", "meant"), [("relu", "Relu"), ("Add", "AddV2")])
+@pytest.mark.parametrize(
+    ("name", "meant"), [("relu", "Relu"), ("Add", "AddV2"), ("Sigmod", "Sigmoid")]
+)
 def test_registering_under_a_misspelt_name_warns(name, meant):
     with pytest.warns(UserWarning, match=f"Did you mean '{meant}'"):
         pg.no_gradient(name)
+
+
+def test_a_formula_may_not_capture_a_trainable_variable():
+    weight, frozen = pg.Variable(3.0, name="weight"), pg.Variable(3.0, trainable=False)
+    assert formula_op("Fixed")(lambda x: x * frozen)(2.0) == 6
+    with pytest.raises(pg.errors.PluginError, match=r"Captures.*'weight'.*as an input"):
+        formula_op("Captures")(lambda x: x * weight)(2.0)

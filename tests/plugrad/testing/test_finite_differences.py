@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+import plugrad as pg
+from plugrad.testing import check_gradients, conformance_cases
+
+
+def with_slope(f, slope):
+    return pg.custom_gradient(lambda x: (f(x), lambda g: g * slope(x)))
+
+
+@pytest.mark.parametrize(
+    ("f", "at"),
+    [(pg.math.log, [1e-4]), (pg.math.log, [1e-7, 2e-7]), (lambda x: pg.sin(x * 1e7), [5e-7])],
+)
+def test_a_right_gradient_passes_at_small_inputs(f, at):
+    check_gradients(f, at)
+
+
+def test_a_wrong_one_does_not_hide_behind_a_small_step_or_a_large_neighbour():
+    with pytest.raises(AssertionError):
+        check_gradients(with_slope(pg.exp, lambda x: 2 * pg.exp(x)), [1e-12], order=1)
+    with pytest.raises(AssertionError):
+        check_gradients(with_slope(pg.exp, lambda x: pg.sign(x) * pg.exp(x)), [-1.0, 20.0], order=1)
+
+
+def test_a_failure_gives_the_plain_slopes_or_says_that_the_function_is_not_finite():
+    with pytest.raises(AssertionError, match=r"tape gives 2, and finite differences give 3\.$"):
+        check_gradients(with_slope(lambda x: x**3, lambda x: 2 * x * x), np.array([1.0, 2.0]))
+    with pytest.raises(AssertionError, match="`domain`"):
+        check_gradients(pg.math.log, [-1.0])
+
+
+def test_checking_a_plugin_reports_its_misspelt_kernels(register):
+    plugin = register(pg.extend.Plugin(), "mine")
+    plugin.kernel(plugin.formula_op("Cube")(lambda x: x**3), "opnecl")(lambda x: x)
+    with pytest.warns(pg.errors.PluginWarning, match="'opnecl', which is no installed backend"):
+        conformance_cases("cpu", plugin="mine")
