@@ -53,10 +53,14 @@ class _Loops(Kernel):
         width, nodes = lanes(self.program), self.program.nodes
         # Spare lanes repeat the first, so that they can raise no fault of their own.
         gather = (
-            f"T first = *far;\nfor (int l = 0; l < {width}; l++) lanes[l] = first;\n"
-            "if (stride) for (int l = 1; l < live; l++) lanes[l] = far[l * stride];"
+            f"T first = *far;\n{self._each_lane(['lanes[l] = first;'])}\n"
+            "if (stride == 1) __builtin_memcpy(lanes, far, live * sizeof(T));\n"
+            "else if (stride) for (int l = 1; l < live; l++) lanes[l] = far[l * stride];"
         )
-        scatter = "for (int l = 0; l < live; l++) far[l * stride] = lanes[l];"
+        scatter = (
+            "if (stride == 1) __builtin_memcpy(far, lanes, live * sizeof(T));\n"
+            "else for (int l = 0; l < live; l++) far[l * stride] = lanes[l];"
+        )
         before, after = [self._live(), "if (live <= 0) continue;"], []
         for k, index in enumerate(self.operands):
             if k not in self.reductions:
