@@ -93,7 +93,7 @@ def read_benchmarks(folder: Path) -> dict[str, Any]:
 
 
 def write_benchmarks(folder: Path, entries: Mapping[str, Any]) -> None:
-    write_json(folder / "benchmarks.json", {**entries, "version": ASV_FORMAT})
+    write_json(folder / "benchmarks.json", {**dict(sorted(entries.items())), "version": ASV_FORMAT})
 
 
 def result_files(path: Path) -> list[Path]:

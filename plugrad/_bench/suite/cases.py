@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 OP_PASSES = ("forward", "backward")
 SIZES = ("small", "large")
 
+# asv takes a hyphen for a parameter's index, and its site loses the graphs of a name with a colon.
+_TO_NAME, _FROM_NAME = str.maketrans("-:", "~@"), str.maketrans("~@", "-:")
 _NAME = re.compile(
-    r"(?P<device>[^.]+)\.(?P<subject>[^.]+)\.(?P<measure>time|timeraw|peakmem)"
+    r"(?P<device>[^.:-]+)\.(?P<subject>[^.]+)\.(?P<measure>time|timeraw|peakmem)"
     r"_(?P<phase>\w+)_(?P<size>small|large)_(?P<dtype>[a-z0-9]+)(?P<on_host>_on_host)?"
 )
 
@@ -29,7 +31,7 @@ class Case:
 
     @property
     def name(self) -> str:
-        device = self.device.replace("-", "~")  # asv takes a hyphen for a parameter's index.
+        device = self.device.translate(_TO_NAME)
         last = f"{self.measure}_{self.phase}_{self.size}_{self.dtype}"
         return f"{device}.{self.subject}.{last}{'_on_host' * self.on_host}"
 
@@ -57,4 +59,4 @@ def parse(name: str) -> Case | None:
     if (match := _NAME.fullmatch(name)) is None:
         return None
     device, subject, measure, phase, size, dtype, on_host = match.groups()
-    return Case(device.replace("~", "-"), subject, phase, size, dtype, measure, bool(on_host))
+    return Case(device.translate(_FROM_NAME), subject, phase, size, dtype, measure, bool(on_host))

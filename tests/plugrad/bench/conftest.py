@@ -30,6 +30,7 @@ def store(tmp_path):
     def write(folder, cases, machine="box", commit="a", started=1, version="v", **notes):
         rows, about = {}, {}
         for name, rounds in cases.items():
+            name = name.replace(":", "@")
             name += ".time_forward_large_float32" * (name.count(".") == 1)
             if rounds is None or rounds != rounds:
                 rows[name] = [rounds and [rounds], [], version, started]

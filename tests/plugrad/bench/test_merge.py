@@ -22,7 +22,7 @@ def test_merging_replaces_nothing_and_may_be_repeated(bench, store, tmp_path):
     assert bench("merge", "a", "all", "--out", "all")[0] == 0
     assert contents(tmp_path / "all") == merged and kept.read_bytes() == before
     listed = json.loads((tmp_path / "all" / "benchmarks.json").read_text())
-    assert {name.partition(".time")[0] for name in listed} == {"cpu.Exp", "chip:0.Tanh", "version"}
+    assert {name.partition(".time")[0] for name in listed} == {"cpu.Exp", "chip@0.Tanh", "version"}
 
 
 def test_a_bad_file_is_named_and_the_rest_is_merged(bench, store, tmp_path):
@@ -58,4 +58,4 @@ def test_machines_with_different_devices_publish_as_one_site(bench, store, tmp_p
         (path.name.partition(".time")[0], json.loads(path.read_text())[0][1])
         for path in (tmp_path / "html" / "graphs").rglob("machine-*/**/*.time_*.json")
     }
-    assert graphs == {("cpu.Exp", 1.005e-3), ("chip_0.Mine", 2.01e-3)}
+    assert graphs == {("cpu.Exp", 1.005e-3), ("chip@0.Mine", 2.01e-3)}

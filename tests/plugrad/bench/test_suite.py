@@ -63,8 +63,8 @@ def seconds(case):
         Case("cpu", "mlp", "eager", "large", measure="peakmem"),
     ],
 )
-def test_a_name_says_all_of_its_case_and_has_no_hyphen(case):
-    assert parse(case.name) == case and "-" not in case.name
+def test_a_name_says_all_of_its_case_and_suits_asv(case):
+    assert parse(case.name) == case and not set("-:") & set(case.name)
 
 
 def test_a_new_op_and_a_new_device_are_in_the_default_selection(plugin, devices):
