@@ -14,6 +14,19 @@ CUDA, CUDA_MANAGED = 2, 13
 _HOST_KINDS = (1, 3, 11)  # Plain memory, and that which CUDA or ROCm has pinned.
 _UNSIGNED, _BFLOAT = 1, 4
 _KINDS = {0: "int", _UNSIGNED: "uint", 2: "float", _BFLOAT: "bfloat", 5: "complex", 6: "bool"}
+_SMALL_FLOATS = {
+    7: "float8_e3m4",
+    8: "float8_e4m3",
+    9: "float8_e4m3b11fnuz",
+    10: "float8_e4m3fn",
+    11: "float8_e4m3fnuz",
+    12: "float8_e5m2",
+    13: "float8_e5m2fnuz",
+    14: "float8_e8m0fnu",
+    15: "float6_e2m3fn",
+    16: "float6_e3m2fn",
+    17: "float4_e2m1fn",
+}
 
 
 class ExchangeError(PlugradError, BufferError):
@@ -84,6 +97,7 @@ class Capsule:
         """Raises if plugrad has none that fits."""
         header = self.header
         name = _KINDS.get(header.code, f"kind{header.code}_") + str(header.bits)
+        name = _SMALL_FLOATS.get(header.code, name)
         name += f"x{header.lanes}" if header.lanes != 1 else ""
         return dtypes.as_dtype("bool" if name == "bool8" else name)
 

@@ -23,7 +23,7 @@ class Opened(NamedTuple):
 
 # Kept when other plugins come and go: tensors stay on their devices.
 _opened: dict[str, Opened] = {}
-_by_name: dict[str, Device] = {}
+_by_name: dict[str | None, Device] = {}  # None is the default device.
 caches.on_drop(_by_name.clear)
 
 
@@ -90,6 +90,8 @@ def _search(name: str) -> Device:
         backend = backend.lower()
     if backend == "gpu" and backend not in registry.current().backend_names():
         choices: Sequence[Device] = [device for device in all_devices() if device.is_gpu]
+        if not choices:
+            raise NotFoundError(f"No device is called {name!r}: there is no GPU.{_why_no_gpu()}")
     else:
         _, choices, reason = open_backend(backend)
         if reason:
@@ -103,16 +105,25 @@ def _search(name: str) -> Device:
     return choices[index]
 
 
+def _why_no_gpu() -> str:
+    lines = []
+    for name in sorted(set(registry.current().backend_names()) & set(_opened) - {HOST}):
+        _, found, reason = _opened[name]
+        listed = ", ".join(f"{each.name} ({each.hardware})" for each in found)
+        lines.append(f"\n  {name}: {reason or f'it has only {listed}'}")
+    return "".join(lines)
+
+
 def host() -> Device:
     return _by_name.get(HOST) or find_device(HOST)
 
 
 def default_device() -> Device:
     """The device of the enclosing `device` block, else `PLUGRAD_DEVICE`, else the host."""
-    device = scope.current().device or _by_name.get("")
+    device = scope.current().device or _by_name.get(None)
     if device is None:
         try:
-            device = _by_name[""] = find_device(os.environ.get("PLUGRAD_DEVICE") or HOST)
+            device = _by_name[None] = find_device(os.environ.get("PLUGRAD_DEVICE") or HOST)
         except (NotFoundError, DeviceError) as error:
             if os.environ.get("PLUGRAD_DEVICE"):
                 error.args = (f"PLUGRAD_DEVICE: {error}",)

@@ -6,6 +6,7 @@ import pytest
 import plugrad as pg
 from plugrad.errors import DeviceError, FallbackWarning
 from plugrad.extend import Plugin, numpy_op
+from plugrad_core import placement
 from support.toy_device import Toy
 
 
@@ -96,3 +97,21 @@ def test_the_default_device_comes_from_the_environment(run_python):
         """,
         PLUGRAD_DEVICE="nowhere",
     )
+
+
+def test_an_empty_name_is_not_the_default_device():
+    with pytest.raises(ValueError, match="No device is called ''"):
+        pg.constant(1.0).to("")
+
+
+def test_a_missing_gpu_comes_with_each_backends_reason(toy, register, monkeypatch):
+    def devices():
+        raise DeviceError("its driver is too old")
+
+    plugin = Plugin()
+    plugin.add_backend("stale", devices)
+    register(plugin)
+    for each in placement.all_devices():
+        monkeypatch.setattr(each, "is_gpu", False)
+    with pytest.raises(ValueError, match=r"(?s)no GPU.*stale: its driver is too old.*toy: it has"):
+        pg.constant(1.0).to("/GPU:0")

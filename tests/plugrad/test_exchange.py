@@ -128,6 +128,12 @@ def test_a_dtype_that_plugrad_lacks_is_named_and_its_capsule_stays_usable(torch,
     assert torch.from_dlpack(capsule).tolist() == [1, 1]
 
 
+def test_a_small_float_is_refused_by_its_name(torch):
+    for name in ("float8_e4m3fn", "float8_e5m2"):
+        with pytest.raises(pg.errors.ArgumentTypeError, match=f"'{name}' is not a plugrad dtype"):
+            pg.from_dlpack(torch.ones(2).to(getattr(torch, name)))
+
+
 def test_a_producer_from_before_version_1_is_read():
     class Old:
         def __dlpack__(self, stream=None):
