@@ -13,6 +13,7 @@ from plugrad_devices.arrays.elementwise import operand_error
 from plugrad_devices.arrays.structural import index_error
 from plugrad_devices.codegen import expressions
 from plugrad_devices.cuda.building import BLOCK
+from plugrad_devices.deferred import DeferredErrors
 
 if TYPE_CHECKING:
     from plugrad_devices.cuda.device import CudaDevice
@@ -42,7 +43,7 @@ extern "C" __global__ void check(const T* values, long long count, long long low
 
 
 class Faults:
-    """One GPU's record of bad values. A check is called with that GPU current.
+    """One GPU's records of bad values. A check is called with that GPU current.
 
     The op itself runs all the same. That is safe: CuPy wraps each index into its array, and
     gives 0 for a division by zero.
@@ -50,9 +51,8 @@ class Faults:
 
     def __init__(self, device: CudaDevice) -> None:
         self._device = device
-        self._record: Any = None
-        self._pending = False
         self._lock = threading.RLock()
+        self._errors = DeferredErrors(device.name, self._lock, self._new_record, self._fetch)
 
     def check_indices(self, name: str, indices: Any, size: int) -> None:
         if indices.size and not size:  # There is nowhere to wrap them to.
@@ -83,28 +83,18 @@ class Faults:
     def record(self) -> Iterator[Any]:
         """The buffer for a kernel that is launched within this block to report to."""
         with self._lock:
-            if self._record is None:
-                clean = np.array([0, _LARGEST, -_LARGEST - 1], np.int64)
-                self._record = self._device.upload(clean)
-            self._pending = True
-            yield self._record
+            yield self._errors.record()
 
     def report(self) -> None:
-        """Raise the first fault since the last report. It waits only if a check has been queued."""
-        with self._lock:
-            if not self._pending:
-                return
-            code, low, high = self._device._call(self._record.get).tolist()
-            self._pending = False
-            if not code:
-                return
-            self._record = None
-        error = _error_for(code, low, high)
-        error.add_note(
-            f"{self._device} checks without waiting, so this comes from an earlier op, and "
-            "what was computed from that is wrong. On the CPU the same code raises at its line."
-        )
-        raise error
+        """Raise the error that is due, if any. It waits only if a check has been queued."""
+        self._errors.report()
+
+    def _new_record(self) -> Any:
+        return self._device.upload(np.array([0, _LARGEST, -_LARGEST - 1], np.int64))
+
+    def _fetch(self, record: Any) -> Exception | None:
+        code, low, high = self._device._call(record.get).tolist()
+        return _error_for(code, low, high) if code else None
 
 
 def _error_for(code: int, first: int, second: int) -> Exception:

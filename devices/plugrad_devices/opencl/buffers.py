@@ -35,6 +35,10 @@ class Buffer:
         self._owner = owner
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def offset(self) -> int:
         return self._layout[0]
 

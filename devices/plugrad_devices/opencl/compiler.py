@@ -43,7 +43,9 @@ class Compiler:
 
     def _program(self, source: str, own: bool) -> Any:
         text, options = source, self._options
-        if own and self._is_wheel:
+        if not own:
+            options = [*options, "-cl-kernel-arg-info"]
+        elif self._is_wheel:
             text = pocl.declarations(source, self._width) + source
             options = [*options, pocl.WITHOUT_HEADER]
         entry = build_cache.Entry("opencl", text, *options, *self._identity)

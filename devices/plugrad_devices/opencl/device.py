@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from plugrad_core.extend import NUMBERS, Device, Spec, as_ints, dtypes, errors
 from plugrad_devices.codegen.program import Program
-from plugrad_devices.opencl import generated
+from plugrad_devices.opencl import arguments, generated
 from plugrad_devices.opencl.buffers import Buffer, Shape
 from plugrad_devices.opencl.runtime import Runtime
 
@@ -85,16 +85,17 @@ class OpenClDevice(Device):
         """
         runtime = self._runtime
         kernel = runtime.compiler.kernel(source, name)
-        count = kernel.num_args
+        parameters = arguments.parameters(kernel, name)
+        count = len(parameters)
 
         def launch(global_size: Any, local_size: Any, *args: Any) -> None:
             if len(args) != count:
                 raise errors.ArgumentTypeError(f"{name} takes {count} arguments, not {len(args)}.")
-            arguments = [_argument(name, index, arg) for index, arg in enumerate(args)]
+            values = [each.checked(arg) for each, arg in zip(parameters, args, strict=True)]
             total = as_ints(global_size, "global_size")
             local = None if local_size is None else as_ints(local_size, "local_size")
             if math.prod(total):
-                runtime.launch(kernel, total, local, arguments)
+                runtime.launch(kernel, total, local, values)
 
         return launch
 
@@ -107,19 +108,3 @@ class OpenClDevice(Device):
         keep_dims: bool = False,
     ) -> Callable[..., Any]:
         return generated.kernel(self._runtime, program, shape, inputs, reduced, keep_dims)
-
-
-def _argument(kernel: str, index: int, value: Any) -> Any:
-    if type(value) in (bool, int, float):
-        raise errors.ArgumentTypeError(
-            f"Argument {index} of {kernel} is a Python {type(value).__name__}, which has no C "
-            "type. Pass a NumPy scalar, such as np.int32(n) or np.float32(x)."
-        )
-    if not isinstance(value, Buffer):
-        return value
-    if value.offset or not value._is_row_major():
-        raise errors.InvalidArgumentError(
-            f"Argument {index} of {kernel} is a strided view. Pass device.contiguous(buffer), or "
-            "buffer.memory together with its offset and strides."
-        )
-    return value.memory

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from plugrad_core.extend import Call, DType, dtypes
-from plugrad_devices.codegen.expressions import INDEX
 from plugrad_devices.codegen.walk import Layout
 from plugrad_devices.codegen.writer import STORED
 from plugrad_devices.opencl import generated, handwritten, movement
 from plugrad_devices.opencl.buffers import Buffer
-from plugrad_devices.opencl.runtime import Launch, Runtime
+from plugrad_devices.opencl.runtime import GATHER_FAULT, SCATTER_FAULT, Launch, Runtime
 
 _GATHER = """
 __kernel void run(__global const Stored *table, __global const $index *indices,
@@ -121,7 +120,7 @@ def gather(runtime: Runtime, call: Call) -> Callable[..., Buffer]:
             {**numbers, "offset": offset, "down": down, "across": across},
             index=STORED[index.dtype],
             block=block,
-            fault=INDEX,
+            fault=GATHER_FAULT,
         )
 
     launches, make = generated.Memo(prepare), runtime.allocator.maker(*call.outputs[0])
@@ -143,7 +142,7 @@ def _grouper(runtime: Runtime, dtype: DType, count: int, rows: int) -> Callable[
 
     def launcher(source: str, tasks: int, run: int = 0) -> Launch:
         numbers = {"rows": rows, "count": count, "run": run}
-        return handwritten.launcher(runtime, source, dtype, tasks, 1, numbers, fault=INDEX)
+        return handwritten.launcher(runtime, source, dtype, tasks, 1, numbers, fault=SCATTER_FAULT)
 
     if not runtime.tiled:
         sort = launcher(_COUNTING_SORT, 1)

@@ -13,15 +13,21 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from plugrad_core.extend import errors
+from plugrad_devices.arrays.structural import index_error
 from plugrad_devices.codegen import expressions
 from plugrad_devices.codegen.dialect import OPENCL, OPENCL_ON_CPU
 from plugrad_devices.codegen.walk import Schedule
+from plugrad_devices.deferred import DeferredErrors
 from plugrad_devices.opencl import pocl
 from plugrad_devices.opencl.buffers import Allocator
 from plugrad_devices.opencl.compiler import Compiler
 
 Launch = Callable[..., None]
 
+GATHER_FAULT, SCATTER_FAULT = -1, -2
+"""Negative, which tells them from the faults of generated kernels."""
+
+_INDEXED = {GATHER_FAULT: "Gather", SCATTER_FAULT: "ScatterAddRows"}
 _ITEMS_PER_CORE = 8  # So that a core that starts late holds the others up only a little.
 _BATCH = 128  # Brief kernels that are released together.
 _WORTH_AN_ITEM = 1 << 14  # Elements, on a CPU.
@@ -49,9 +55,8 @@ class Runtime:
         self.queue = cl.CommandQueue(context)
         self.allocator = Allocator(name, context)
         self.compiler = Compiler(name, context, self.dialect.width)
-        self.faults = self.allocator.holding(np.zeros(3, np.int64)).memory
         self.lock = threading.Lock()  # A kernel holds its arguments until it is queued.
-        self._may_have_faulted = False
+        self._errors = DeferredErrors(name, self.lock, self._new_record, self._fetch)
         self._batches = not tiled and pocl.has_threads(device)
         self._gate: cl.UserEvent | None = None
         self._room = 0  # For more kernels behind the gate.
@@ -87,7 +92,7 @@ class Runtime:
             return lambda *memories: None
         threads = self.dialect.threads
         total, local = (items * threads if grouped else -(-items // threads) * threads,), (threads,)
-        tail = (self.faults,) if can_fault else ()
+        record = self._errors.record
         # `set_arg` finds out that it has bytes through C++ exceptions, which take 15 microseconds.
         set_bytes = getattr(kernel, "_set_arg_buf", kernel.set_arg)
         brief = items == 1 and self._batches
@@ -97,7 +102,7 @@ class Runtime:
             try:
                 with lock:
                     index = 0
-                    for argument in memories + tail:
+                    for argument in (*memories, record()) if can_fault else memories:
                         set_arg(index, argument)
                         index += 1
                     set_bytes(index, last)
@@ -107,8 +112,6 @@ class Runtime:
                     else:
                         self._release()
                         enqueue(queue, kernel, total, local, None, self._hold() if brief else None)
-                    if can_fault:
-                        self._may_have_faulted = True
             except cl.Error as error:
                 raise self.failure(error) from error
 
@@ -125,11 +128,19 @@ class Runtime:
         try:
             with self.lock:
                 for index, argument in enumerate(arguments):
-                    kernel.set_arg(index, argument)
+                    try:
+                        kernel.set_arg(index, argument)
+                    except cl.LogicError as error:
+                        raise errors.ArgumentTypeError(
+                            f"Argument {index} of {kernel.function_name} does not have the size "
+                            f"or the type that the kernel declares: {argument!r:.60} ({error})."
+                        ) from error
                 self._release()
                 _enqueue(self.queue, kernel, tuple(total), local and tuple(local))
         except cl.Error as error:
-            raise self.failure(error) from error
+            failure = self.failure(error)
+            failure.add_note(f"In {kernel.function_name}, with sizes {total} and {local}.")
+            raise failure from error
 
     def _hold(self) -> list[cl.UserEvent]:
         """Start a batch of brief kernels, which the driver will not run until `_release`.
@@ -164,26 +175,21 @@ class Runtime:
                         self.queue, into, memory, src_offset=start, is_blocking=False
                     )
             done.wait()
-            if self._may_have_faulted:
-                self._raise_fault()
+            self._errors.report()
         except cl.Error as error:
             raise self.failure(error) from error
 
-    def _raise_fault(self) -> None:
+    def _new_record(self) -> cl.Buffer:
+        return self.allocator.holding(np.zeros(3, np.int64)).memory
+
+    def _fetch(self, record: cl.Buffer) -> Exception | None:
         report = np.zeros(3, np.int64)
-        with self.lock:  # No kernel may report between the reading and the clearing.
-            self._release()
-            cl.enqueue_copy(self.queue, report, self.faults)
-            self._may_have_faulted = False
-            if not report[0]:
-                return
-            cl.enqueue_copy(self.queue, self.faults, np.zeros_like(report))
-        error = expressions.error_for(int(report.view(np.int32)[0]), *report[1:].tolist())
-        error.add_note(
-            f"An earlier op on {self.name} met this, and its results are not valid. To see which, "
-            "run on the CPU, which raises at once."
-        )
-        raise error
+        self._release()
+        cl.enqueue_copy(self.queue, report, record)
+        fault, index, size = int(report.view(np.int32)[0]), int(report[1]), int(report[2])
+        if fault in _INDEXED:
+            return index_error(_INDEXED[fault], index, index, size)
+        return expressions.error_for(fault, index, size) if fault else None
 
     def failure(self, error: cl.Error) -> errors.DeviceError:
         if isinstance(error, cl.MemoryError):

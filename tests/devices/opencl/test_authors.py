@@ -79,7 +79,7 @@ def test_a_hand_written_kernel_needs_only_the_device(opencl, register):
 
         def kernel(x):
             out = device.empty(x.shape, x.dtype)
-            launch([np.prod(x.shape)], None, device.contiguous(x), out, np.float32(3))
+            launch([x.size], None, device.contiguous(x), out, np.float32(3))
             return out
 
         return kernel
@@ -102,7 +102,12 @@ def test_a_wrong_launch_is_a_clear_error(opencl):
         launch([4], None, out, out, 1.0)
     with pytest.raises(TypeError, match="takes 3 arguments"):
         launch([4], None, out, out)
-    with pytest.raises(pg.errors.DeviceError, match="refused"):
-        launch([4], None, out, out, np.float64(1))
+    with pytest.raises(TypeError, match=r"Argument 2 of scale does not have the size"):
+        launch([4], None, out, out, b"too many bytes")
+    for wrong in (np.float64(1), np.int32(1), out):
+        with pytest.raises(TypeError, match=r"2 \(by\) of scale is declared as float.*np.float32"):
+            launch([4], None, out, out, wrong)
+    with pytest.raises(TypeError, match=r"0 \(x\) of scale .* Pass a buffer"):
+        launch([4], None, np.int64(1), out, np.float32(1))
     with pytest.raises(LookupError, match="It has: scale"):
         opencl.build(SOURCE, "shift")

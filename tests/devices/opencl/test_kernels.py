@@ -139,5 +139,8 @@ def test_bad_data_raises_at_the_next_read_and_the_device_works_on(device, name, 
 
 
 def test_a_bad_index_is_named(opencl):
-    with pg.device("opencl"), pytest.raises(IndexError, match=rf"index {2**40} .*\[0, 3\)"):
+    with (
+        pg.device("opencl"),
+        pytest.raises(IndexError, match=rf"^Gather: index {2**40} .*\[0, 3\)"),
+    ):
         raw.Gather(pg.ones([3]), np.int64([1, 2**40])).numpy()
