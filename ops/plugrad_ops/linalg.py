@@ -91,6 +91,7 @@ define(
         Sample(s.values(s.n, s.m), s.values(s.n, 2), transpose_a=True),
         Sample(s.values(2, s.m, s.n), s.values(3, s.n), transpose_b=True),
         Sample(s.values(2, 1, s.n, s.m), s.values(3, 2, s.n), transpose_a=True, transpose_b=True),
+        Sample(s.values(s.n, s.m), s.values(8, s.n), transpose_a=True, transpose_b=True),
     ],
     primitive=True,
 )

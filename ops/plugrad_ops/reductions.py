@@ -30,6 +30,7 @@ def _samples(s: Sampler, low: float = -2.0, high: float = 2.0) -> list[Sample]:
         ((s.m, s.n), {"axis": 0, "keep_dims": True}),
         ((s.m, 2, s.n), {"axis": (0, 2)}),
         ((), {}),
+        ((2, s.n), {"axis": ()}),
     ]
     return [Sample(s.values(*shape, low=low, high=high), **attrs) for shape, attrs in calls]
 

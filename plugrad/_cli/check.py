@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -146,13 +147,18 @@ def _print(report: Row) -> None:
         print(f"UNEXPECTED PASS {pattern}: its cases pass. Remove it from the expected failures.")
     for pattern in report["unused_patterns"]:
         print(f"UNUSED {pattern}: no case matches this line of the expected failures.")
-    table = []
+    table: list[list[object]] = []
     for device in report["devices"] if any(map(_group, report["ops"])) else ():
         for group in _GROUPS:
             names = [
                 o["name"] for o in report["ops"] if (o["device"], _group(o)) == (device, group)
             ]
-            table.append([device, group, len(names), " ".join(names)])
+            listed = " ".join(names)
+            # A terminal folds the cell to its own width.
+            top, *rest = [listed] if sys.stdout.isatty() else textwrap.wrap(listed, 64) or [""]
+            table.append([device, group, len(names), top])
+            for each in rest:
+                table.append(["", "", "", each])
     if table:
         print()
         print_table(["device", "result", "count", "ops"], table)

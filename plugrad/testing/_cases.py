@@ -14,6 +14,7 @@ import numpy as np
 
 from plugrad._diagnosis import strays
 from plugrad.testing._device_checks import DEVICE_CHECKS
+from plugrad.testing._diagnosis import diagnosis
 from plugrad.testing._expected import matches, read_patterns
 from plugrad.testing._op_checks import CHECKS, Check
 from plugrad.testing._trial import (
@@ -254,10 +255,10 @@ def _op_bodies(name: str, device: Device) -> Iterator[tuple[str, Body]]:
                     yield f"{check.name}/{dtype}/{variant.name}", body
 
 
-def _samples(op: Op, dtype: DType, variant: Variant) -> list[Sample]:
+def _samples(op: Op, dtype: DType, variant: Variant, draw: int = 0) -> list[Sample]:
     try:
         with np.errstate(all="ignore"):
-            return variant.samples(op, dtype)
+            return variant.samples(op, dtype, draw)
     except CRASHES as error:
         kind = ConformanceError if variant.valid else UncheckedError
         raise kind(f"its samples cannot be drawn: {in_words(error)}") from error
@@ -274,13 +275,15 @@ def _run_check(
 ) -> None:
     samples = _samples(op, dtype, variant)
     unchecked = None if samples else UncheckedError("it has no samples of this size")
+    others = iter(_samples(op, dtype, variant, draw=1) if variant.twice else ())
     for sample in samples:
+        trial = Trial(op, device, variant, sample, is_built_in(op), routes, next(others, None))
         try:
-            check.run(Trial(op, device, variant, sample, is_built_in(op), routes))
+            check.run(trial)
         except UncheckedError as error:
             unchecked = unchecked or error
         except CRASHES as error:
             problem = str(error) if isinstance(error, AssertionError) else in_words(error)
-            raise ConformanceError(f"{op.name}({sample}): {problem}") from error
+            raise ConformanceError(f"{op.name}({sample}): {problem}{diagnosis(trial)}") from error
     if unchecked:
         raise unchecked

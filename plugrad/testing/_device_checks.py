@@ -127,12 +127,18 @@ def deferred_error(device: Device, dtype: DType) -> None:
 
 def views(device: Device, dtype: DType) -> None:
     """A buffer is not reused while a view of it, or a view of that view, lives."""
+
+    def view_of(base: Tensor) -> Tensor:
+        view: Tensor = raw_ops.Transpose(raw_ops.Reshape(base, shape=base.shape[::-1]))[1:]
+        return view
+
     for array in _arrays(dtype):
         x = dense(array, device)
-        view = raw_ops.Transpose(raw_ops.Reshape(x + x, shape=array.shape[::-1]))[1:]
-        del x
+        kept = x + x
+        wanted = read(view_of(kept))  # From the device, so that a wrong kernel is not blamed here.
+        view = view_of(x + x)
+        del x, kept
         others = [other + other for other in litter(device, [array] * 2)]
-        wanted = (array + array).reshape(array.shape[::-1]).T[1:]
         _require(identical(read(view), wanted), "a view changed once its base had been freed")
         del others
 
@@ -142,9 +148,10 @@ def variables(device: Device, dtype: DType) -> None:
     array = _arrays(dtype)[0]
     variable = Variable(dense(array, device))
     before = raw_ops.Identity(variable)
+    total = read(before + before)
     variable.assign_add(before)
     _require(variable.device == device.name, f"a variable is on {variable.device}")
-    _require(identical(np.asarray(variable), array + array), "an assignment was lost")
+    _require(identical(np.asarray(variable), total), "an assignment was lost")
     _require(identical(read(before), array), "an assignment changed a tensor that was read earlier")
 
 

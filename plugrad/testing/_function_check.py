@@ -29,6 +29,8 @@ def replayed(trial: Trial) -> None:
             warnings.simplefilter("ignore", TracingWarning)  # Running eagerly is right as well.
             traced(conversion.convert(True), *trial.inputs())
             results: list[Tensor] = traced(conversion.convert(True), *trial.inputs())
+            if other := trial.redrawn():  # A later replay must leave these results alone.
+                traced(conversion.convert(True), *other.inputs())
         return results
 
     reference = trial.reference(trial.call)

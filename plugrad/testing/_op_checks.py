@@ -24,7 +24,7 @@ from plugrad.testing._trial import (
     litter,
     read,
 )
-from plugrad.testing._variants import PLAIN, Variant, dense, usual_dtype
+from plugrad.testing._variants import PLAIN, Array, Variant, dense, usual_dtype
 from plugrad_core import conversion, dispatch, dtypes, execution, placement, registry, scope
 from plugrad_core.devices import Device
 from plugrad_core.dtypes import DType
@@ -36,7 +36,8 @@ from plugrad_core.tensor import Tensor
 
 
 def values(trial: Trial) -> None:
-    """The outputs are right, the inputs are unchanged, and the outputs outlive the inputs."""
+    """The outputs are right, the inputs are unchanged, and the outputs outlive both the inputs
+    and later calls."""
     reference = trial.reference(trial.call)
     inputs = trial.inputs()
     got, route = _routed(trial, inputs)
@@ -52,18 +53,35 @@ def values(trial: Trial) -> None:
             raise ConformanceError(f"it changed input {index} ({trial.op.input_name(index)})")
     del inputs
 
+    outputs: list[Tensor] = []
+
     def after_freeing() -> list[Tensor]:
-        outputs = trial.call(trial.inputs(), trial.device)
+        outputs.extend(trial.call(trial.inputs(), trial.device))
         litter(trial.device, trial.sample.inputs)
         return outputs
 
     again = trial.attempt(after_freeing)
+    if isinstance(again, list):
+        _survive_other_calls(trial, outputs, again)
     if isinstance(got, list) and isinstance(again, list) and all(map(identical, got, again)):
         return
     try:
         trial.judge(again, reference)
     except ConformanceError as error:
         raise ConformanceError(f"in a second call, whose inputs were freed, {error}") from error
+
+
+def _survive_other_calls(trial: Trial, outputs: list[Tensor], before: list[Array]) -> None:
+    if (other := trial.redrawn()) is None:
+        return
+    inputs = other.inputs()
+    for _ in range(2):  # A kernel may alternate between two buffers.
+        other.attempt(partial(other.call, inputs, trial.device))
+    if not all(map(identical, map(read, outputs), before)):
+        raise ConformanceError(
+            "a later call with the same shapes changed this call's result. A kernel must "
+            "allocate its output in each call, and not once when it is prepared"
+        )
 
 
 def _routed(trial: Trial, inputs: list[Tensor]) -> tuple[Outcome, str]:

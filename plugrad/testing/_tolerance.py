@@ -44,6 +44,7 @@ class Reference:
         pointwise: Each element is judged by its own size, and not by its tensor's largest.
         steps: How many kernels' errors may add up.
         floor: The size of the intermediate values, where those may be larger than the result.
+        sensitive: What a few roundings of the inputs would do is allowed too.
     """
 
     compute: Callable[[Sequence[Array]], list[Array]]
@@ -52,6 +53,7 @@ class Reference:
     pointwise: bool
     steps: int = 1
     floor: float = 0.0
+    sensitive: bool = True
 
     def mismatch(self, results: Sequence[Array], names: Sequence[str]) -> str | None:
         """The first wrong element, in words."""
@@ -101,7 +103,9 @@ class Reference:
             return np.asarray(differs & ~((error <= allowed) & np.isfinite(error)))
 
         wrong = outside(size)
-        return outside(size + self._sensitivities[index]) if wrong.any() else wrong
+        return (
+            outside(size + self._sensitivities[index]) if self.sensitive and wrong.any() else wrong
+        )
 
     def _specified(self, dtype: np.dtype[Any]) -> Any:
         """No integer is the right one for a NaN, or for a float outside the integer's range."""

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -90,6 +90,7 @@ class Trial:
     Attributes:
         built_in: The op is held to its full accuracy. Others' formulas may take several steps.
         routes: Collects how the device ran the op.
+        other: The same sample, drawn again with other values, if the variant has that.
     """
 
     op: Op
@@ -98,6 +99,7 @@ class Trial:
     sample: Sample
     built_in: bool
     routes: list[str] = field(default_factory=list)
+    other: Sample | None = None
 
     def call(self, tensors: list[Tensor], device: Device) -> list[Tensor]:
         """The op's outputs. This is the simplest `Computation`."""
@@ -109,6 +111,9 @@ class Trial:
         """The sample's inputs in the variant's layout, by default on the device."""
         with scope.Changed(device=device or self.device):
             return [self.variant.place(x, device or self.device) for x in self.sample.inputs]
+
+    def redrawn(self) -> "Trial | None":
+        return None if self.other is None else replace(self, sample=self.other, other=None)
 
     def attempt(self, run: Callable[[], Sequence[Tensor]]) -> Outcome:
         """The values that `run` gives, or the error that it or the read raises."""
@@ -158,7 +163,10 @@ class Trial:
         exact = steps == 1 and (self.built_in or self.variant.name == "tiny")
         if not (self.built_in and pointwise):
             steps *= 2 if self.built_in else 4
-        return Reference(compute, inputs, results, pointwise, steps, 0.0 if exact else 1.0)
+        # Log1p, Expm1 and what builds on them divide by a logarithm near 1, however small it is.
+        sensitive = not (self.op.name == "Log" and pointwise)
+        floor = 0.0 if exact else 1.0
+        return Reference(compute, inputs, results, pointwise, steps, floor, sensitive)
 
     def _keeps_dtype(self, index: int) -> bool:
         """An op may insist on the dtype of such an input, as of float32 weights."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from plugrad.testing import _high_rank
 from plugrad_core import conversion, dtypes, registry, signature
 from plugrad_core.devices import Device
 from plugrad_core.dtypes import DType
@@ -19,6 +20,7 @@ from plugrad_core.raw import raw_ops
 from plugrad_core.samples import Sample, Sampler
 from plugrad_core.shapes import Spec
 from plugrad_core.tensor import Tensor
+from plugrad_ops import PRIMITIVES
 
 Array = NDArray[Any]
 
@@ -49,7 +51,8 @@ class _Sampler(Sampler):
             return usual
         self.changed = True
         other = np.asarray(self.change(self, usual)).astype(usual.dtype)
-        if self.dtype.is_integer and self.change is _huge:  # A divisor or a power stays valid.
+        if self.dtype.is_integer and self.change in (_huge, _close):
+            # A divisor or a power stays valid.
             other = np.where(usual == 0, usual, np.abs(other) if low >= 0 else other)
         if self.fenced and (low, high) != (-2.0, 2.0):
             wide = other.astype(np.float64)
@@ -104,6 +107,12 @@ def _huge(s: _Sampler, usual: Array) -> Array:
     return usual.astype(np.float64) * (8 if s.dtype is dtypes.float16 else 64)
 
 
+def _close(s: _Sampler, usual: Array) -> Array:
+    """Neighbouring integers, which a float of the same width cannot tell apart."""
+    sizes = s.dtype.max // 2 + s.rng.integers(0, 4, usual.shape)
+    return np.asarray(np.where(usual < 0, -sizes, sizes))
+
+
 def dense(array: Array, device: Device) -> Tensor:
     """`array` on `device`, or on the host if the device lacks its dtype."""
     return conversion.convert(array, device=device)
@@ -144,6 +153,8 @@ class Variant:
             a device another kernel to build.
         valid: Every op must accept it. On the others an op may raise, if the CPU does too.
         extreme: A formula may overflow on the way to a result that is in range.
+        twice: Each call is followed by one with the same shapes and other values.
+        derive: Makes the variant's only sample from the op's first.
     """
 
     name: str
@@ -154,17 +165,19 @@ class Variant:
     layout: Callable[[Array, Device], Tensor] = dense
     valid: bool = False
     extreme: bool = False
+    twice: bool = False
+    derive: Callable[[Op, Sample], Sample] | None = None
 
     @property
     def may_be_void(self) -> bool:
         """Whether an op may have samples, and yet none of this kind."""
         return bool(self.change or self.bad_index) or max(self.size) ** 2 > MOST_ELEMENTS
 
-    def samples(self, op: Op, dtype: DType) -> list[Sample]:
+    def samples(self, op: Op, dtype: DType, draw: int = 0) -> list[Sample]:
         """The same on every run. A third party's op is fenced: values keep to its bounds."""
         elementwise, fenced = op.family == "elementwise", not is_built_in(op)
         m, n = (23, 29) if self.change and elementwise else self.size
-        rng = np.random.default_rng(zlib.crc32(self.name.encode()))
+        rng = np.random.default_rng(zlib.crc32(self.name.encode()) + draw)
         sampler = _Sampler(dtype, m, n, rng, self.change, self.bad_index, elementwise, fenced)
         try:
             drawn = op.draw_samples(sampler)
@@ -172,6 +185,7 @@ class Variant:
             return []
         if (self.change or self.bad_index) and not sampler.changed:
             return []
+        drawn = [self.derive(op, drawn[0])] if self.derive else drawn
         samples = [Sample(*map(self._adapted, each.inputs), **each.attrs) for each in drawn]
         return [sample for sample in samples if max(m, n) < 100 or _fits(op, sample)]
 
@@ -222,6 +236,19 @@ def _structural(op: Op, dtype: DType) -> bool:
     return _usual(op, dtype) or op.family != "elementwise"
 
 
+def _is_primitive(op: Op) -> bool:
+    """Another author's op may replace a primitive, and have other samples."""
+    return op.name in PRIMITIVES and is_built_in(op)
+
+
+def _aligned(op: Op, dtype: DType) -> bool:
+    return _usual(op, dtype) or _is_primitive(op) or not is_built_in(op)
+
+
+def _ranked(op: Op, dtype: DType) -> bool:
+    return _usual(op, dtype) and _is_primitive(op) and _high_rank.has_call(op)
+
+
 def _long(op: Op, dtype: DType) -> bool:
     return op.family != "elementwise" and (_usual(op, dtype) or dtype.size == 2)
 
@@ -231,13 +258,15 @@ def _very_long(op: Op, dtype: DType) -> bool:
     return op.family != "elementwise" and _usual(op, dtype) and is_built_in(op)
 
 
-PLAIN = Variant("plain", valid=True)
+PLAIN = Variant("plain", valid=True, twice=True)
 VARIANTS = (
     PLAIN,
     Variant("single", (1, 1), _usual),
     Variant("no-rows", (0, 4)),
     Variant("no-columns", (3, 0), _usual),
     Variant("large", (259, 257), valid=True),
+    Variant("aligned", (64, 128), _aligned, valid=True, twice=True),
+    Variant("rank-6", _high_rank.SIZE, _ranked, valid=True, derive=_high_rank.at_rank_6),
     Variant("wide", (2, 4099), _long),
     Variant("tall", (4099, 2), _long),
     Variant("very-wide", (2, 65539), _very_long),
@@ -254,6 +283,9 @@ VARIANTS = (
         "tiny", serves=lambda op, d: d.is_floating and op.family == "elementwise", change=_tiny
     ),
     Variant("huge", serves=_numbers, change=_huge, extreme=True),
+    Variant(
+        "close", serves=lambda op, d: d.is_integer and d.size >= 4, change=_close, extreme=True
+    ),
     Variant("index-past-end", bad_index=lambda bound: bound),
     Variant("index-negative", serves=_usual, bad_index=lambda bound: -1),
     Variant("index-far", serves=_usual, bad_index=lambda bound: _FAR),

@@ -43,6 +43,12 @@ def test_the_table_says_how_each_op_ran(check):
     assert "[1/5] toy:0 Exp" in err
 
 
+def test_a_piped_table_folds_its_long_rows(check):
+    _, out, _ = check("--device", "toy", "--case", "S*/values/float32/single")
+    assert "Softplus" in out
+    assert max(map(len, out.splitlines())) <= 100
+
+
 def test_a_failure_comes_with_a_command_that_reruns_it_alone(check):
     _, out, _ = check("--device", "toy", "--op", "Tanh")
     (command,) = [line for line in out.splitlines() if line.startswith("  plugrad check")]

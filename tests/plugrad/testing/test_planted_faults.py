@@ -63,6 +63,30 @@ def summed_in_half(kernel, x, axis, keep_dims):
     return np.add.reduce(x, axis, x.dtype, keepdims=keep_dims)
 
 
+def wrong_when_aligned(kernel, *arrays, **attrs):
+    return kernel(*arrays) * (1 if any(size % 8 for size in arrays[0].shape or [1]) else 2)
+
+
+def through_float32(kernel, x, y):
+    return kernel(*(each.astype(np.float32).astype(each.dtype) for each in (x, y)))
+
+
+def up_to_rank_4(kernel, *arrays, **attrs):
+    out = kernel(*arrays)
+    return out if out.ndim <= 4 else np.sort(out, axis=None).reshape(out.shape)
+
+
+class KeepsItsOutput(QueuedDevice):
+    """Exp writes each result to the array that it made when it was prepared."""
+
+    def prepare(self, call):
+        kernel = super().prepare(call)
+        if call.op.name != "Exp":
+            return kernel
+        out = np.zeros(call.outputs[0].shape, call.outputs[0].dtype.dtype)
+        return lambda x: self.enqueue(lambda: np.exp(x.future.result(), out), out.shape, out.dtype)
+
+
 class NeverWaits(QueuedDevice):
     def synchronize(self):
         self.raise_deferred()
@@ -173,6 +197,38 @@ FAULTS = {
         faulty_kernel("Sqrt", lambda kernel, x: kernel(x) + 0 * x.max()),
         "Sqrt/values/float32/no-rows",
     ),
+    "an output that is allocated once": (KeepsItsOutput, "Exp/values/float32/plain"),
+    "a wrong tiled product": (
+        faulty_kernel("MatMul", wrong_when_aligned),
+        "MatMul/values/float16/aligned",
+    ),
+    "a wrong vectorised sum": (
+        faulty_kernel("AddV2", wrong_when_aligned),
+        "AddV2/values/float32/aligned",
+    ),
+    "integers equal as floats": (
+        faulty_kernel("Equal", through_float32),
+        "Equal/values/int32/close",
+    ),
+    "integers ordered as floats": (
+        faulty_kernel("Less", through_float32),
+        "Less/values/int32/close",
+    ),
+    "no axes taken for all axes": (
+        faulty_kernel("Sum", lambda kernel, x, axis, **_: kernel(x) if axis else x * 0 + x.sum()),
+        "Sum/values/float32/plain",
+    ),
+    **{
+        f"{name} limited to rank 4": (
+            faulty_kernel(name, up_to_rank_4),
+            f"{name}/values/float32/rank-6",
+        )
+        for name in ("Transpose", "BroadcastTo", "AddV2", "Mul")
+    },
+    "a logarithm of 1 that is not 0": (
+        faulty_kernel("Log", lambda kernel, x: kernel(x) + 2e-7 * (x == 1)),
+        "Log/values/float32/ties",
+    ),
     "a wrong kernel under a gradient": (
         faulty_kernel("Cos", lambda kernel, x: kernel(x) * 1.001),
         "Sin/gradient/float32/plain",
@@ -219,6 +275,20 @@ def test_a_failure_names_the_element_its_input_and_both_values(case_on):
     wrong = r"element \[258, 256\], where the input is \S+: it is 0, and the reference is \d"
     with pytest.raises(AssertionError, match=wrong):
         case.run()
+
+
+def test_a_decomposed_op_names_its_kernels_and_the_first_that_differs(case_on):
+    wrong = faulty_kernel("Exp", lambda kernel, x: kernel(x) * 1.01)
+    (case,) = case_on(wrong, "Cosh/values/float32/plain")
+    told = r"Cosh is decomposed on queued:0 into AddV2, .*Mul.* first that differs is Exp\(float32"
+    with pytest.raises(AssertionError, match=told):
+        case.run()
+
+
+@pytest.mark.parametrize("case_id", ["device/views", "device/variables"])
+def test_a_wrong_kernel_is_not_blamed_on_the_device_itself(case_id, case_on):
+    (case,) = case_on(faulty_kernel("AddV2", lambda kernel, x, y: kernel(x, y) + 1), case_id)
+    case.run()
 
 
 def test_errors_of_a_few_roundings_are_no_fault(case_on):
