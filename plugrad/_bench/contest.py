@@ -43,7 +43,13 @@ class Pair(NamedTuple):
         return high > math.sqrt(limit) or low < 1 / limit
 
     def is_slower(self, limit: float) -> bool:
-        return self.measured and min(self.ratios()) > limit
+        """The median ratio must be above the limit, and that of the best or second best rounds."""
+        if not self.measured:
+            return False
+        old, new = (sorted(map(min, record.rounds))[:2] for record in self)
+        return self.ratios()[1] > limit and any(
+            b > limit * a for a, b in zip(old, new, strict=True)
+        )
 
 
 def hold(pairs: Sequence[Pair], measure: Callable[[Record, int], None], limit: float) -> None:

@@ -32,6 +32,11 @@ def test_the_sides_take_turns_and_only_a_suspect_is_measured_again(contest):
     assert pair.is_slower(1.2) and len(turns) == 2 * contest.MOST_ROUNDS
 
 
+def test_one_lucky_round_hides_no_slowdown(contest):
+    pair, _ = hold(contest, lambda new, number: 1.5 if new and number != 6 else 1.0)
+    assert pair.is_slower(1.2)
+
+
 def test_a_busy_spell_in_the_base_hides_no_slowdown(contest):
     pair, _ = hold(contest, lambda new, number: 1.5 if new else 3.0 if number < 2 else 1.0)
     assert pair.is_slower(1.2)
