@@ -40,7 +40,10 @@ def get_item(tensor: Tensor, key: Any) -> Tensor:
             tensor = dispatch.apply("GatherV2", (tensor, index), {"axis": axis})
             del parts[i]
     selection = select(tuple(parts), tensor.shape)
-    result: Tensor = dispatch.apply("StridedSlice", (tensor,), selection.attrs)
+    result: Tensor = tensor
+    whole = selection.sliced == tensor.shape and -1 not in selection.attrs["strides"]
+    if not whole or selection.sliced == selection.shape:  # `x[:, None]` is a reshape alone.
+        result = dispatch.apply("StridedSlice", (tensor,), selection.attrs)
     if selection.sliced != selection.shape:
         result = dispatch.apply("Reshape", (result,), {"shape": selection.shape})
     return result

@@ -54,6 +54,7 @@ class Walk(NamedTuple):
     items: int
     parts: int
     argument: bytes
+    lane_strides: tuple[int, ...] = ()  # Each operand's stride between lanes.
 
 
 class _Axis(NamedTuple):
@@ -147,4 +148,4 @@ def plan(
     for operand, (offset, _) in enumerate([*layouts, (0, ())]):
         numbers += [offset, (*between, 1)[operand], *(axis.strides[operand] for axis in axes)]
     argument = struct.pack(f"{len(numbers)}q", *numbers)
-    return Walk(rank, groups * parts, parts if reduces else 1, argument)
+    return Walk(rank, groups * parts, parts if reduces else 1, argument, between)

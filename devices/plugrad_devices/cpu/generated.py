@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from plugrad_devices.codegen import expressions, loops, render, walk
+from plugrad_devices.codegen import expressions, loops, walk
 from plugrad_devices.codegen.program import Apply, Program, Reduce, computed_as
 from plugrad_devices.cpu import building, memory, threads
 from plugrad_devices.cpu.dialect import dialect
@@ -17,7 +17,7 @@ Shape = tuple[int, ...]
 Launch = Callable[..., Any]
 
 _THREADED = (
-    1 << 23
+    1 << 22
 )  # Additions' worth of work. Below this, waking a thread costs more than it saves.
 _MOST_LAYOUTS = 64
 _UFUNCS = {
@@ -43,7 +43,7 @@ def _entry_point(count: int) -> str:
     data = ", ".join(f"*(void **)(a{k} + {_DATA_OFFSET})" for k in range(count))
     return (
         f"void run(const Walk *walk, int first, int last, {arrays}) {{\n"
-        f"    for (long item = first; item < last; item++) {render.NAME}({data}, *walk, item);\n"
+        f"    for (long item = first; item < last; item++) work({data}, walk, item);\n"
         "}\n"
     )
 
@@ -52,6 +52,14 @@ def _work(program: Program, shape: Shape) -> int:
     costly = {*expressions.FUNCTIONS, "Atan2", "Elu", "Pow", "Sigmoid", "Softplus"}
     ops = sum(8 if node.op in costly else 1 for node in program.nodes if isinstance(node, Apply))
     return math.prod(shape) * (ops + 2 * (len(program.sources) + len(program.outputs)))
+
+
+def _lanes(shape: Shape, reduced: Shape) -> int:
+    """Few for short rows, so that steps are full. Many for a walk down wide columns."""
+    row = next((size for size in reversed(shape) if size > 1), 1)
+    if row < 128:
+        return 16
+    return 64 if reduced and len(shape) - 1 not in reduced else 32
 
 
 def _maker(shape: Shape, dtype: np.dtype[Any]) -> Callable[[], Any]:
@@ -69,11 +77,12 @@ def _launcher(
     """A function of the input and output arrays that runs `program`."""
     threaded = threads.COUNT > 1 and _work(program, shape) >= _THREADED
     shares = 8 * threads.COUNT if threaded else 1
-    schedule = walk.Schedule(loops.lanes(program), 1, shares)
+    lanes = _lanes(shape, reduced)
+    schedule = walk.Schedule(lanes, 1, shares)
     route = walk.plan(shape, layouts, schedule, reduced if program.reductions else None)
-    source = loops.render(
-        program.in_parts()[0] if route.parts > 1 else program, dialect(), route.rank
-    )
+    uniform = tuple(k for k in range(len(program.sources)) if not route.lane_strides[k])
+    first = program.in_parts()[0] if route.parts > 1 else program
+    source = loops.render(first, dialect(), route.rank, lanes, uniform)
     count = len(layouts) + source.can_fault
     function = building.build(source.text + _entry_point(count), compiler)["run"]
     function.argtypes = [ctypes.c_char_p, ctypes.c_int, ctypes.c_int, *[ctypes.py_object] * count]

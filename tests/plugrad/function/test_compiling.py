@@ -298,3 +298,20 @@ def test_long_fused_reductions_on_threads_stay_accurate(shape, axis):
         f(x), (np.exp(wide).mean(axis), (wide * wide + 1).min(axis)), strict=True
     ):
         np.testing.assert_allclose(got, wanted, 5e-7)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2, (0, 2)])
+def test_fused_kernels_count_each_element_once_whatever_the_shape_and_layout(axis):
+    def body(x, row, column):
+        y = x * row + column
+        return y, pg.reduce_sum(y, axis)
+
+    f, rng = pg.function(body), np.random.default_rng(0)
+    for shape in [(2, 3, 5), (3, 17, 16), (2, 5, 33), (70, 2, 131), (1, 300, 1)]:
+        x, row, column = (
+            pg.constant(rng.integers(9, size=s)) for s in (shape, shape[2:], (shape[1], 1))
+        )
+        for view in (x, x, x[::-1, :, ::-1], pg.transpose(pg.transpose(x) + 0)):
+            for got, wanted in zip(f(view, row, column), body(view, row, column), strict=True):
+                np.testing.assert_array_equal(got, wanted, strict=True)
+        f = pg.function(body)
