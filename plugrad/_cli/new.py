@@ -1,6 +1,7 @@
 """Write the folder NAME: a package with a working op or device, its tests and a README."""
 
 import argparse
+import json
 import keyword
 import os
 import re
@@ -57,7 +58,18 @@ def _placeholders(kind: str, name: str) -> dict[str, str]:
         "name": name,
         "module": name.replace("-", "_"),
         "op": "".join(word[:1].upper() + word[1:] for word in re.split("[-_]", name)),
+        "plugrad": _source_of_plugrad(),
     }
+
+
+def _source_of_plugrad() -> str:
+    """A requirement that installs plugrad from wherever this one came from."""
+    from importlib import metadata
+
+    source = json.loads(metadata.distribution("plugrad").read_text("direct_url.json") or "{}")
+    if vcs := source.get("vcs_info"):
+        return f"plugrad @ {vcs['vcs']}+{source['url']}@{vcs['commit_id']}"
+    return f"plugrad @ {source['url']}" if "url" in source else "../plugrad"
 
 
 def _misspelt(names: Mapping[str, str]) -> str | None:
