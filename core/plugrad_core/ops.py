@@ -152,7 +152,7 @@ class Op:
             Sample(
                 *(
                     sampler.values(*shape, low=low, high=high)
-                    for shape, (low, high) in zip(shapes, [*pairs, pairs[-1]], strict=False)
+                    for shape, (low, high) in zip(shapes, [*pairs, *pairs[-1:]], strict=False)
                 )
             )
             for shapes in layouts

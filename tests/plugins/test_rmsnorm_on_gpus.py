@@ -5,11 +5,11 @@ import sys
 
 import numpy as np
 import pytest
-from support.environments import ROOT
 
 import plugrad as pg
 from plugrad_core import dispatch, placement
 from support import cupy_stand_in
+from support.environments import ROOT
 from support.requirements import need
 
 

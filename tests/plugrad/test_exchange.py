@@ -59,6 +59,7 @@ def test_a_read_only_broadcast_array_comes_in():
 
 def test_a_view_that_torch_negates_lazily_keeps_its_sign(torch):
     assert pg.from_dlpack(torch.tensor([1 + 2j]).conj().imag).numpy().tolist() == [-2]
+    assert pg.constant(torch.tensor([1 + 2j]).conj().imag).numpy().tolist() == [-2]
 
 
 def test_constant_takes_a_torch_tensor_even_of_a_dtype_that_numpy_lacks(torch):

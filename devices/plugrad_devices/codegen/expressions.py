@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from plugrad_core.extend import DType, dtypes, errors
 
-INDEX, ZERO_DIVISOR, NEGATIVE_POWER = 1, 2, 3
+INDEX, ZERO_DIVISOR, NEGATIVE_POWER, ZERO_MODULUS = 1, 2, 3, 4
 """Faults: what a kernel can find wrong with its data, and report for the host to raise."""
 
 
@@ -130,7 +130,7 @@ _INTEGERS: dict[str, str | Code] = {
     "FloorMod": Code(
         "y < 0 && y + 1 == 0 ? 0 : x % y + (x % y != 0 && (x < 0) != (y < 0) ? y : 0)",
         scalar=True,
-        fault=("y == 0", ZERO_DIVISOR),
+        fault=("y == 0", ZERO_MODULUS),
     ),
     "Pow": Code(_INTEGER_POWER, scalar=True, fault=("y < 0", NEGATIVE_POWER)),
 }
@@ -171,8 +171,9 @@ def error_for(fault: int, index: int, size: int) -> errors.InvalidArgumentError:
     """What the host raises for a fault."""
     if fault == INDEX:
         return errors.OutOfRangeError(f"index {index} is not in the range [0, {size}).")
-    if fault == ZERO_DIVISOR:
-        return errors.DivisionByZeroError("integer division by zero.")
+    if fault in (ZERO_DIVISOR, ZERO_MODULUS):
+        name = "FloorDiv" if fault == ZERO_DIVISOR else "FloorMod"
+        return errors.DivisionByZeroError(f"{name}: integer division by zero.")
     return errors.InvalidArgumentError(
         "Pow: an integer has no negative powers. Cast it to a float."
     )
