@@ -117,7 +117,8 @@ def agreed(call: str) -> Iterator[Any]:
             if _EXITED in calls:
                 raise errors.FailedPreconditionError(
                     f"Rank {calls.index(_EXITED)} has exited, while rank {rank()} "
-                    f"{call.splitlines()[-1]}. Every rank must make the same calls."
+                    f"{call.splitlines()[0]}. Every rank must make the same calls, so give all "
+                    "the same number of batches, as with repeat().batch(size).take(steps)."
                 )
             other = next(index for index, each in enumerate(calls) if each != calls[0])
             lines = zip_longest(calls[0].splitlines(), calls[other].splitlines(), fillvalue="")

@@ -103,9 +103,9 @@ def broadcast(tensor: Any, root: int = 0, name: str | None = None) -> Any:
     return BROADCAST(tensor, root=root)
 
 
-def layout(tensors: list[Any], what: str) -> str:
+def layout(call: str, tensors: list[Any], what: str) -> str:
     """A `context` on which ranks agree only if their tensors match one by one."""
-    lines = [f"has {len(tensors)} {what}s\n"]
+    lines = [f"calls {call}\n", f"has {len(tensors)} {what}s\n"]
     lines += [
         f"has {each.dtype} of shape {tuple(each.shape)} as {what} {index}\n"
         for index, each in enumerate(tensors)
@@ -121,6 +121,6 @@ def broadcast_variables(variables: Iterable[Any], root: int = 0) -> None:
             "broadcast_variables takes a list of variables, such as model.variables. A layer has "
             "none before its first call."
         )
-    ALL_REDUCE(0, context=layout(listed, "variable"))
+    ALL_REDUCE(0, context=layout("broadcast_variables", listed, "variable"))
     for variable, value in [(each, broadcast(each, root)) for each in listed]:
         variable.assign(value)

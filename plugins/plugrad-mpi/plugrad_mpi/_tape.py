@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from _plugrad_mpi.ops import ALL_REDUCE, check_reduction, layout
@@ -20,7 +20,7 @@ class DistributedGradientTape:
         gradients = tape.gradient(loss, model.trainable_variables)
 
     A rank with no gradient for a source counts as zero, and None remains only if no rank has one.
-    All other methods are the wrapped tape's own, and know only of this rank.
+    Jacobians are refused. All other methods are the wrapped tape's own, and know only of this rank.
 
     Args:
         tape: A `GradientTape`, which may have recorded already.
@@ -59,7 +59,8 @@ class DistributedGradientTape:
         """Like `GradientTape.gradient`. Every rank must call it, with sources that match."""
         local = self._tape.gradient(target, sources, output_gradients, unconnected_gradients)
         leaves, gradients = pg.nest.flatten(sources), pg.nest.flatten(local)
-        context = f"{layout(leaves, 'source')}has buckets of {self._bucket_bytes} bytes\n"
+        context = layout("tape.gradient", leaves, "source")
+        context += f"has buckets of {self._bucket_bytes} bytes\n"
         with pg.device("cpu"):
             present = np.array([each is not None for each in gradients], np.int32)
             counts = ALL_REDUCE(present, context=context).numpy()
@@ -72,6 +73,15 @@ class DistributedGradientTape:
                 for index, part in zip(bucket, self._combined(parts), strict=True):
                     gradients[index] = part.to(leaves[index].device)
         return pg.nest.pack_sequence_as(sources, gradients)
+
+    def jacobian(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Refused: the rows of a target usually stand for other examples on each rank."""
+        raise errors.UnimplementedError(
+            "A DistributedGradientTape combines only `gradient`. Ask the tape that it wraps for "
+            "this rank's Jacobian, and pass that to all_reduce if the ranks' should be combined."
+        )
+
+    batch_jacobian = jacobian
 
     def _combined(self, parts: list[Any]) -> list[Any]:
         if len(parts) == 1:

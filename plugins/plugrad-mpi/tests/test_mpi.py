@@ -172,6 +172,8 @@ def test_the_tape_buckets_by_dtype_fills_in_none_and_refuses_other_shapes(job):
             y = w * 2
         refused("(3, 2) as source 1", tape.gradient, y, [v["a"], w])
         refused("has 2 sources", tape.gradient, y, [v["a"]] * (rank + 1))
+        refused("combines only", tape.jacobian, y, w)
+        refused("combines only", tape.batch_jacobian, y, w)
         refused("(3, 2) as variable 0", mpi.broadcast_variables, [w])
     """
     succeeds(job(code))
@@ -201,7 +203,11 @@ def test_tensors_of_another_device_stay_there(job):
     [
         ("raise KeyError('out of luck')", "time.sleep(600)", "KeyError: 'out of luck'"),
         ("sys.exit('out of luck')", "mpi.all_reduce(1.0)", "out of luck"),
-        ("sys.exit(0)", "mpi.all_reduce(1.0)", "Rank 1 has exited"),
+        (
+            "sys.exit(0)",
+            "mpi.DistributedGradientTape(pg.GradientTape()).gradient(x := pg.ones(1), x)",
+            "Rank 1 has exited, while rank 0 calls tape.gradient",
+        ),
     ],
 )
 def test_a_rank_that_fails_ends_the_job_with_its_error(job, failure, other, words):
