@@ -17,6 +17,7 @@ from plugrad_core.tape import STOP_GRADIENT, Event, Tape
 from plugrad_core.tensor import Operand, Tensor
 from plugrad_core.variable import Variable, VariableSlice
 
+CUSTOM = "CustomGradient"
 CONNECTED = ""  # The mark of a tensor that no cut separates from the source.
 
 
@@ -56,6 +57,23 @@ def explain(tape: Tape, targets: Sequence[Any], source: Tensor | Variable) -> st
     return next((answer for answer in answers if answer != inquiry.unused), inquiry.unused)
 
 
+def steps_of(tape: Tape) -> Iterator[Step]:
+    """Every op of which something is known. Where one comes twice, the first knows more."""
+    for record in tape._records:
+        if record._output_ids:
+            yield Step(record._output_ids[0], record._output_ids, record._input_ids, record, True)
+    for seen, ops in ((True, tape._unfollowed), (False, identity.recent_ops.copy())):
+        for output, *inputs in ops:
+            yield Step(output, (output,), inputs, None, seen)
+    for each in _barriers.crossings(tape):
+        yield Step(each.output, (each.output,), each.inputs, None, True, each)
+
+
+def recomputes(tape: Tape, step: Step) -> bool:
+    """Whether the CustomGradient op `step` stands for a call through `recompute_grad`."""
+    return any(e.kind == "recompute" and e.ids[0] < step.time < e.time for e in tape._events)
+
+
 class _Inquiry:
     def __init__(self, tape: Tape, source: Tensor | Variable, block: str) -> None:
         self.tape, self.source, self.block = tape, source, block
@@ -68,7 +86,7 @@ class _Inquiry:
         )
         self.makers: dict[int, Step] = {}
         steps = []
-        for step in self._steps():
+        for step in steps_of(tape):
             if step.time not in self.makers:  # An op that the tape saw may be a recent op too.
                 self.makers.update(dict.fromkeys(step.outputs, step))
                 steps.append(step)
@@ -80,18 +98,6 @@ class _Inquiry:
                 self._pass_step(item)
             else:
                 self._pass_event(item)
-
-    def _steps(self) -> Iterator[Step]:
-        for record in self.tape._records:
-            if record._output_ids:
-                yield Step(
-                    record._output_ids[0], record._output_ids, record._input_ids, record, True
-                )
-        for seen, ops in ((True, self.tape._unfollowed), (False, identity.recent_ops.copy())):
-            for output, *inputs in ops:
-                yield Step(output, (output,), inputs, None, seen)
-        for each in _barriers.crossings(self.tape):
-            yield Step(each.output, (each.output,), each.inputs, None, True, each)
 
     def _pass_step(self, step: Step) -> None:
         if crossing := step.crossing:
@@ -141,11 +147,18 @@ class _Inquiry:
             )
         if not binding.flows:
             return f"The path goes through {name} at {at}, a non-differentiable op."
-        if name == "CustomGradient" and index < len(step.outputs):
+        if name == CUSTOM and index < len(step.outputs):
             return f"The custom gradient at {at} gives no gradient for what its function captured."
-        if (step.outputs[0], index) in self.tape._declined:
-            return f"The gradient rule of {name} at {at} returned None for the input on the path."
-        return CONNECTED
+        if (step.outputs[0], index) not in self.tape._declined:
+            return CONNECTED
+        if name == CUSTOM and recomputes(self.tape, step):
+            return (
+                "The path is cut inside the function that was called through "
+                f"recompute_grad at {at}. The tape keeps nothing of its ops: to find the line, ask "
+                "again without recompute_grad."
+            )
+        rule = "custom gradient" if name == CUSTOM else f"gradient rule of {name}"
+        return f"The {rule} at {at} returned None for the input on the path."
 
     def _state_at(self, time: int) -> tuple[str, Location | None]:
         """The last event before `time` that started or stopped the recording."""

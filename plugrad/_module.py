@@ -1,13 +1,22 @@
 """`Module`: an object whose variables can be listed."""
 
+import dataclasses
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from operator import itemgetter
+from types import MethodType, SimpleNamespace
 from typing import Any
 
+from plugrad_core.dtypes import DType
 from plugrad_core.variable import Variable
 
 Path = tuple[str, ...]
+
+_MOST_WRAPPERS = 32  # A proxy may answer `__wrapped__` for ever.
+_PLAIN = frozenset([bool, int, float, str, type(None), DType])
 
 
 class Module:
@@ -18,8 +27,9 @@ class Module:
                 super().__init__()
                 self.gain = pg.Variable(1.0)
 
-    It looks inside lists, tuples and dicts, and lists each object once: its own first, by
-    attribute name, and then those of its submodules.
+    It looks inside lists, tuples, dicts, sets, dataclasses and namespaces, and through decorators
+    such as `recompute_grad`, but not into a function's closure. It lists each object once: its own
+    first, by attribute name, and then those of its submodules.
     """
 
     _name: str | None = None
@@ -73,34 +83,61 @@ class Module:
         if skip_frozen and self._is_frozen():
             return
         seen = {id(self)} if seen is None else seen
-        members = [
-            found
-            for name, value in self._attributes()
-            for found in _members(value, (*path, name), seen)
-        ]
-        yield from members
-        for where, member in members:
-            if isinstance(member, Module):
-                yield from member._walk(where, seen, skip_frozen)
+        sets: list[tuple[Path, Any]] = []
+        values = [((*path, name), value) for name, value in self._attributes()]
+        # Sets go last, so that what is also held elsewhere keeps a place that does not vary.
+        for group in (values, sets):
+            members = [
+                found for where, value in group for found in _members(value, where, seen, sets)
+            ]
+            yield from members
+            for where, member in members:
+                if isinstance(member, Module):
+                    yield from member._walk(where, seen, skip_frozen)
 
 
-def _members(value: Any, path: Path, seen: set[int]) -> Iterator[tuple[Path, Variable | Module]]:
-    if callable(value) and type(value).__module__ == "plugrad._function.decorator":
-        value = value.python_function  # A layer inside `function`.
-    if (
-        not isinstance(value, Variable | Module | Mapping | list | tuple | deque)
-        or id(value) in seen
-    ):
-        return
-    seen.add(id(value))
-    if isinstance(value, Variable | Module):
-        yield path, value
-        return
-    items: Iterable[tuple[Any, Any]] = enumerate(value)
+def unwrapped(value: Any) -> Any:
+    """The module behind a decorator, a bound method or a partial function, else `value`."""
+    inner = value
+    for _ in range(_MOST_WRAPPERS):
+        if isinstance(inner, Module):
+            return inner
+        if isinstance(inner, MethodType):
+            return inner.__self__ if isinstance(inner.__self__, Module) else value
+        if not callable(inner):
+            break
+        inner = getattr(inner, "__wrapped__", inner.func if isinstance(inner, partial) else None)
+    return value
+
+
+def contents(value: Any) -> list[tuple[Any, Any]] | None:
+    """A container's items with their keys. None for anything else, and for a set."""
     if isinstance(value, Mapping):
-        try:
-            items = [(key, value[key]) for key in sorted(value)]
-        except TypeError:
-            items = value.items()
-    for key, item in items:
-        yield from _members(item, (*path, str(key)), seen)
+        return list(value.items())
+    if isinstance(value, list | tuple | deque):
+        return list(enumerate(value))
+    if isinstance(value, SimpleNamespace):
+        return list(vars(value).items())
+    if hasattr(type(value), "__dataclass_fields__"):
+        fields = {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
+        return list((fields | getattr(value, "__dict__", {})).items())
+    return None
+
+
+def _members(
+    value: Any, path: Path, seen: set[int], sets: list[tuple[Path, Any]]
+) -> Iterator[tuple[Path, Variable | Module]]:
+    """The variables and modules in `value`. The items of its sets are only added to `sets`."""
+    if type(value) in _PLAIN or id(value := unwrapped(value)) in seen:
+        return
+    if isinstance(value, Variable | Module):
+        seen.add(id(value))
+        yield path, value
+    elif isinstance(value, set | frozenset):
+        sets += [(path, item) for item in value]
+    elif items := contents(value):
+        seen.add(id(value))
+        with suppress(TypeError):
+            items = sorted(items, key=itemgetter(0))
+        for key, item in items:
+            yield from _members(item, (*path, str(key)), seen, sets)

@@ -26,7 +26,7 @@ from plugrad_core.tensor import Tensor
 __all__ = ["AUTOTUNE", "Dataset"]
 
 AUTOTUNE = -1
-"""For `num_parallel_calls`, which is accepted and has no effect."""
+"""For `num_parallel_calls` and `prefetch`, which are accepted and have no effect."""
 
 
 @dataclass(eq=False)
@@ -49,8 +49,20 @@ class _Pipeline:
     load_batch: Callable[[list[Any]], Any]
     sources: tuple[int, ...]  # The ids of the tensors that were sliced.
     made: locations.Location
+    steps: tuple[str, ...]  # Those that decide which element is at which place.
     maps: tuple[locations.Location, ...] = ()
     shuffles: tuple[_Shuffle, ...] = ()
+
+    def then(self, step: str, **changes: Any) -> _Pipeline:
+        return replace(self, steps=(*self.steps, step), **changes)
+
+    def outline(self) -> str:
+        """What must stay the same for a place in a checkpoint to keep its meaning."""
+        steps = list(self.steps)
+        for ending in ("take(", "repeat("):  # At the end, they decide only when to stop.
+            while steps[-1].startswith(ending):
+                steps.pop()
+        return ".".join(steps)
 
 
 class Dataset:
@@ -93,8 +105,9 @@ class Dataset:
             return nest.pack_sequence_as(structure, gathered)
 
         sources = tuple(column._id for column in columns)
+        made, steps = locations.here(), (f"rows({size})",)
         return Dataset(
-            _Pipeline(size, lambda _: iter(range(size)), load, load, sources, locations.here())
+            _Pipeline(size, lambda _: iter(range(size)), load, load, sources, made, steps)
         )
 
     def shuffle(
@@ -118,7 +131,8 @@ class Dataset:
             generator = np.random.default_rng(entropy[0] if fixed else entropy)
             return _shuffled(inner.picks(seeds), room, generator)
 
-        return Dataset(replace(inner, picks=picks, shuffles=(*inner.shuffles, state)))
+        step = f"shuffle({room}{', fixed' if fixed else ''})"
+        return Dataset(inner.then(step, picks=picks, shuffles=(*inner.shuffles, state)))
 
     def batch(
         self,
@@ -139,7 +153,8 @@ class Dataset:
 
         size = None if inner.size is None else (inner.size + count - fewest) // count
         load = inner.load_batch
-        return Dataset(replace(inner, size=size, picks=picks, load=load, load_batch=_each(load)))
+        step = f"batch({count}{', drop' if drop_remainder else ''})"
+        return Dataset(inner.then(step, size=size, picks=picks, load=load, load_batch=_each(load)))
 
     def map(
         self,
@@ -180,28 +195,35 @@ class Dataset:
             return itertools.chain.from_iterable(inner.picks(seeds) for _ in passes)
 
         size = None if inner.size is None or times < 0 else inner.size * times
-        return Dataset(replace(inner, size=size, picks=picks))
+        return Dataset(inner.then(f"repeat({times})", size=size, picks=picks))
 
     def take(self, count: int, name: str | None = None) -> Dataset:
         """At most the first `count` elements, or all if that is -1."""
         count = _at_least(-1, count, "count")
-        return self._sliced(0, None if count < 0 else count, 1)
+        return self._sliced(f"take({count})", 0, None if count < 0 else count, 1)
 
     def shard(self, num_shards: int, index: int, name: str | None = None) -> Dataset:
         """Every `num_shards`-th element, from the one at `index` on."""
         step, start = _at_least(1, num_shards, "num_shards"), _at_least(0, index, "index")
         if start >= step:
             raise InvalidArgumentError(f"index must be below num_shards, {step}, not {start}.")
-        return self._sliced(start, None, step)
+        # Without the index, so that all processes can resume from the file of one.
+        return self._sliced(f"shard({step})", start, None, step)
 
-    def _sliced(self, start: int, stop: int | None, step: int) -> Dataset:
+    def prefetch(self, buffer_size: int | None, name: str | None = None) -> Dataset:
+        """The same elements. It has no effect: each is computed when it is asked for."""
+        if buffer_size is not None:
+            _at_least(AUTOTUNE, buffer_size, "buffer_size")
+        return Dataset(self._pipeline)
+
+    def _sliced(self, label: str, start: int, stop: int | None, step: int) -> Dataset:
         inner = self._pipeline
 
         def picks(seeds: _Seeds) -> Iterator[Any]:
             return itertools.islice(inner.picks(seeds), start, stop, step)
 
         size = stop if inner.size is None else len(range(inner.size)[start:stop:step])
-        return Dataset(replace(inner, size=size, picks=picks))
+        return Dataset(inner.then(label, size=size, picks=picks))
 
     def as_numpy_iterator(self) -> Iterator[Any]:
         """An iterator over the elements with NumPy arrays in place of tensors."""

@@ -1,13 +1,20 @@
 """Saving the state of training, and resuming from it."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from plugrad._checkpoint import format, graph, naming, reading, streams, writing
+from plugrad._module import contents as contents_of
+from plugrad._module import unwrapped
 from plugrad.data import DatasetIterator
 from plugrad.optimizers import Optimizer
-from plugrad_core import scope
-from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
+from plugrad_core import locations, scope
+from plugrad_core.errors import (
+    ArgumentTypeError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    PlugradWarning,
+)
 
 __all__ = ["Checkpoint"]
 
@@ -20,8 +27,8 @@ class Checkpoint(naming.Group):
         checkpoint.read("run.safetensors")
 
     It takes variables, modules, layers, optimizers, datasets and their iterators, other
-    checkpoints, and lists, tuples and dicts of these. Each becomes an attribute. With an optimizer
-    or an iterator among them, the state of `pg.random` is saved and restored too.
+    checkpoints, and lists, tuples, dicts and dataclasses of these. Each becomes an attribute. With
+    an optimizer or an iterator among them, the state of `pg.random` is saved and restored too.
     """
 
     def __init__(self, root: Any = None, **objects: Any) -> None:
@@ -34,9 +41,9 @@ class Checkpoint(naming.Group):
         _check_savable(name, value, set())
         vars(self)[name] = value
 
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
+    def __getattr__(self, name: str) -> Any:
+        instead = {"save": " Use write(path).", "restore": " Use read(path)."}.get(name, "")
+        raise AttributeError(f"This Checkpoint has no attribute {name!r}.{instead}")
 
     def write(self, path: str | os.PathLike[str]) -> str:
         """Write the file, and return its path. A write that fails leaves the old file whole."""
@@ -45,6 +52,11 @@ class Checkpoint(naming.Group):
         for name, value in vars(self).items():
             _check_savable(name, value, set())
         contents, objects = writing.collect(self)
+        if not contents.arrays:
+            raise FailedPreconditionError(
+                f"This Checkpoint has nothing to save, so {path} was not written. A layer has no "
+                "variables until it is built or called."
+            )
         if any(isinstance(each, Optimizer | DatasetIterator) for each in objects):
             contents.random = streams.capture()
         format.save(path, contents)
@@ -53,8 +65,8 @@ class Checkpoint(naming.Group):
     def read(self, path: str | os.PathLike[str], *, partial: bool = False) -> None:
         """Restore the objects. A layer that is not built yet gets its values when it is.
 
-        A file that does not match is refused, and nothing changes. It may hold optimizers that this
-        checkpoint does not name, and with `partial` any other such objects.
+        A file that does not match is refused, and nothing changes. At its top level it may hold
+        optimizers that this checkpoint does not name, and with `partial` any other such objects.
         """
         scope.announce_effect("reads a checkpoint")
         path = _as_path(path)
@@ -65,18 +77,37 @@ class Checkpoint(naming.Group):
         except format.MALFORMED as error:
             raise format.damaged(path, error) from error
         named = naming.members(self)
+        in_file, listed = list(graph.reachable([root])), ", ".join(sorted(root.children))
         others = [n for n, node in root.children.items() if n not in named]
         for name in list(others):
-            if partial or root.children[name].slot_names is not None:
+            if partial or graph.only_optimizers(root.children[name]):
                 del root.children[name]
                 others.remove(name)
         match = reading.Match(self, root, path)
         advice = f" To leave out {', '.join(others)}, pass partial=True." if others else ""
+        if not named.keys() <= root.children.keys():
+            advice = f" The file holds: {listed}.{advice}"
         match.check("these objects", f"No variable has changed.{advice}")
+        _check_slots(match, in_file, set(graph.reachable([root])))
         match.apply()
         iterates = any(isinstance(leaf, DatasetIterator) for leaf in match.leaves.values())
         if random is not None and (match.optimizers or iterates):
             streams.install(random)
+
+
+def _check_slots(match: reading.Match, in_file: list[graph.Node], kept: set[graph.Node]) -> None:
+    """An optimizer that has its step count and not its moments takes wrong steps."""
+    for optimizer in match.optimizers:
+        trained = [node for node in in_file if optimizer in node.slots]
+        if lost := [node for node in trained if node not in kept]:
+            names = ", ".join(sorted({node.key.partition("/")[0] for node in lost}))
+            message = (
+                f"The state that {optimizer.key} has in {match.path} for the variables of {names} "
+                f"cannot be read without them. Add {names} to the Checkpoint that reads it."
+            )
+            if lost == trained:
+                raise InvalidArgumentError(f"{message} No variable has changed.")
+            locations.warn(message, PlugradWarning)
 
 
 def _as_path(path: Any) -> str:
@@ -89,14 +120,14 @@ def _as_path(path: Any) -> str:
 
 
 def _check_savable(name: str, value: Any, seen: set[int]) -> None:
-    if isinstance(value, naming.Saved) or id(value) in seen:
+    if isinstance(unwrapped(value), naming.Saved) or id(value) in seen:
         return
-    if not isinstance(value, naming.Container):
+    if (items := contents_of(value)) is None:
         raise ArgumentTypeError(
-            f"A checkpoint cannot restore {name}, which is a {type(value).__name__}. It takes "
+            f"A checkpoint cannot restore {name}, of type {type(value).__name__}. It takes "
             "variables, modules, optimizers, datasets and their iterators, and lists and dicts of "
             "them. Keep a number or a tensor in a pg.Variable."
         )
     seen.add(id(value))
-    for key, item in naming._items(value):
+    for key, item in items:
         _check_savable(f"{name}[{key!r}]", item, seen)

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,7 @@ class Contents:
     aliases: dict[str, str] = field(default_factory=dict)
     optimizers: dict[str, list[str]] = field(default_factory=dict)
     unbuilt: list[str] = field(default_factory=list)
+    pipelines: dict[str, str] = field(default_factory=dict)
     random: dict[str, Any] | None = None
 
 
@@ -101,8 +102,6 @@ def load(path: str) -> Contents:
         for key, each in index["strings"].items():
             values = [base64.b64decode(item, validate=True) for item in each["values"]]
             arrays[key] = np.array(values, object).reshape(each["shape"])
-        return Contents(
-            arrays, index["aliases"], index["optimizers"], index["unbuilt"], index["random"]
-        )
+        return Contents(arrays, *[index[entry.name] for entry in fields(Contents)[1:]])
     except MALFORMED as error:
         raise damaged(path, error) from error

@@ -26,6 +26,7 @@ class Node:
         slots: A variable's slots, by the node of their optimizer.
         slot_names: An optimizer's, else None.
         unbuilt: It is a layer that had not been built.
+        pipeline: An iterator's outline, else None.
     """
 
     key: str
@@ -35,6 +36,7 @@ class Node:
     slots: dict[Node, Slots] = field(default_factory=dict)
     slot_names: list[str] | None = None
     unbuilt: bool = False
+    pipeline: str | None = None
 
     def at(self, key: str) -> Node:
         """The node below this one, which is made if need be."""
@@ -57,6 +59,8 @@ def parse(contents: Contents) -> Node:
         root.at(key).slot_names = sorted(names)
     for key in contents.unbuilt:
         root.at(key).unbuilt = True
+    for key, outline in contents.pipelines.items():
+        root.at(key).pipeline = outline
     for key, array in sorted(contents.arrays.items()):
         owner, is_slot, rest = key.partition(f"/{SLOT}")
         if not is_slot:
@@ -76,6 +80,13 @@ def parse(contents: Contents) -> Node:
         parent, _, name = alias.rpartition("/")
         root.at(parent).children[name] = root.at(key)
     return root
+
+
+def only_optimizers(top: Node) -> bool:
+    """Whether `top` is an optimizer, or holds optimizers and no other value."""
+    nodes = set(reachable([top]))
+    within = set(reachable(node for node in nodes if node.slot_names is not None))
+    return bool(within) and all(node.value is None for node in nodes - within)
 
 
 def reachable(starts: Iterable[Node]) -> Iterator[Node]:

@@ -1,12 +1,11 @@
 """What an object holds, by the names that make up the keys in a file. They may never change."""
 
 import enum
-from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
-from plugrad._module import Module, _members
+from plugrad._module import Module, _members, contents, unwrapped
 from plugrad.data import Dataset, DatasetIterator
 from plugrad.layers._base import Layer, Sequential
 from plugrad.optimizers import Optimizer
@@ -19,7 +18,6 @@ class Group:
 
 
 Leaf = Variable | Dataset | DatasetIterator
-Container = Mapping | list | tuple | deque  # type: ignore[type-arg]
 Saved = Leaf | Module | Optimizer | Group
 
 SLOT = "@"  # Starts a slot's name. It is escaped in every other name.
@@ -57,10 +55,24 @@ def members(value: object) -> dict[str, Any]:
 def _holds_state(value: object, seen: set[int]) -> bool:
     if isinstance(value, Saved):
         return True
-    if not isinstance(value, Container) or id(value) in seen:
+    if id(value) in seen or not (items := _items(value)):
         return False
     seen.add(id(value))
-    return any(_holds_state(item, seen) for _, item in _items(value))
+    return any(_holds_state(item, seen) for _, item in items)
+
+
+def in_sets(value: object, key: str, seen: set[int], inside: bool) -> Iterator[tuple[str, Any]]:
+    """What would be saved if a set of `value`'s did not hold it, with the way to that set."""
+    is_set = isinstance(value, set | frozenset)
+    items = [("", unwrapped(item)) for item in value] if is_set else _items(value)  # type: ignore[attr-defined]
+    for name, item in items:
+        where = key if inside or is_set else join(key, str(name))
+        if isinstance(item, Saved):
+            if inside or is_set:
+                yield where, item
+        elif id(item) not in seen:
+            seen.add(id(item))
+            yield from in_sets(item, where, seen, inside or is_set)
 
 
 def _text(name: object) -> str:
@@ -80,7 +92,7 @@ def _items(value: Any) -> list[tuple[Any, Any]]:
     if isinstance(value, Leaf):
         return []
     if not isinstance(value, Saved):
-        return list(value.items() if isinstance(value, Mapping) else enumerate(value))
+        return [(key, unwrapped(item)) for key, item in contents(value) or ()]
     # plugrad's private attributes get public names here, so that the classes can change.
     named = dict(vars(value))
     if isinstance(value, Optimizer):
@@ -92,7 +104,9 @@ def _items(value: Any) -> list[tuple[Any, Any]]:
         named["layers"] = named.pop("_layers")
     if isinstance(value, Layer):
         added = named.pop("_weights", ())
-        held = {id(member) for _, member in _members(list(named.values()), (), set())}
+        held = {id(member) for _, member in _members(list(named.values()), (), set(), [])}
         if loose := {i: each for i, each in enumerate(added) if id(each) not in held}:
             named["weights"] = loose
-    return list(named.items())
+    # A method of its own, as in `self.step = pg.function(self.step)`, adds nothing.
+    pairs = [(name, unwrapped(item)) for name, item in named.items()]
+    return [(name, item) for name, item in pairs if item is not value]

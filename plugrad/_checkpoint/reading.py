@@ -10,7 +10,7 @@ import numpy as np
 
 from plugrad._checkpoint import naming, streams
 from plugrad._checkpoint.graph import Node, reachable
-from plugrad.data import Dataset
+from plugrad.data import Dataset, DatasetIterator
 from plugrad.layers._base import Layer, initializing
 from plugrad.optimizers import Optimizer
 from plugrad_core import conversion, dtypes
@@ -74,7 +74,9 @@ class Match:
         self.differences: list[str] = []
         self.leaves: dict[Node, Any] = {}
         self.optimizers: dict[Node, Optimizer] = {}
-        self.layers: list[tuple[Node, Layer]] = []
+        self.layers: dict[int, tuple[Node, Layer]] = {}  # By the id of the layer.
+        self._is_whole_file = not top.key
+        self._stand_ins: set[Node] = set()  # For the layers of which the file has nothing.
         self._nodes: dict[int, Node] = {}  # By the id of the leaf.
         absent: dict[int, tuple[str, Any]] = {}
         growing: list[Node] = []
@@ -93,7 +95,7 @@ class Match:
                     self._pair(key, value, node)
                 continue
             if isinstance(value, Layer):
-                self.layers.append((node or Node(key), value))
+                self._pair_layer(key, value, node)
                 if node is not None and naming.can_grow(value) and not node.unbuilt:
                     growing.append(node)
             elif isinstance(value, Optimizer) and node is not None and node.restored is None:
@@ -105,6 +107,17 @@ class Match:
             f"{key} is not in the file; here it is {_described(value)}"
             for key, value in absent.values()
             if id(value) not in self._nodes
+        ]
+        # A layer without variables has no key, so only a whole object that is missing tells.
+        lacking = [
+            node.key.partition("/")[0]
+            for node, layer in self.layers.values()
+            if self._is_whole_file and node in self._stand_ins and naming.can_grow(layer)
+        ]
+        self.differences += [
+            f"{name} is not in the file; here it has a layer that is not built yet"
+            for name in dict.fromkeys(lacking)
+            if name not in top.children
         ]
         accounted = {*self.leaves, *reachable(growing)}
         self.differences += [
@@ -128,6 +141,33 @@ class Match:
                 self.differences.append(
                     f"{key} is {_described(node.value)} in the file, and {_described(leaf)} here"
                 )
+            elif isinstance(leaf, DatasetIterator):
+                self._compare_pipelines(key, leaf, node.pipeline, int(node.value[0]))
+
+    def _compare_pipelines(
+        self, key: str, iterator: DatasetIterator, outline: str | None, position: int
+    ) -> None:
+        own, size = iterator._pipeline.outline(), iterator._pipeline.size
+        if own != outline:
+            self.differences.append(f"{key} runs through {outline} in the file, and {own} here")
+        elif size is not None and position > size:
+            self.differences.append(
+                f"{key} has handed out {position} elements in the file, and has only {size} here"
+            )
+
+    def _pair_layer(self, key: str, layer: Layer, node: Node | None) -> None:
+        """Of the ways to a shared layer, keep the one at which the file has its values."""
+        if not self._is_whole_file and (waiting := deferred(layer)):
+            self.layers.setdefault(id(layer), (waiting.node, layer))
+        if node is None:
+            self._stand_ins.add(node := Node(key))
+        first = self.layers.setdefault(id(layer), (node, layer))[0]
+        if node in self._stand_ins:
+            return
+        if first in self._stand_ins or (node.children and not first.children):
+            self.layers[id(layer)] = node, layer
+        elif naming.can_grow(layer) and node.children and node.children != first.children:
+            self.differences.append(f"{first.key} and {key} are tied here, and not in the file")
 
     def _pair_optimizer(self, key: str, optimizer: Optimizer, node: Node) -> None:
         self.optimizers[node] = optimizer
@@ -163,13 +203,11 @@ class Match:
             if not isinstance(leaf, Variable) and node.value is not None:
                 leaf._restore(node.value.tolist())
             node.restored, node.value, node.slots = leaf, None, {}
-        for _, layer in self.layers:
+        for node, layer in self.layers.values():
+            node.restored = layer
             if deferred(layer):
                 del vars(layer)["build"]
-        for node, layer in self.layers:
-            node.restored = layer
-            known = deferred(layer) and not node.children  # It is shared, and has a node already.
-            if naming.can_grow(layer) and not node.unbuilt and not known:
+            if naming.can_grow(layer) and not node.unbuilt:
                 vars(layer)["build"] = DeferredBuild(layer, node, self.path)
 
     def _values(self) -> list[tuple[Variable, Any]]:

@@ -7,9 +7,10 @@ from plugrad._checkpoint import naming
 from plugrad._checkpoint.format import Contents
 from plugrad._checkpoint.graph import Node
 from plugrad._checkpoint.reading import deferred
+from plugrad.data import DatasetIterator
 from plugrad.optimizers import Optimizer
 from plugrad_core import locations
-from plugrad_core.errors import PlugradWarning
+from plugrad_core.errors import InvalidArgumentError, PlugradWarning
 from plugrad_core.variable import Variable
 
 
@@ -35,12 +36,16 @@ def collect(root: object) -> tuple[Contents, list[Any]]:
                 contents.arrays[key] = node.value
             if node.slot_names is not None:
                 contents.optimizers[key] = node.slot_names
+            if node.pipeline is not None:
+                contents.pipelines[key] = node.pipeline
             if node.unbuilt:
                 contents.unbuilt.append(key)
         elif isinstance(value, naming.Leaf):
             contents.arrays[key] = (
                 value._read(False) if isinstance(value, Variable) else value._state()
             )
+            if isinstance(value, DatasetIterator):
+                contents.pipelines[key] = value._pipeline.outline()
         else:
             members = naming.members(value)
             if build := deferred(value):
@@ -52,8 +57,20 @@ def collect(root: object) -> tuple[Contents, list[Any]]:
         children = node.children if node else {}
         for name, member in sorted({**children, **members}.items()):
             waiting.append((naming.join(key, name), member, children.get(name)))
+    _refuse_sets(found)
     _add_slots(contents, found)
     return contents, [value for _, value in found.values()]
+
+
+def _refuse_sets(found: dict[int, tuple[str, Any]]) -> None:
+    for key, value in found.values():
+        if isinstance(value, naming.Saved):
+            for where, item in naming.in_sets(value, key, set(), False):
+                if id(item) not in found:
+                    raise InvalidArgumentError(
+                        f"The set {where} holds an object of type {type(item).__name__}, and a set "
+                        "has no order to name it by in a checkpoint. Use a list or a dict."
+                    )
 
 
 def _add_slots(contents: Contents, found: dict[int, tuple[str, Any]]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from plugrad import nest
 from plugrad._creation import beside
 from plugrad._tape import GradientTape, zeros_for
+from plugrad._transforms import leaks
 from plugrad._transforms.batched import at_home
 from plugrad_core import conversion
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, MissingGradientError
@@ -33,7 +34,8 @@ def value_and_grad(
     def wrapper(*args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
         places = _places(numbers, len(args))
         arguments = list(args)
-        with beside(*nest.flatten([args[place] for place in places])):
+        given = nest.flatten([args[place] for place in places])
+        with beside(*given):
             for place in places:
                 arguments[place] = nest.map_structure(
                     functools.partial(_source, place), args[place]
@@ -47,6 +49,7 @@ def value_and_grad(
         found = tape.gradient(value, sources)
         if all(gradient is None for gradient in found):
             _refuse_escape(tape, value, sources)
+        leaks.warn(tape, value, given)
         found = [zeros_for(x) if g is None else g for g, x in zip(found, sources, strict=True)]
         gradients = nest.pack_sequence_as(layout, found)
         return value, gradients if isinstance(argnums, Sequence) else gradients[0]

@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from typing import Any, NoReturn
 
 import numpy as np
 
 from plugrad import nest
-from plugrad._custom_gradient import attach_gradient
+from plugrad._custom_gradient import Watcher, attach_gradient
+from plugrad._module import Module, unwrapped
 from plugrad._transforms.batched import (
     BlockInterpreter,
     differentiates,
     is_followed,
     undifferentiated,
 )
+from plugrad._transforms.fingerprints import Fingerprints
 from plugrad.layers._base import _training
-from plugrad_core import backward, dispatch, scope
+from plugrad_core import backward, dispatch, identity, scope
 from plugrad_core.errors import ArgumentTypeError, FailedPreconditionError
 from plugrad_core.plan import Plan
 from plugrad_core.record import Record, bind, make_record
-from plugrad_core.tape import Tape
+from plugrad_core.tape import STOP_GRADIENT, Tape
 from plugrad_core.tensor import Operand, Tensor
 from plugrad_core.variable import ASSIGN, READ, Variable
 
@@ -36,33 +38,45 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
         block = pg.recompute_grad(lambda x: second(first(x)))
 
     The backward pass calls `f` again, with the random draws and the variables' values of the first
-    call, and without repeating its assignments. `f` must run the same ops both times. Gradients
-    reach its arguments, and the variables and tensors that it captures.
+    call, and without repeating its assignments. `f` must run the same ops on the same constants
+    both times. Gradients reach its arguments, and the variables and tensors that it captures.
     """
     if not callable(f):
         raise ArgumentTypeError(f"recompute_grad takes a function, not {type(f).__name__}.")
-    label = getattr(f, "__qualname__", type(f).__name__)
+    if isinstance(unwrapped(f), Module):
+        # Unlike a closure, this is copied and pickled along with the model that holds it.
+        return functools.update_wrapper(functools.partial(_call, f), f, updated=())
 
     @functools.wraps(f, updated=())
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        active = scope.current()
-        watchers = [each for each in active.interpreters if differentiates(each)]
-        # An accumulator needs the values now, and so does a rule that is being differentiated.
-        if active.backward or not watchers or not all(isinstance(w, Tape) for w in watchers):
-            return f(*args, **kwargs)
-        rule = _Recomputation(f, label, _copied((args, kwargs)))
-        with undifferentiated(), _Recorder(active.interpreters) as recorder:
-            result = f(*args, **kwargs)
-            outputs = _float_outputs(result)
-        rule.sources, rule.log = recorder.findings(outputs)
-        rule.types = [y._type for y in outputs]
-        if rule.sources:
-            attached = attach_gradient(outputs, rule.sources, rule, label)
-            outputs = [*map(dispatch.copy, attached, [t.device for t in rule.types])]
-        rest = iter(outputs)
-        return nest.map_structure(lambda leaf: next(rest) if _is_float(leaf) else leaf, result)
+        return _call(f, *args, **kwargs)
 
     return wrapper
+
+
+def _call(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    active = scope.current()
+    watchers = [each for each in active.interpreters if differentiates(each)]
+    # An accumulator needs the values now, and so does a rule that is being differentiated.
+    if active.backward or not watchers or not all(isinstance(w, Tape) for w in watchers):
+        return f(*args, **kwargs)
+    label = getattr(f, "__qualname__", type(f).__name__)
+    rule = _Recomputation(f, label, _copied((args, kwargs)))
+    with undifferentiated(), _Recorder(active.interpreters, rule.fingerprints) as recorder:
+        result = f(*args, **kwargs)
+        outputs = _float_outputs(result)
+    rule.sources, rule.log = recorder.findings(outputs)
+    rule.types = [y._type for y in outputs]
+    rule.expected = [rule.fingerprints.of(y) for y in outputs]
+    if rule.sources:
+        start = identity.next_id()
+        attached = attach_gradient(outputs, rule.sources, rule, label)
+        for tape in watchers:  # So that `explain` can tell this op from a user's custom gradient.
+            if isinstance(tape, Tape):
+                tape._note("recompute", start)
+        outputs = [*map(dispatch.copy, attached, [t.device for t in rule.types])]
+    rest = iter(outputs)
+    return nest.map_structure(lambda leaf: next(rest) if _is_float(leaf) else leaf, result)
 
 
 def _is_float(leaf: Any) -> bool:
@@ -89,8 +103,9 @@ def _stream(plan: Plan) -> Any:
 class _Recorder(BlockInterpreter):
     """Logs the first call's stateful ops, and finds the followed tensors that it uses."""
 
-    def __init__(self, outer: tuple[scope.Interpreter, ...]) -> None:
-        self._outer = outer
+    def __init__(self, outer: tuple[scope.Interpreter, ...], fingerprints: Fingerprints) -> None:
+        self._outer, self._fingerprints = outer, fingerprints
+        self._stopped: set[int] = set()  # The tensors through which no gradient flows.
         self._log: Log = []
         self._parents: dict[int, list[int]] = {}
         self._sources: dict[int, Tensor] = {}
@@ -103,6 +118,16 @@ class _Recorder(BlockInterpreter):
                 f"recompute_grad cannot call a function again that {what}. Do that outside the "
                 "function, and pass the values in."
             )
+
+    def _notice_read(self, tensor: Tensor, as_data: bool) -> None:
+        """The tapes know only the sources, so to them it is those that leave through NumPy."""
+        has_own_gradient = any(isinstance(each, Watcher) for each in scope.current().interpreters)
+        if as_data and self._is_on() and not has_own_gradient:
+            self._notice_use([tensor])
+            for key in self._ancestors([tensor._id], self._stopped) & self._sources.keys():
+                for tape in self._outer:
+                    if isinstance(tape, Tape) and tape._follows(self._sources[key]):
+                        tape._note("escape", key, scalar=tensor.shape.num_elements() == 1)
 
     def _notice_variable(self, variable: Variable, value: Tensor) -> None:
         self._initial_values.append(value._id)
@@ -120,6 +145,10 @@ class _Recorder(BlockInterpreter):
             self._notice_use(inputs)
             outputs = dispatch.proceed(plan, inputs)
             self._parents.update({y._id: [x._id for x in inputs] for y in outputs})
+            self._stopped.update(
+                y._id for y in outputs if op.name == STOP_GRADIENT or not y.dtype.is_floating
+            )
+        self._fingerprints.follow(plan, inputs, outputs)
         if op.stateful:
             self._log.append((_stream(plan), outputs))
         return outputs
@@ -129,11 +158,11 @@ class _Recorder(BlockInterpreter):
             if x._id not in self._parents and is_followed(x, self._outer):
                 self._sources[x._id] = x
 
-    def _ancestors(self, ids: Iterable[int]) -> set[int]:
-        found = set(ids)
+    def _ancestors(self, ids: Iterable[int], without: Set[int] = frozenset()) -> set[int]:
+        found = set(ids) - without
         waiting = list(found)
         while waiting:
-            new = set(self._parents.get(waiting.pop(), ())) - found
+            new = set(self._parents.get(waiting.pop(), ())) - found - without
             found |= new
             waiting += new
         return found
@@ -150,7 +179,10 @@ class _Recorder(BlockInterpreter):
 class _Replayer(BlockInterpreter):
     """Answers the second call's stateful ops from the log."""
 
-    def __init__(self, log: Log, sources: Sequence[Tensor], label: str) -> None:
+    def __init__(
+        self, log: Log, sources: Sequence[Tensor], label: str, first: Fingerprints
+    ) -> None:
+        self.fingerprints = Fingerprints(first)
         self._label, self._unused = label, {x._id for x in sources}
         self._streams: dict[Any, deque[Sequence[Tensor]]] = defaultdict(deque)
         for stream, outputs in log:
@@ -161,13 +193,16 @@ class _Replayer(BlockInterpreter):
         if not self._is_on():
             return dispatch.proceed(plan, inputs)
         self._unused.difference_update([x._id for x in inputs])
-        if not op.stateful:
-            return dispatch.proceed(plan, inputs)
         if op.name == ASSIGN:
             return [plan.attrs["variable"].deref()._value]
-        active = scope.current()
-        if op.decomposition is not None:
-            return plan.decompose(inputs, (*active.interpreters, self))
+        if op.stateful and op.decomposition is not None:
+            return plan.decompose(inputs, (*scope.current().interpreters, self))
+        outputs = self._replayed(plan, inputs) if op.stateful else dispatch.proceed(plan, inputs)
+        self.fingerprints.follow(plan, inputs, outputs)
+        return outputs
+
+    def _replayed(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        op, active = plan.op, scope.current()
         if not (waiting := self._streams[_stream(plan)]):
             self.refuse(f"ran a {op.name} that the first did not")
         outputs = waiting.popleft()
@@ -196,7 +231,7 @@ class _Replayer(BlockInterpreter):
         raise FailedPreconditionError(
             f"recompute_grad needs {self._label} to do the same when it is called again, and the "
             f"second call {difference}. Pass what changes between the calls, such as a loop's "
-            "variable, as an argument."
+            "variable, as an argument, and draw random numbers with pg.random."
         )
 
 
@@ -206,9 +241,11 @@ class _Recomputation:
     sources: list[Tensor]
     log: Log
     types: list[Any]
+    expected: list[int]  # The fingerprints of the outputs.
 
     def __init__(self, f: Callable[..., Any], label: str, arguments: Any) -> None:
         self.f, self.label, self.arguments = f, label, arguments
+        self.fingerprints = Fingerprints()
         active = scope.current()
         self.device, self.overrides, self.training = (
             active.device,
@@ -227,7 +264,7 @@ class _Recomputation:
 
     def _again(self, tape: Tape) -> list[Tensor]:
         args, kwargs = _copied(self.arguments)
-        replayer = _Replayer(self.log, self.sources, self.label)
+        replayer = _Replayer(self.log, self.sources, self.label, self.fingerprints)
         token = _training.set(self.training)
         try:
             as_then = scope.Changed(device=self.device, overrides=self.overrides, backward=None)
@@ -238,4 +275,6 @@ class _Recomputation:
         replayer.check_complete(outputs)
         if [y._type for y in outputs] != self.types:
             replayer.refuse("gave other shapes or dtypes")
+        if [replayer.fingerprints.of(y) for y in outputs] != self.expected:
+            replayer.refuse("used other numbers, arrays, tensors or ops than the first")
         return outputs

@@ -1,10 +1,13 @@
 import copy
+import dataclasses
+import functools
 import json
 import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -197,7 +200,8 @@ def test_a_layer_that_the_file_lacks_is_refused_unless_it_was_unbuilt_then(path)
     Checkpoint(model=longer).read(path)
     with pytest.raises(InvalidArgumentError, match="layers/2/kernel is not in the file"):
         longer(X)
-    Checkpoint(model=longer.layers[2]).read(Checkpoint(model=Dense(2)).write(path))
+    Checkpoint(model=Dense(2), step=(count := pg.Variable(0))).write(path)
+    Checkpoint(model=longer.layers[2], step=count).read(path)
     assert longer(X).shape == (2, 2)
 
 
@@ -248,7 +252,7 @@ def test_a_bad_file_is_refused_before_anything_changes(path, words, spoil):
 @pytest.mark.parametrize(
     ("words", "use"),
     [
-        (r"step\[0\], which is a int", lambda path: Checkpoint(step=[3])),
+        (r"step\[0\], of type int", lambda path: Checkpoint(step=[3])),
         ("is a method", lambda path: Checkpoint(read=pg.Variable(1))),
         ("names a folder", lambda path: Checkpoint().write(path.parent)),
         ("no checkpoint at", lambda path: Checkpoint().read(path)),
@@ -402,3 +406,113 @@ def test_reading_leaves_the_order_of_an_optimizer_s_variables_to_its_build(path)
     resumed.build([b, a])
     resumed.apply([2.0, 1.0])
     assert (a, b) == (-1, -2)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        pg.recompute_grad,
+        pg.function,
+        lambda layer: pg.function(pg.recompute_grad(layer.__call__)),
+        lambda layer: functools.partial(layer, training=True),
+    ],
+)
+def test_a_wrapped_layer_is_trained_copied_and_saved_like_a_bare_one(path, wrap):
+    def wrapped():
+        return pg.Sequential([wrap(layer) for layer in network().layers])
+
+    original, model, optimizer = trained(path), wrapped(), pg.optimizers.Adam()
+    bare = keys(path)
+    Checkpoint(model=model, optimizer=optimizer).read(path)
+    assert_go_on_alike(original, (model, optimizer))
+    twin = copy.deepcopy(model)
+    assert len({id(each) for each in twin.variables + model.variables}) == 8
+    trained(path, wrapped())
+    assert keys(path) == bare
+
+
+@dataclasses.dataclass(slots=True)
+class Parts:
+    layer: object
+    width: int = 3
+
+
+@pytest.mark.parametrize("holder", [Parts, SimpleNamespace])
+def test_a_layer_in_a_dataclass_or_a_namespace_is_listed_and_saved(path, holder):
+    first, second = pg.Module(), pg.Module()
+    first.parts, second.parts = holder(layer=Dense(2)), holder(layer=Dense(2))
+    expected = first.parts.layer(X)
+    Checkpoint(m=second).read(Checkpoint(m=first).write(path))
+    assert len(first.trainable_variables) == 2
+    assert keys(path) == ["m/parts/layer/bias", "m/parts/layer/kernel"]
+    assert_array_equal(second.parts.layer(X), expected)
+
+
+def test_a_layer_that_only_a_set_holds_is_listed_and_cannot_be_written(path):
+    module, layer = pg.Module(), Dense(2)
+    layer(X)
+    module.groups = {"a": {(1, layer)}}
+    assert len(module.variables) == 2
+    with pytest.raises(InvalidArgumentError, match=r"set m/groups/a holds .* Dense"):
+        Checkpoint(m=module).write(path)
+    module.layer = layer
+    Checkpoint(m=module).write(path)
+    assert keys(path) == ["m/layer/bias", "m/layer/kernel"]
+
+
+def test_an_unbuilt_layer_that_is_tied_only_here_is_refused(path):
+    trained(path, pg.Sequential([Dense(3), Dense(3)]))
+    with pytest.raises(InvalidArgumentError, match="layers/0 and model/layers/1 are tied here"):
+        Checkpoint(model=pg.Sequential([Dense(3)] * 2)).read(path)
+
+
+def test_an_optimizer_is_not_read_without_the_variables_of_its_slots(path):
+    a, b, optimizer = pg.Variable(0.0), pg.Variable(0.0), pg.optimizers.Adam()
+    optimizer.apply_gradients([(1.0, a), (1.0, b)])
+    Checkpoint(a=a, b=b, o=optimizer).write(path)
+    fresh = pg.optimizers.Adam()
+    with pytest.raises(InvalidArgumentError, match="Add a, b to the Checkpoint"):
+        Checkpoint(o=fresh).read(path, partial=True)
+    assert fresh.iterations == 0
+    with pytest.warns(pg.errors.PlugradWarning, match="Add b to the Checkpoint"):
+        Checkpoint(a=a, o=fresh).read(path, partial=True)
+    assert len(fresh.variables) == 4
+
+
+def test_a_list_of_optimizers_may_be_left_out(path):
+    model, optimizer = trained(path)
+    Checkpoint(model=model, optimizers=[optimizer, pg.optimizers.SGD()]).write(path)
+    Checkpoint(model=(fresh := network())).read(path)
+    assert_array_equal(fresh(X), model(X))
+
+
+def test_an_unbuilt_model_neither_reads_nothing_nor_writes_nothing(path):
+    trained(path)
+    before, checkpoint = path.read_bytes(), Checkpoint(net=network())
+    with pytest.raises(InvalidArgumentError, match=r"(?s)net is not in.*holds: model, optimizer"):
+        checkpoint.read(path, partial=True)
+    with pytest.raises(pg.errors.FailedPreconditionError, match="nothing to save"):
+        checkpoint.write(path)
+    assert path.read_bytes() == before
+
+
+def test_an_iterator_resumes_only_where_its_place_means_the_same(path):
+    def batches(rows=20, shards=2, index=0, size=2, epochs=2):
+        dataset = pg.data.Dataset.from_tensor_slices(np.arange(rows)).shard(shards, index)
+        return iter(dataset.batch(size).repeat(epochs).prefetch(pg.data.AUTOTUNE))
+
+    first = batches()
+    for _ in range(6):
+        next(first)
+    Checkpoint(data=first).write(path)
+    for change in ({"rows": 22}, {"shards": 1}, {"size": 4}, {"epochs": 1}):
+        with pytest.raises(InvalidArgumentError, match=r"runs through rows\(20\)|only 5 here"):
+            Checkpoint(data=batches(**change)).read(path)
+    Checkpoint(data=(longer := batches(index=1, epochs=3))).read(path)
+    assert next(longer).numpy().tolist() == [5, 7] and len(list(longer)) == 8
+
+
+def test_save_and_restore_point_to_write_and_read():
+    for name, instead in [("save", "write"), ("restore", "read")]:
+        with pytest.raises(AttributeError, match=f"Use {instead}"):
+            getattr(Checkpoint(), name)

@@ -65,3 +65,40 @@ def test_the_scipy_example_finds_the_true_parameters():
     assert result.nhev > 0
     assert (errors < 0.05).all()
     assert (abs(result.x - example["TRUTH"]) < 4 * errors).all()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, pg.recompute_grad])
+def test_a_part_that_went_through_numpy_gets_a_warning_with_its_line(wrap):
+    def f(x):
+        sine = np.sin(x * 1)
+        return x * sine
+
+    line = f.__code__.co_firstlineno + 1
+    with pytest.warns(pg.errors.PlugradWarning, match=f"NumPy at .*gradients.py:{line},"):
+        pg.grad(wrap(f))(1.0)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, pg.recompute_grad])
+def test_logging_and_deliberate_constants_get_no_warning(wrap):
+    log, data = [], np.array(2, "f")
+
+    @pg.custom_gradient
+    def double(x):
+        return pg.constant(x.numpy() * 2), lambda upstream: upstream * 2
+
+    def f(x):
+        log.append(x.numpy())
+        scale = np.abs(pg.stop_gradient(x)) if float(x) > 0 else 0
+        y = double(x) * data * scale
+        number = float(y)
+        log.append(number)
+        return y * 2
+
+    assert pg.grad(wrap(f))(1.0) == 8
+
+
+def test_a_variable_that_is_passed_and_also_read_directly_gets_a_warning():
+    v = pg.Variable(3.0, name="gain")
+    with pytest.warns(pg.errors.PlugradWarning, match="'gain'"):
+        assert pg.grad(lambda _: v * v)(v) == 0
+    assert pg.grad(lambda x: x * v)(v.read_value()) == 3

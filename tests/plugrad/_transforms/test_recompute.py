@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import plugrad as pg
+from plugrad_core import caches
 from support.foreign_ops import values, vjp
 
 
@@ -117,3 +118,52 @@ def test_a_function_that_changes_between_the_calls_is_refused(make):
             x = pg.recompute_grad(lambda x: x * w)(x)  # noqa: B023
     with pytest.raises(RuntimeError, match="the same when it is called again"):
         tape.gradient(x, weights)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, k: x * float(-k),
+        lambda x, k: x * np.full(2, k, "f"),
+        lambda x, k: x * pg.constant([1.0, k]),
+        lambda x, k: pg.reduce_sum(pg.stack([x, x * x]), -k),
+        lambda x, k: pg.sin(x) if k == 1 else pg.cos(x),
+        lambda x, k: x * pg.random.normal([2], stddev=k),
+        lambda x, k: x * pg.numpy_function(lambda: np.float32(k), [], pg.float32),
+        lambda x, k: x * np.random.default_rng().random(),
+    ],
+)
+def test_a_python_value_that_changes_between_the_calls_is_refused(use):
+    y = x = pg.Variable([1.0, 2.0])
+    with pg.GradientTape() as tape:
+        for k in (1, 2):
+            y = pg.recompute_grad(lambda x: use(x, k))(y)  # noqa: B023
+    with pytest.raises(RuntimeError, match="used other numbers"):
+        tape.gradient(y, x)
+
+
+def test_equal_constants_a_cache_and_what_is_only_logged_are_no_change():
+    cache, log = [], []
+
+    def f(x):
+        cache[:] = cache or [pg.exp(pg.constant(0.0))]
+        log.append(x * len(log))
+        caches.drop()  # The second call gets new literals.
+        return x * 2 * np.array(3, "f") * cache[0]
+
+    assert vjp(pg.recompute_grad(f), 1.0) == 6
+
+
+def test_explain_names_the_call_or_a_line_that_leaves_through_numpy():
+    def stopped(x):
+        return pg.stop_gradient(x) * 2
+
+    x = pg.Variable(1.0)
+    for f, words in [
+        (stopped, "through recompute_grad at"),
+        (lambda x: pg.exp(np.sin(x)), "NumPy"),
+    ]:
+        with pg.GradientTape() as tape:
+            y = pg.recompute_grad(f)(x * 2)
+        assert tape.gradient(y, x) is None
+        assert words in tape.explain(y, x)

@@ -1,0 +1,75 @@
+"""Hashes of how tensors were computed, which tell whether two calls of a function did the same."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from plugrad._transforms.rules import CUSTOM
+from plugrad_core import conversion, identity, transfers
+from plugrad_core.dtypes import DType
+from plugrad_core.plan import COPY, Plan
+from plugrad_core.tensor import Tensor
+
+# Transforms add these or not, depending on which tapes are open.
+_TRANSPARENT = (CUSTOM, COPY, "Identity")
+
+
+class Fingerprints:
+    """Follows one call. A fingerprint covers the ops, attributes and constants behind a tensor.
+
+    Only what leads to a result counts, so the first call may do more, such as fill a cache. The
+    second starts from the first one's fingerprints, and so recognises what that has left behind.
+    """
+
+    def __init__(self, first: "Fingerprints | None" = None) -> None:
+        self._start = identity.next_id()
+        self._known: dict[int, int] = dict(first._known) if first else {}
+
+    def of(self, tensor: Tensor) -> int:
+        found = self._known.get(tensor._id)
+        if found is None:
+            found = self._known[tensor._id] = self._of_leaf(tensor)
+        return found
+
+    def follow(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        if plan.op.name in _TRANSPARENT:
+            found = [self.of(x) for x in inputs[: len(outputs)]]
+        elif any(map(callable, plan.attrs.values())):  # Only its results show what Python did.
+            found = [_of_values(y) for y in outputs]
+        else:
+            attrs = _plain(tuple(plan.attrs.values())) if plan.attrs else None
+            call = hash((plan.op.name, attrs, *map(self.of, inputs)))
+            found = [hash((call, index)) for index in range(len(outputs))]
+        for y, fingerprint in zip(outputs, found, strict=True):
+            self._known[y._id] = fingerprint
+
+    def _of_leaf(self, tensor: Tensor) -> int:
+        birth = identity.birth(tensor._id)
+        if birth == identity.LITERAL:
+            value = conversion.literal_value(tensor)
+            return hash(repr(_values(tensor).item() if value is None else value))
+        if birth == identity.VARIABLE or tensor._id < self._start:
+            return tensor._id
+        return 0 if birth == identity.COMPUTED else _of_values(tensor)
+
+
+def _values(tensor: Tensor) -> Any:
+    """Interpreters are not told, since the values reach nothing that is computed."""
+    return transfers.download(tensor._type.device, tensor._buffer)
+
+
+def _of_values(tensor: Tensor) -> int:
+    return hash(_plain(_values(tensor))) if type(tensor) is Tensor else 0
+
+
+def _plain(value: Any) -> Any:
+    """A hashable form of an attribute, or None for an object that may be new in each call."""
+    if isinstance(value, tuple | list):
+        return tuple(map(_plain, value))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.shape, repr(value.tolist()) if value.dtype == object else value.tobytes()
+    if isinstance(value, dict):
+        return _plain(list(value.items()))
+    # As text, since -1 and -2 have one hash, and NaN has many.
+    return repr(value) if isinstance(value, int | float | str | bytes | slice | DType) else None
