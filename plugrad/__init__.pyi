@@ -1,6 +1,6 @@
-# mypy: ignore-errors
 # The public names. `__init__.py` reads this file, and imports each at its first use.
 from . import autodiff as autodiff
+from . import benchmarks as benchmarks
 from . import data as data
 from . import debugging as debugging
 from . import errors as errors

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from plugrad import nn, random
@@ -63,7 +64,11 @@ def initializer_for(initializer: Any) -> Callable[..., Any]:
             f"An initializer is a function of (shape, dtype) or one of {', '.join(_INITIALIZERS)}; "
             f"got {initializer!r}."
         )
-    return _INITIALIZERS[initializer]
+    return partial(_initialize, initializer)  # By name, so that a layer can be pickled.
+
+
+def _initialize(name: str, shape: Shape, dtype: DType) -> Any:
+    return _INITIALIZERS[name](shape, dtype)
 
 
 def activation_for(activation: Any) -> Callable[..., Any] | None:

@@ -1,4 +1,5 @@
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -166,3 +167,11 @@ def test_an_input_shape_builds_at_once_and_a_misfit_is_not_added():
     with pytest.raises(pg.errors.InvalidArgumentError, match="height"):
         model.add(pg.layers.Conv2D(1, 1))
     assert (len(model.layers), model.count_params()) == (2, 13)
+
+
+def test_a_model_can_be_pickled():
+    model, x = (
+        pg.Sequential([Dense(2, "tanh"), Dense(1, "relu", bias_initializer="ones")]),
+        pg.ones([1, 3]),
+    )
+    assert model(x) == pickle.loads(pickle.dumps(model))(x)

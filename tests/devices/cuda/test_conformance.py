@@ -21,7 +21,9 @@ def test_every_op_conforms_on_a_gpu_that_is_not_current(cupy, quick):
     assert sum(each.status == "passed" for each in results.values()) > 1000
 
 
-def test_whatever_the_cpu_has_a_kernel_for_cuda_has_too(cupy):
+def test_cuda_has_the_cpus_kernels_but_for_windows_and_ops_meant_for_the_host(cupy):
     device = placement.find_device("cuda:0")
     for op in map(registry.current().op, cpu_kernels.NAMES):
-        assert next(execution.routes(op, device, op.dtypes[:1])).kind == "native", op
+        windowed = op.name.startswith(("Conv2D", "MaxPool", "AvgPool"))
+        wanted = "host" if op.on_host else "decomposed" if windowed else "native"
+        assert next(execution.routes(op, device, op.dtypes[:1])).kind == wanted, op
