@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Literal, NamedTuple
 
-from plugrad._bench.storage import NO_COMMIT, Outcome, Run
+from plugrad._bench.storage import NOTES_SUFFIX, Outcome, Run
 from plugrad._bench.suite.cases import Case
 
 # The least that a figure is taken to be uncertain by, as a factor. Processes differ from each
@@ -79,9 +79,9 @@ class Comparison:
     def conditions(self) -> list[tuple[str, str, str]]:
         """What each run was measured on: a subject, and its value in each."""
         a, b = self.baseline, self.other
-        table = [("commit", _commit(a), _commit(b))]
-        for key in {**a.machine, **b.machine}:
-            table.append((key, a.machine.get(key, "none"), b.machine.get(key, "none")))
+        table = [("commit", a.revision, b.revision)]
+        old, new = a.machine_in_words, b.machine_in_words
+        table += [(key, old.get(key, "none"), new.get(key, "none")) for key in {**old, **new}]
         for section, key in product(self.sections, ("hardware", "driver")):
             devices = " / ".join(dict.fromkeys((section.before, section.after)))
             old, new = a.devices.get(section.before, {}), b.devices.get(section.after, {})
@@ -91,8 +91,8 @@ class Comparison:
         return table
 
 
-def _commit(run: Run) -> str:
-    return "unknown" if run.commit == NO_COMMIT else run.commit[:8] + ", modified" * run.modified
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _version(run: Run, plugin: str) -> str:
@@ -116,16 +116,30 @@ def compare(baseline: Run, other: Run) -> Comparison:
             if count := sum(
                 baseline.outcomes[c].status == "measured" for c in old[device].values()
             ):
-                result.missing.append(f"the device {device}, with {count} results")
+                result.missing.append(f"the device {device}, with {counted(count, 'result')}")
     for section in sections:
         _match(result, section, old[section.before], new[section.after])
     result.sections = [section for section in sections if section.rows]
     result.failed = [*_failures(other)]
     if baseline is not other:
         result.remarks += [f"failed in {baseline.label}: {each}" for each in _failures(baseline)]
-    for label in dict.fromkeys(run.label for run in (baseline, other) if run.unfinished):
-        result.remarks.append(f"{label} has results of a run that was interrupted")
+    result.remarks += dict.fromkeys([*_caveats(baseline), *_caveats(other)])
     return result
+
+
+def _caveats(run: Run) -> Iterator[str]:
+    if run.unfinished:
+        yield f"{run.label} has results of a run that was interrupted"
+    if run.uneven:
+        yield (
+            f"{run.label} mixes runs with different plugins: only some had "
+            f"{', '.join(run.uneven)}. Older results stand in for what the newest did not measure"
+        )
+    if count := sum(o.status == "measured" and not o.rounds for o in run.outcomes.values()):
+        yield (
+            f"{run.label} has {counted(count, 'result')} with no {NOTES_SUFFIX} notes, as from "
+            "plain asv. There both sides are compared by medians, not by best samples"
+        )
 
 
 def _by_device(run: Run) -> dict[str, dict[Case, Case]]:
@@ -158,7 +172,7 @@ def _match(
     fresh = [case for work, case in new.items() if work not in old]
     if fresh and section.judged:
         subjects = ", ".join(dict.fromkeys(case.subject for case in fresh))
-        result.remarks.append(f"{len(fresh)} cases on {section.after} are new: {subjects}")
+        result.remarks.append(f"{counted(len(fresh), 'new case')} on {section.after}: {subjects}")
 
 
 def _failures(run: Run) -> Iterator[str]:

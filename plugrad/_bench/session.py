@@ -94,7 +94,7 @@ class Session:
         patterns: Collection[str] = (),
         also: Collection[str] = (),
     ) -> list[str]:
-        """Fill `records`. Returns a message for each device or op that does not exist."""
+        """Fill `records`. Returns a message for each bad name or pattern, and broken plugin."""
         try:
             wanted = [re.compile(pattern) for pattern in patterns or [""]]
         except re.error as error:
@@ -117,7 +117,12 @@ class Session:
             for name, entry in found.items()
             if (case := parse(name)) and any(pattern.search(name) for pattern in wanted)
         ]
-        return list(self._installed.pop("problems"))
+        return list(self._installed.pop("problems")) + [
+            f"No benchmark matches --bench '{pattern}'. Without --full or --op, only common ops "
+            "have any."
+            for pattern in patterns
+            if found and not any(re.search(pattern, name) for name in found)
+        ]
 
     def adopt(self, others: Collection[Record]) -> None:
         """Add the cases of another installation that this one did not list."""
@@ -169,7 +174,11 @@ class Session:
             _pass_on_interruption(error)
             raise
         (value,), (samples,) = done.get_result_value(name, []), done.get_result_samples(name, [])
-        return value, samples, done.stderr[name] or f"exit status {done.errcode[name]}"
+        output = done.stderr[name] or f"exit status {done.errcode[name]}"
+        if done.errcode[name] == runner.JSON_ERROR_RETCODE:  # The process wrote no result.
+            output = re.sub(r"asv: failed to parse benchmark result.*", "", output).strip()
+            output = f"{output}\nits process exited early, with status 0 and no result".strip()
+        return value, samples, output
 
     def save(self, *, finished: bool) -> None:
         done = [record for record in self.records if record.status != "waiting"]
@@ -189,10 +198,16 @@ class Session:
             storage.write_benchmarks(self._out, self._listed)
         if not (description := self.path.with_name("machine.json")).exists():
             storage.write_json(description, {**self._machine, "version": 1})
-        storage.write_json(self.path.with_suffix(storage.NOTES_SUFFIX), notes)
         with tempfile.TemporaryDirectory() as folder:  # asv's own writing is not atomic.
             self._results.save(folder)
-            storage.write_json(self.path, storage.read_json(Path(folder, self._relative)))
+            data = storage.read_json(Path(folder, self._relative))
+        beside = self.path.with_suffix(storage.NOTES_SUFFIX)
+        try:
+            storage.write_json(beside, notes)
+            storage.write_json(self.path, data)
+        finally:
+            if not self.path.exists():  # Notes alone would be taken for results that were lost.
+                beside.unlink(missing_ok=True)
 
 
 def _pass_on_interruption(error: Exception) -> None:

@@ -12,9 +12,10 @@ Reading needs no asv, so that stored results open whatever becomes of its API.
 import json
 import math
 import os
+import re
 import statistics
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -41,7 +42,10 @@ class Outcome:
 
 @dataclass
 class Run:
-    """The results of one commit on one machine. `unfinished` is set if a run was interrupted."""
+    """The results of one commit on one machine. `unfinished` is set if a run was interrupted.
+
+    They may come from several files. `uneven` has the plugins that only some of those had.
+    """
 
     label: str
     machine: dict[str, str]
@@ -53,6 +57,20 @@ class Run:
     modified: bool = False
     unfinished: bool = False
     started: float = 0
+    uneven: list[str] = field(default_factory=list)
+
+    @property
+    def revision(self) -> str:
+        if self.commit == NO_COMMIT:
+            return "unknown"
+        return self.commit[:8] + ", modified" * self.modified
+
+    @property
+    def machine_in_words(self) -> dict[str, str]:
+        """asv finds the memory in bytes, but `asv machine` takes any text for it."""
+        if re.fullmatch(r"[0-9]{9,18}", ram := self.machine.get("ram", "")):
+            return {**self.machine, "ram": f"{int(ram) / 2**30:.1f} GiB"}
+        return self.machine
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -96,40 +114,57 @@ def write_benchmarks(folder: Path, entries: Mapping[str, Any]) -> None:
     write_json(folder / "benchmarks.json", {**dict(sorted(entries.items())), "version": ASV_FORMAT})
 
 
-def result_files(path: Path) -> list[Path]:
+def result_files(path: Path, problems: list[str]) -> list[Path]:
     """The file itself, or those in a machine's folder, or in a folder of machines."""
     if not path.exists():
-        raise InvalidArgumentError(f"{path} does not exist.")
+        problems.append(f"{path} does not exist.")
+        return []
     if not path.is_dir():
         return [path]
-    files = sorted([*path.glob("*.json"), *path.glob("*/*.json")])
-    files = [file for file in files if file.name not in ("benchmarks.json", "machine.json")]
+
+    def find(suffix: str) -> list[Path]:
+        return sorted([*path.glob(f"*{suffix}"), *path.glob(f"*/*{suffix}")])
+
+    for notes in find(NOTES_SUFFIX):
+        if notes.is_file() and not (lost := notes.with_suffix(".json")).exists():
+            problems.append(f"{lost} has gone. Restore it, or delete its notes, {notes.name}.")
+    files = [file for file in find(".json") if file.name not in ("benchmarks.json", "machine.json")]
     if not files:
-        raise InvalidArgumentError(f"{path} holds no results. `plugrad bench run` makes some.")
+        problems.append(f"{path} holds no results. `plugrad bench run` makes some.")
     return files
+
+
+def is_for_results(path: Path) -> bool:
+    """Whether a file has the name of stored results, or under another name looks like them."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(1) == b"{":
+                return True
+    return path.suffix.lower() in (".json", NOTES_SUFFIX)
 
 
 def read_runs(path: Path, problems: list[str]) -> list[Run]:
     """The runs under `path`, oldest commit first. What cannot be read is added to `problems`."""
     parts = []
-    try:
-        for file in result_files(path):
-            try:
-                parts.append(read_file(file))
-            except InvalidArgumentError as error:
-                problems.append(str(error))
-    except InvalidArgumentError as error:
-        problems.append(str(error))
-    runs: list[Run] = []
+    for file in result_files(path, problems):
+        try:
+            parts.append(read_file(file))
+        except InvalidArgumentError as error:
+            problems.append(str(error))
+    groups: list[list[Run]] = []
     for part in sorted(parts, key=lambda part: part.started):
-        if run := next((run for run in runs if _same_conditions(run, part)), None):
-            _update(run, part)
+        alike = (g for g in groups if all(_same_conditions(part, other) for other in g))
+        if group := next(alike, None):
+            group.append(part)
         else:
-            runs.append(part)
+            groups.append([part])
+    runs = sorted(map(_unite, groups), key=lambda run: run.date)
     for run in runs:
-        detail = f" ({run.machine['machine']}, {run.commit[:8]})" if len(runs) > 1 else ""
-        run.label = f"{path}{detail}"
-    return sorted(runs, key=lambda run: run.date)
+        run.label = f"{path} ({_tell_apart(run, runs)})" if len(runs) > 1 else str(path)
+    labels = [run.label for run in runs]
+    for number, run in enumerate(runs, 1):
+        run.label += f" #{number}" * (labels.count(run.label) > 1)
+    return runs
 
 
 def _same_conditions(a: Run, b: Run) -> bool:
@@ -140,17 +175,36 @@ def _same_conditions(a: Run, b: Run) -> bool:
     )
 
 
-def _update(run: Run, later: Run) -> None:
-    """A later result replaces an earlier one, unless its run was cut short."""
-    if not later.unfinished:
-        again = {(case.device, case.work) for case in later.outcomes}
-        run.outcomes = {c: o for c, o in run.outcomes.items() if (c.device, c.work) not in again}
-    known = {(case.device, case.work) for case in run.outcomes}
-    added = {c: o for c, o in later.outcomes.items() if (c.device, c.work) not in known}
-    run.unfinished = (run.unfinished and bool(known)) or (later.unfinished and bool(added))
-    run.outcomes.update(added)
-    run.devices.update(later.devices)
-    run.plugins.update(later.plugins)
+def _unite(parts: Sequence[Run]) -> Run:
+    """Each case's newest result. Only the parts that still supply one describe the whole."""
+    run = replace(parts[0], devices={}, plugins={}, outcomes={}, unfinished=False)
+    recorded = []
+    for part in reversed(parts):
+        known = {(case.device, case.work) for case in run.outcomes}
+        if added := {c: o for c, o in part.outcomes.items() if (c.device, c.work) not in known}:
+            run.outcomes = {**added, **run.outcomes}
+            run.devices.update(part.devices)
+            run.plugins.update(part.plugins)
+            run.unfinished |= part.unfinished
+            recorded += [part.plugins] if part.plugins else []
+    run.uneven = sorted(name for name in run.plugins if any(name not in p for p in recorded))
+    return run
+
+
+def _tell_apart(run: Run, runs: Sequence[Run]) -> str:
+    """Its machine and commit, and for each run that shares both, the first thing that differs."""
+
+    def facts(run: Run) -> dict[str, str]:
+        devices = {f"{name} {k}": v for name, d in run.devices.items() for k, v in d.items()}
+        return {"cpu": "", **run.machine_in_words, **devices, **run.plugins}
+
+    name, mine = run.machine["machine"], facts(run)
+    words = [name, "commit unknown" if run.commit == NO_COMMIT else run.revision]
+    for other in runs:
+        if (other.machine["machine"], other.revision) == (name, run.revision):
+            theirs = facts(other)
+            words += [f"{k} {v}" for k, v in mine.items() if v and theirs.get(k, v) != v][:1]
+    return ", ".join(dict.fromkeys(words))
 
 
 def read_file(path: Path) -> Run:

@@ -1,7 +1,7 @@
 """Benchmark the installed ops and devices with asv, and compare or merge results.
 
 The exit status is 0 if all is well, 1 if a benchmark fails or a comparison does not pass, and 2 if
-a device, an op or a file is not what it should be.
+a device, an op, a plugin, a pattern or a file is not what it should be.
 """
 
 from __future__ import annotations
@@ -111,19 +111,26 @@ def _measure(args: argparse.Namespace) -> int:
             session.measure(record)
             print(_best(record), file=sys.stderr)
     except KeyboardInterrupt:
-        print(f"\nInterrupted. What had finished is in {args.out}.", file=sys.stderr)
+        print(file=sys.stderr)
+        _explain(records)
+        _complain(problems)
+        print(f"Interrupted. What had finished is in {args.out}.", file=sys.stderr)
         raise
     session.save(finished=True)
     print_table(
         ["case", "device", "best"], ([r.case.title, r.case.device, _best(r)] for r in records)
     )
-    for record in records:
-        if record.status != "measured":
-            print(f"\n{record.status.upper()} {record.case}: {record.reason}")
+    _explain(records)
     counts = Counter(record.status for record in records)
     print(f"\n{', '.join(f'{n} {status}' for status, n in counts.items())}: {session.path}")
     _complain(problems)
     return 2 if problems else 1 if counts["failed"] or not counts["measured"] else 0
+
+
+def _explain(records: Iterable[Record]) -> None:
+    for record in records:
+        if record.status in ("failed", "skipped"):
+            print(f"\n{record.status.upper()} {record.case}: {record.reason}")
 
 
 def _best(record: Record) -> str:
@@ -136,12 +143,24 @@ def _compare(args: argparse.Namespace) -> int:
     from plugrad._bench import page, storage
     from plugrad._bench.comparison import compare
 
+    if args.html and storage.is_for_results(args.html):
+        raise InvalidArgumentError(
+            f"--html {args.html} names a file for results, not a page. Give a name such as r.html."
+        )
     problems: list[str] = []
-    runs = [run for path in args.results for run in storage.read_runs(path, problems)]
+    first, *others = args.results
+    runs = storage.read_runs(first, problems)
+    damaged = bool(problems)
+    runs += [run for path in others for run in storage.read_runs(path, problems)]
+    if damaged and runs and runs[0].label != str(first):
+        problems.append(f"Since {first} cannot be read in full, the baseline is {runs[0].label}.")
     comparisons = [compare(runs[0], run) for run in runs[1:] or runs]
     for each in comparisons:
         if each.baseline is each.other and not each.sections:
-            problems.append(f"There is nothing to compare {each.other.label} with.")
+            problems.append(
+                f"There is nothing to compare {each.other.label} with. In one folder only a case's "
+                "newest result counts, so give the runs before and after separate --out folders."
+            )
         elif not each.sections:
             problems.append(
                 f"{each.baseline.label} and {each.other.label} have nothing in common: no op, "
@@ -179,6 +198,7 @@ def _print(comparison: Comparison, limit: float | None) -> None:
 
 def _merge(args: argparse.Namespace) -> int:
     from plugrad._bench.commits import find_commit
+    from plugrad._bench.comparison import counted
     from plugrad._bench.merging import merge
     from plugrad._bench.report import printable
 
@@ -188,6 +208,6 @@ def _merge(args: argparse.Namespace) -> int:
     merged = merge(args.results, args.out, commit)
     for remark in dict.fromkeys(merged.remarks):
         print(f"Note: {printable(remark)}")
-    print(f"Added {merged.added} results files to {args.out}.")
+    print(f"Added {counted(merged.added, 'results file')} to {args.out}.")
     _complain(dict.fromkeys(merged.problems))
     return 2 if merged.problems else 0

@@ -9,6 +9,7 @@ from typing import Any
 import plugrad as pg
 from plugrad_core import placement, registry
 from plugrad_core.errors import PlugradError
+from plugrad_core.loading import manager
 
 from .cases import Case
 from .selection import select
@@ -31,6 +32,15 @@ def answer(path: Path) -> list[Case]:
     ops = [op.name for op in each_known(registry.current().op, asked["ops"])]
     packages = [info.distribution for info in registry.current().plugins if info.distribution]
     packages.append(metadata.distribution("numpy"))
+    wanted = devices and (ops or not asked["ops"])
+    cases = select(devices, ops, full=asked["full"], also=asked["also"]) if wanted else []
+    # After the selection, since a plugin may fail only when it is asked for a kernel.
+    problems += [
+        f"Plugin {info.name!r} was left out, and is not measured: {info.reason.rstrip('.')}. "
+        f"Mend it, or set PLUGRAD_DISABLE={info.name}."
+        for info in manager.infos.values()
+        if info.status == "failed"
+    ]
     installed = {
         "devices": {
             d.name: {"hardware": str(d.hardware), "driver": str(d.driver)} for d in devices
@@ -39,6 +49,4 @@ def answer(path: Path) -> list[Case]:
         "problems": problems,
     }
     path.write_text(json.dumps(installed), "utf-8")
-    if not devices or (asked["ops"] and not ops):
-        return []
-    return select(devices, ops, full=asked["full"], also=asked["also"])
+    return cases

@@ -27,7 +27,7 @@ def store(tmp_path):
     In place of the rounds, a number gives two steady ones, None fails and NaN is skipped.
     """
 
-    def write(folder, cases, machine="box", commit="a", started=1, version="v", **notes):
+    def write(folder, cases, machine="box", commit="a", started=1, version="v", host=(), **notes):
         rows, about = {}, {}
         for name, rounds in cases.items():
             name = name.replace(":", "@")
@@ -47,7 +47,7 @@ def store(tmp_path):
         data = {
             "commit_hash": commit * 40,
             "date": int(commit, 16),
-            "params": {"machine": machine, "python": "3.11"},
+            "params": {"machine": machine, "python": "3.11", **dict(host)},
             "python": "3.11",
             "env_name": str(started),
             "requirements": {},

@@ -52,6 +52,8 @@ def test_a_run_of_plain_asv_is_compared_by_medians(bench, store):
     store("b", {"cpu.Tanh": [[2e-3, 2e-3]]}).with_suffix(".plugrad").unlink()
     status, out = bench("compare", "a", "b", "--fail-above", 1.1)
     assert status == 0 and "2.00 ms 2.00 ms 1.00" in " ".join(out.split())
+    assert "Note: b has 1 result with no .plugrad notes" in out and "by medians" in out
+    assert "medians" not in bench("compare", "a", "a")[1]
 
 
 @pytest.mark.parametrize(
@@ -104,12 +106,75 @@ def test_a_folder_of_commits_is_compared_with_its_oldest(bench, store):
     assert status == 1 and "in all (box, cccccccc), over cpu in all (box, aaaaaaaa)" in out
 
 
-@pytest.mark.parametrize(("finished", "time"), [(True, "2.00 ms"), (False, "7.00 ms")])
-def test_a_later_run_counts_unless_it_was_interrupted(finished, time, bench, store):
-    store("a", {"cpu.Tanh": 1e-3})
-    store("b", {"cpu.Tanh": 7e-3})
-    store("b", {"cpu.Tanh": 2e-3}, started=2, finished=finished)
-    assert time in bench("compare", "a", "b")[1]
+@pytest.mark.parametrize("finished", [True, False])
+@pytest.mark.parametrize(("newest", "words"), [(3e-3, "SLOWER: Tanh"), (None, "FAILED: Tanh")])
+def test_the_newest_result_counts_even_if_interrupted(finished, newest, words, bench, store):
+    for folder in "ab":
+        store(folder, {"cpu.Tanh": 1e-3, "cpu.Exp": 1e-3})
+    store("b", {"cpu.Tanh": newest}, started=2, finished=finished)
+    status, out = bench("compare", "a", "b", "--fail-above", 1.2)
+    assert status == 1 and words in out and "Exp forward" in out
+    assert ("interrupted" in out) != finished
+
+
+def test_a_mix_of_runs_with_different_plugins_is_pointed_out(bench, store):
+    for folder in "ab":
+        store(folder, {"cpu.Tanh": 1e-3, "cpu.Mine": 1e-3}, plugins={"numpy": "2", "mine": "1"})
+    store("b", {"cpu.Tanh": 1e-3}, started=2, plugins={"numpy": "2"})
+    assert "b mixes runs with different plugins: only some had mine." in bench("compare", *"ab")[1]
+
+
+def test_a_run_that_supplies_no_result_describes_none(bench, store):
+    for folder in "ab":
+        store(folder, {"cpu.Tanh": 1e-3}, plugins={"numpy": "2", "mine": "1"}, finished=False)
+    store("b", {"cpu.Tanh": 1e-3}, started=2, plugins={"numpy": "2"})
+    out = " ".join(bench("compare", "a", "b")[1].split())
+    assert "mine 1 not installed" in out and "Note: b" not in out
+
+
+@pytest.mark.parametrize("command", [["compare", "a", "b"], ["merge", "b", "--out", "all"]])
+def test_results_that_have_gone_from_their_notes_are_named(command, bench, store):
+    for folder in "ab":
+        store(folder, {"cpu.Tanh": 1e-3})
+    (lost := store("b", {"cpu.Tanh": 9e-3}, started=2)).unlink()
+    status, out = bench(*command)
+    assert status == 2 and f"{lost.name} has gone" in out
+    assert "Tanh forward" in out or "Added 1" in out
+
+
+def test_the_page_never_replaces_results(bench, store, tmp_path):
+    path = store("a", {"cpu.Tanh": 1e-3})
+    (link := tmp_path / "link.html").symlink_to(path)
+    for target in (path, path.with_suffix(".plugrad"), link):
+        before = target.read_bytes()
+        status, out = bench("compare", "a", "a", "--html", target)
+        assert status == 2 and "not a page" in out and target.read_bytes() == before
+    assert bench("compare", "a", "a", "--html", "a/new.json")[0] == 2
+    assert [bench("compare", "a", "a", "--html", "r.html")[0] for _ in range(2)] == [0, 0]
+
+
+def test_machines_of_one_name_have_different_labels(bench, store):
+    store("all", {"cpu.Tanh": 1e-3}, commit="0", host={"cpu": "Abacus", "ram": str(2**33)})
+    store("all", {"cpu.Tanh": 2e-3}, commit="0", host={"cpu": "Loom", "ram": "16GB"}, started=2)
+    out = " ".join(bench("compare", "all")[1].split())
+    assert "(box, commit unknown, cpu Loom), over cpu in all (box, commit unknown, cpu Aba" in out
+    assert "ram 8.0 GiB 16GB" in out
+
+
+def test_the_stand_in_for_an_unreadable_baseline_is_named(bench, store):
+    store("a", {"cpu.Tanh": 1e-3}).write_text("{")
+    store("b", {"cpu.Tanh": 1e-3})
+    store("c", {"cpu.Tanh": 1e-3, "cpu.Exp": 1e-3})
+    status, out = bench("compare", "a", "b", "c")
+    assert status == 2 and "the baseline is b." in out and "1 new case on cpu: Exp" in out
+    assert "the baseline is" not in bench("compare", "b", "a", "c")[1]
+
+
+def test_two_runs_in_one_folder_get_a_hint(bench, store):
+    for started in (1, 2):
+        store("a", {"cpu.Tanh": 1e-3}, started=started)
+    status, out = bench("compare", "a")
+    assert status == 2 and "separate --out folders" in out
 
 
 @pytest.mark.parametrize(

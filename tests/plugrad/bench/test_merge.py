@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from plugrad._bench import commits
 from support.requirements import need_module, need_program
 
 
@@ -17,7 +18,7 @@ def test_merging_replaces_nothing_and_may_be_repeated(bench, store, tmp_path):
     kept = store("all", {"cpu.Exp": 1e-3})
     before = kept.read_bytes()
     store("a", {"chip:0.Tanh": 2e-3})  # Its file has the same name.
-    assert bench("merge", "a", "--out", "all") == (0, "Added 1 results files to all.\n")
+    assert bench("merge", "a", "--out", "all") == (0, "Added 1 results file to all.\n")
     merged = contents(tmp_path / "all")
     assert bench("merge", "a", "all", "--out", "all")[0] == 0
     assert contents(tmp_path / "all") == merged and kept.read_bytes() == before
@@ -41,6 +42,33 @@ def test_results_of_no_commit_are_pointed_out(bench, store):
     assert "--commit REV" in bench("merge", "a", "--out", "all")[1]
     status, out = bench("merge", "a", "--out", "all", "--commit", "no-such-thing")
     assert status == 2 and "no commit" in out
+
+
+@pytest.mark.parametrize("source", ["a", "all"])
+def test_naming_the_commit_later_leaves_each_run_once(source, bench, store, tmp_path, monkeypatch):
+    monkeypatch.setattr(commits, "find_commit", lambda *_: commits.Commit("c" * 40, 5))
+    store("a", {"cpu.Exp": 1e-3, "cpu.Tanh": float("nan")}, commit="0")
+    bench("merge", "a", "--out", "all")
+    status, out = bench("merge", source, "--out", "all", "--commit", "HEAD")
+    assert status == 0 and "Note" not in out
+    assert bench("merge", "a", "--out", "all") == (0, "Added 0 results files to all.\n")
+    names = sorted(path.name for path in (tmp_path / "all" / "box").iterdir())
+    assert names == ["cccccccc-1.json", "cccccccc-1.plugrad", "machine.json"]
+
+
+def test_naming_a_commit_leaves_other_results_alone(bench, store, monkeypatch):
+    monkeypatch.setattr(commits, "find_commit", lambda *_: commits.Commit("c" * 40, 5))
+    other = store("all", {"cpu.Exp": 2e-3}, commit="0")
+    store("a", {"cpu.Exp": 1e-3}, commit="0")
+    assert bench("merge", "a", "--out", "all", "--commit", "HEAD")[0] == 0 and other.exists()
+
+
+@pytest.mark.parametrize(("key", "warned"), [("cpu", True), ("ram", True), ("os", False)])
+def test_different_machines_of_one_name_are_pointed_out(key, warned, bench, store):
+    store("a", {"cpu.Exp": 1e-3}, host={key: "one"})
+    store("b", {"cpu.Exp": 1e-3}, host={key: "two"})
+    status, out = bench("merge", "a", "b", "--out", "all")
+    assert status == 0 and ("--machine" in out) == ("one and two" in out) == warned
 
 
 @pytest.mark.slow

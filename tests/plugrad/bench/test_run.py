@@ -20,6 +20,7 @@ root = plugin.numpy_op("Root")(np.cbrt)
 plugin.formula_op("Hidden", family="elementwise")(lambda x: root(x))
 plugin.numpy_op("Raises", family="elementwise")(lambda x: 1 // 0)
 plugin.numpy_op("Crashes", family="elementwise")(lambda x: os._exit(7))
+plugin.numpy_op("Leaves", family="elementwise")(lambda x: os._exit(0))
 """
 TOY = "from support.toy_device import Toy\nplugin = Toy()"
 
@@ -75,6 +76,44 @@ def test_an_interrupted_run_keeps_what_it_finished_and_all_before(bench, store, 
     _, run = storage.read_runs(earlier.parents[1], [])
     ((case, outcome),) = run.outcomes.items()
     assert run.unfinished and case.name == calls[0] and len(outcome.rounds) == 1
+
+
+def test_a_broken_plugin_and_an_idle_pattern_are_named(bench, tmp_path):
+    (tmp_path / "site" / "toy.py").write_text("import lost_driver")
+    patterns = ["--bench", "Tanh.*forward_small", "--bench", "Tanj"]
+    status, out = bench("run", "--device", "cpu", "--op", "Tanh", *patterns, "--rounds", 1)
+    assert status == 2 and "1 measured" in out and out.count("No benchmark matches") == 2
+    assert "matches --bench 'Tanj'" in out
+    assert "Plugin 'toy' was left out, and is not measured: ModuleNotFoundError" in out
+
+
+def test_an_interrupted_run_says_why_a_process_left_early(bench, monkeypatch):
+    session = need_module("plugrad._bench.session").Session
+    measure = session.measure
+
+    def measure_and_interrupt(self, record):
+        measure(self, record)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(session, "measure", measure_and_interrupt)
+    status, out = bench("run", "--device", "cpu", "--op", "Leaves", "--bench", "forward_small")
+    assert status == 130 and "FAILED Leaves" in out and "exited early" in out
+    assert "parse" not in out
+
+
+def test_an_interrupted_first_save_leaves_no_lone_notes(tmp_path, monkeypatch):
+    module = need_module("plugrad._bench.session")
+    session, write = module.Session(tmp_path / "a", module.Commit("a" * 40, 1)), storage.write_json
+
+    def interrupt_the_results(path, data):
+        if path == session.path:
+            raise KeyboardInterrupt
+        write(path, data)
+
+    monkeypatch.setattr(storage, "write_json", interrupt_the_results)
+    with pytest.raises(KeyboardInterrupt):
+        session.save(finished=False)
+    assert [path.name for path in session.path.parent.iterdir()] == ["machine.json"]
 
 
 def test_a_run_with_nothing_to_measure_writes_nothing(bench, tmp_path):
