@@ -13,7 +13,7 @@ from plugrad_core import conversion, dispatch, identity, scope
 from plugrad_core.backward import filled
 from plugrad_core.dtypes import as_dtype
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
-from plugrad_core.plan import Plan
+from plugrad_core.plan import CUSTOM_GRADIENT, Plan
 from plugrad_core.record import Record
 from plugrad_core.tensor import Operand, Tensor, wrap
 from plugrad_core.variable import READ, Variable
@@ -115,7 +115,7 @@ def attach_gradient(
     device = scope.current().device or outputs[0]._type.device
     with scope.Changed(device=device):
         attrs = {"count": len(outputs), "rule": rule, "label": label}
-        attached: list[Tensor] = dispatch.apply("CustomGradient", [*outputs, *inputs], attrs)
+        attached: list[Tensor] = dispatch.apply(CUSTOM_GRADIENT, [*outputs, *inputs], attrs)
     return attached
 
 

@@ -12,12 +12,12 @@ from plugrad import _barriers
 from plugrad_core import identity
 from plugrad_core.identity import birth
 from plugrad_core.locations import Location, describe
+from plugrad_core.plan import CUSTOM_GRADIENT
 from plugrad_core.record import Record
 from plugrad_core.tape import STOP_GRADIENT, Event, Tape
 from plugrad_core.tensor import Operand, Tensor
 from plugrad_core.variable import Variable, VariableSlice
 
-CUSTOM = "CustomGradient"
 CONNECTED = ""  # The mark of a tensor that no cut separates from the source.
 
 
@@ -147,17 +147,17 @@ class _Inquiry:
             )
         if not binding.flows:
             return f"The path goes through {name} at {at}, a non-differentiable op."
-        if name == CUSTOM and index < len(step.outputs):
+        if name == CUSTOM_GRADIENT and index < len(step.outputs):
             return f"The custom gradient at {at} gives no gradient for what its function captured."
         if (step.outputs[0], index) not in self.tape._declined:
             return CONNECTED
-        if name == CUSTOM and recomputes(self.tape, step):
+        if name == CUSTOM_GRADIENT and recomputes(self.tape, step):
             return (
                 "The path is cut inside the function that was called through "
                 f"recompute_grad at {at}. The tape keeps nothing of its ops: to find the line, ask "
                 "again without recompute_grad."
             )
-        rule = "custom gradient" if name == CUSTOM else f"gradient rule of {name}"
+        rule = "custom gradient" if name == CUSTOM_GRADIENT else f"gradient rule of {name}"
         return f"The {rule} at {at} returned None for the input on the path."
 
     def _state_at(self, time: int) -> tuple[str, Location | None]:

@@ -16,7 +16,7 @@ from plugrad_core.errors import (
     PlugradError,
 )
 from plugrad_core.identity import FROM_PYTHON, next_id
-from plugrad_core.plan import COPY
+from plugrad_core.plan import COPY, CUSTOM_GRADIENT
 from plugrad_core.record import Dropped, Record, with_needs
 from plugrad_core.scope import Scope, activate, current
 from plugrad_core.shapes import broadcast_shapes
@@ -252,7 +252,7 @@ def _completed(upstream: Sequence[Tensor | None], record: Record) -> list[Tensor
 
 
 def _rule_of(record: Record) -> str:
-    if record.name == "CustomGradient":
+    if record.name == CUSTOM_GRADIENT:
         return f"the custom gradient of {record.attrs['label']}"
     plugin = record._binding.gradient.plugin or registry.current().gradient(record.name).plugin
     return f"the gradient rule for {record.name} from {plugin!r}"
@@ -303,7 +303,7 @@ def fitted(result: Any, record: Record, index: int) -> Tensor:
             result = unbroadcast(result, shape)
     except PlugradError as error:
         name = plan.op.input_name(index)
-        position = index - len(record.outputs) if record.name == "CustomGradient" else index
+        position = index - len(record.outputs) if record.name == CUSTOM_GRADIENT else index
         error.args = (
             f"At {record.location}, {_rule_of(record)} returned a wrong gradient for input "
             f"{position} ({name}): {error}",

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from plugrad_core.execution import Route
     from plugrad_core.record import Binding
 
+CUSTOM_GRADIENT = "CustomGradient"  # An identity that carries a function's own gradient rule.
 COPY = "Copy"  # An identity whose attribute says where it runs, so that its input is moved there.
 _DEEPEST_DECOMPOSITION = 24
 

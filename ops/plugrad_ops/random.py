@@ -26,6 +26,7 @@ from plugrad_core.extend import (
 from plugrad_ops.define import INDEX_DTYPES, define, plugin, require, require_dtype
 from plugrad_ops.shapes import Shape, as_shape
 
+RANDOM_KEY = "RandomKey"  # The op that holds the state of all random draws.
 KEY = Spec((4,), dtypes.int32)
 
 
@@ -69,7 +70,7 @@ def set_seed(seed: int | None) -> None:
 
 
 define(
-    "RandomKey",
+    RANDOM_KEY,
     "",
     "The next key of the stream for `seed`.",
     attrs={"seed": None},
@@ -79,7 +80,7 @@ define(
     on_host=True,
     differentiable=False,
 )
-plugin.kernel("RandomKey")(
+plugin.kernel(RANDOM_KEY)(
     PreparedKernel(lambda call: lambda: _streams.draw(call.attrs["seed"]), direct=True)
 )
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from plugrad._function.trace import Step, Trace, needed_outside, taken_from_outside
+from plugrad._function.trace import BROADCASTS, Step, Trace, needed_outside, taken_from_outside
 from plugrad_core.tensor import TensorType
 
+# Groups stay within what the built-in compilers take: see `plugrad_devices.codegen.regions`.
 _MOST_OPS = 1024  # A C compiler's time grows faster than a function's length.
-_MOST_OPERANDS = 15  # With their layouts, they fill the 1,024 bytes of arguments of OpenCL.
+_MOST_OPERANDS = 15
 
 Users = dict[int, list[Step | None]]
 
@@ -67,5 +68,6 @@ def _fitted(trace: Trace, group: list[Step], users: Users) -> Iterator[list[Step
 
 def broadcasts(trace: Trace) -> dict[int, Step]:
     """The steps that only repeat a value, by their output. A group takes in copies of its own."""
-    names = ("BroadcastTo", "Fill")
-    return {step.outputs[0]: step for step in trace.steps if step.compilable and step.name in names}
+    return {
+        step.outputs[0]: step for step in trace.steps if step.compilable and step.name in BROADCASTS
+    }

@@ -8,6 +8,10 @@ from typing import Any
 from plugrad_core.plan import Plan
 from plugrad_core.tensor import Tensor, TensorType
 from plugrad_core.variable import Variable
+from plugrad_ops.random import RANDOM_KEY
+
+BROADCASTS = ("BroadcastTo", "Fill")
+"""The ops that only repeat a value."""
 
 
 @dataclass(slots=True, eq=False)
@@ -34,7 +38,7 @@ class Step:
 
     @property
     def is_stateful(self) -> bool:
-        return self.variable is not None or self.is_barrier or self.name == "RandomKey"
+        return self.variable is not None or self.is_barrier or self.name == RANDOM_KEY
 
 
 @dataclass
@@ -46,9 +50,8 @@ class Trace:
     constants: dict[int, Tensor] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
     results: list[int] = field(default_factory=list)
-    captured: set[int] = field(
-        default_factory=set
-    )  # The ids of the constants from before the call.
+    # The ids of the constants from before the call.
+    captured: set[int] = field(default_factory=set)
 
     def add_value(self, type_: TensorType) -> int:
         self.types.append(type_)

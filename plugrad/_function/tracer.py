@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from threading import get_ident
 from typing import Any
 
-from plugrad._function.trace import Step, Trace
+from plugrad._function.trace import BROADCASTS, Step, Trace
 from plugrad_core import dispatch, execution, identity, locations, scope
 from plugrad_core.errors import TracingError
 from plugrad_core.loading import BUILT_IN
-from plugrad_core.plan import Plan
+from plugrad_core.plan import CUSTOM_GRADIENT, Plan
 from plugrad_core.tensor import Tensor, wrap
 from plugrad_core.variable import ASSIGN, READ, Variable
 from plugrad_ops import PRIMITIVES
+from plugrad_ops.random import RANDOM_KEY
 
 _LARGEST_FOLDED = 1 << 16  # Elements. A larger result is computed each time, and not kept.
-_BROADCASTS = ("BroadcastTo", "Fill")
 
 
 class Tracer(scope.Interpreter):
@@ -209,9 +209,9 @@ class Tracer(scope.Interpreter):
         step = Step(
             plan.op.name, taken, self._define(outputs), plan, compilable=_is_compilable(plan)
         )
-        step.is_barrier = plan.op.stateful and plan.op.name != "RandomKey"
+        step.is_barrier = plan.op.stateful and plan.op.name != RANDOM_KEY
         backward = scope.current().backward
-        if backward and backward.origin and backward.origin.name == "CustomGradient":
+        if backward and backward.origin and backward.origin.name == CUSTOM_GRADIENT:
             step.repeat = backward.origin._output_ids[0]
         if static:
             self._static.update(step.outputs)
@@ -222,7 +222,7 @@ class Tracer(scope.Interpreter):
 def _is_worth_keeping(plan: Plan) -> bool:
     """A broadcast scalar, and what is computed from it elementwise, cost a fused kernel nothing."""
     size = sum(type_.shape.num_elements() for type_ in plan.outputs)
-    free = plan.op.family == "elementwise" or plan.op.name in _BROADCASTS
+    free = plan.op.family == "elementwise" or plan.op.name in BROADCASTS
     return size <= (1 if free else _LARGEST_FOLDED)
 
 
@@ -246,7 +246,7 @@ def _is_compilable(plan: Plan) -> bool:
     )
 
 
-IDENTITIES = ("CustomGradient", "Identity", "PreventGradient", "StopGradient")
+IDENTITIES = (CUSTOM_GRADIENT, "Identity", "PreventGradient", "StopGradient")
 """Ops that matter only to tapes. They hand their first inputs on."""
 
 LOWEST = frozenset([*PRIMITIVES, *IDENTITIES])

@@ -21,12 +21,12 @@ from plugrad._transforms.batched import (
 )
 from plugrad_core import backward, dispatch, scope
 from plugrad_core.errors import InvalidArgumentError, PluginError, UnimplementedError
-from plugrad_core.plan import Plan
+from plugrad_core.plan import CUSTOM_GRADIENT, Plan
 from plugrad_core.record import Binding, Dropped, Record, bind, make_record, with_needs
 from plugrad_core.tensor import Tensor, tensor_type
 from plugrad_core.variable import ASSIGN, READ, Variable
+from plugrad_ops.random import RANDOM_KEY
 
-RANDOM_KEY = "RandomKey"
 Results = list[Tensor | None]
 
 
@@ -92,7 +92,7 @@ class Batcher(BatchInterpreter):
         wholes = [batch.unwrapped(x) for x in inputs]
         followed = any(is_followed(x, active.interpreters) for x in wholes)
         # A custom gradient may capture an example's tensors, though no argument is one.
-        if True not in flags and not (followed and op.name == rules.CUSTOM):
+        if True not in flags and not (followed and op.name == CUSTOM_GRADIENT):
             return dispatch.proceed(plan, inputs)
         if op.data_dependent:
             self._give_up(f"the shape that {op.name} gives depends on the example")
@@ -137,7 +137,7 @@ class Batcher(BatchInterpreter):
             return self._by_family(plan, inputs, flags) or self._decomposed(plan, inputs)
         if binding.flows and binding.function is None:  # The rule may yet be registered.
             return self._by_family(plan, inputs, flags) or self._looped(plan, inputs)
-        if op.name != rules.CUSTOM and binding.flows and rules.is_own(plan, binding):
+        if op.name != CUSTOM_GRADIENT and binding.flows and rules.is_own(plan, binding):
             with scope.Changed(overrides=rules.stock_overrides()):
                 if op.batch is None and (outputs := self._by_family(plan, inputs, flags)):
                     return outputs
@@ -154,7 +154,7 @@ class Batcher(BatchInterpreter):
     def _vectorized(self, plan: Plan, inputs: Sequence[Tensor], flags: list[bool]) -> Any:
         """The outputs, or None if only a loop can give them."""
         op = plan.op
-        if op.name == rules.CUSTOM:
+        if op.name == CUSTOM_GRADIENT:
             return [self.batch.whole(x) for x in inputs[: len(plan.outputs)]]
         if op.batch is not None:
             return self._by_function(plan, inputs, flags)
@@ -275,7 +275,7 @@ class _ExampleRule:
 
     def attached(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Tensor]:
         record = self.record
-        label = record.attrs["label"] if record.name == rules.CUSTOM else record.name
+        label = record.attrs["label"] if record.name == CUSTOM_GRADIENT else record.name
         outputs = attach_gradient(outputs, [*map(self.batch.unwrapped, inputs)], self, label)
         record.outputs = record._binding.dropped_outputs or self._wrapped(outputs)
         return outputs

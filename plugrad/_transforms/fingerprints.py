@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from plugrad._transforms.rules import CUSTOM
 from plugrad_core import conversion, identity, transfers
 from plugrad_core.dtypes import DType
-from plugrad_core.plan import COPY, Plan
+from plugrad_core.plan import COPY, CUSTOM_GRADIENT, Plan
 from plugrad_core.tensor import Tensor
 
 # Transforms add these or not, depending on which tapes are open.
-_TRANSPARENT = (CUSTOM, COPY, "Identity")
+_TRANSPARENT = (CUSTOM_GRADIENT, COPY, "Identity")
 
 
 class Fingerprints:

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 from plugrad import nest
 from plugrad._tape import UnconnectedGradients, tensors_of, wants_zeros, zeros_for
-from plugrad._transforms import rules
 from plugrad._transforms.batched import Batched, BlockInterpreter, at_home
 from plugrad._transforms.tangents import Tangent, push_forward
 from plugrad_core import conversion, dispatch, scope
@@ -18,7 +17,7 @@ from plugrad_core.errors import (
     MissingGradientError,
     PlugradError,
 )
-from plugrad_core.plan import Plan
+from plugrad_core.plan import CUSTOM_GRADIENT, Plan
 from plugrad_core.record import bind, make_record
 from plugrad_core.tensor import Operand, Tensor
 from plugrad_core.variable import READ, Variable
@@ -129,7 +128,7 @@ class ForwardAccumulator(BlockInterpreter):
         if not binding.flows:
             return outputs
         tangents: Sequence[Tangent] = [self._tangent(x) for x in inputs]
-        if plan.op.name == rules.CUSTOM:
+        if plan.op.name == CUSTOM_GRADIENT:
             self._arguments.update(x._id for x in inputs if self._follows(x))
         if plan.op.name != READ:
             record = make_record(plan, binding, inputs, outputs)

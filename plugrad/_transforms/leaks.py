@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from plugrad._explain import CUSTOM, Step, recomputes, steps_of
+from plugrad._explain import Step, recomputes, steps_of
 from plugrad_core import identity, locations
 from plugrad_core.errors import PlugradWarning
+from plugrad_core.plan import CUSTOM_GRADIENT
 from plugrad_core.tape import Tape
 from plugrad_core.tensor import Tensor
 from plugrad_core.variable import Variable
@@ -55,7 +56,11 @@ def warn(tape: Tape, value: Tensor, arguments: Sequence[Any]) -> None:
 
 
 def _has_own_gradient(tape: Tape, step: Step) -> bool:
-    return step.record is not None and step.record.name == CUSTOM and not recomputes(tape, step)
+    return (
+        step.record is not None
+        and step.record.name == CUSTOM_GRADIENT
+        and not recomputes(tape, step)
+    )
 
 
 def _ancestors(tape: Tape, makers: dict[int, Step], ids: Iterable[int]) -> set[int]:

@@ -9,8 +9,6 @@ from plugrad_core.ops import Rule
 from plugrad_core.plan import Plan
 from plugrad_core.record import Binding
 
-CUSTOM = "CustomGradient"
-
 
 def is_own(plan: Plan, binding: Binding) -> bool:
     """Whether the rule is the one that comes with the op's definition."""

@@ -16,6 +16,7 @@ from plugrad_devices.codegen.program import (
     computed_as,
 )
 
+# A region beyond these is declined, so `plugrad._function.grouping` cuts its groups to fit.
 _MOST_NODES = 1100
 _MOST_OPERANDS = 15  # With their layouts, they fill the 1,024 bytes of arguments of OpenCL.
 _BROADCASTS = ("BroadcastTo", "Fill")
