@@ -6,7 +6,7 @@ from typing import Any
 from plugrad import linalg
 from plugrad import math as pm
 from plugrad._arrays import where
-from plugrad._creation import as_float, cast
+from plugrad._creation import as_float, at_least_float32, cast
 from plugrad_core import conversion
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
 from plugrad_core.tensor import Tensor
@@ -31,7 +31,7 @@ def clip_by_value(
 def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = None) -> Tensor:
     """`t` scaled down, if need be, to a Euclidean norm over `axes` of at most `clip_norm`."""
     t = conversion.convert(t)
-    wide = pm._at_least_float32(t)
+    wide = at_least_float32(t)
     limit = as_float(clip_norm, wide.dtype).to(t.device)
     squares = pm.reduce_sum(wide * wide, axes, True)
     # The root's slope at 0 is infinite, so it must not see a 0, even one that is not selected.

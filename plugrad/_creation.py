@@ -65,6 +65,11 @@ def as_float(value: Any, dtype: dtypes.DType) -> Tensor:
     return cast(value, dtype) if isinstance(value, Operand) else conversion.convert(value, dtype)
 
 
+def at_least_float32(x: Tensor) -> Tensor:
+    """Sums of half-precision exponentials and squares overflow long before their results do."""
+    return cast(x, dtypes.float32) if x.dtype.is_floating and x.dtype.size < 4 else x
+
+
 def fill(dims: Any, value: Any, name: str | None = None) -> Tensor:
     """A tensor of shape `dims`, full of the scalar `value`."""
     result: Tensor = raw.Fill(value, dims=dims)

@@ -6,7 +6,7 @@ from typing import Any
 
 from plugrad import math as pm
 from plugrad._arrays import pad, reshape, transpose, where
-from plugrad._creation import cast, eye
+from plugrad._creation import at_least_float32, cast, eye
 from plugrad._factorizations import cholesky, det, inv, slogdet, solve, triangular_solve
 from plugrad_core import conversion, dispatch
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, UnimplementedError
@@ -196,7 +196,7 @@ def norm(
     or infinity. Where the norm is zero, so is its gradient.
     """
     x = conversion.convert(tensor)
-    wide, axes = pm._at_least_float32(x), as_axes(axis, x.ndim)
+    wide, axes = at_least_float32(x), as_axes(axis, x.ndim)
     of_matrix = axis is not None and len(axes) == 2
     if ord == "euclidean" or ord == ("fro" if of_matrix else 2):
         result = _root(pm.reduce_sum(pm.square(wide), axes, True), 2)
@@ -223,7 +223,7 @@ def global_norm(t_list: Any, name: str | None = None) -> Tensor:
     tensors = [conversion.convert(each) for each in t_list if each is not None]
     if not tensors:
         return conversion.convert(0.0)
-    squares = [pm.reduce_sum(pm.square(pm._at_least_float32(each))) for each in tensors]
+    squares = [pm.reduce_sum(pm.square(at_least_float32(each))) for each in tensors]
     widest = max((each.dtype for each in squares), key=lambda dtype: dtype.size)
     total = _root(pm.add_n([cast(each, widest).to(squares[0].device) for each in squares]), 2)
     return cast(total, tensors[0].dtype) if len({each.dtype for each in tensors}) == 1 else total

@@ -4,7 +4,7 @@
 from typing import Any, Protocol
 
 from plugrad._arrays import listed, stop_gradient, where
-from plugrad._creation import cast
+from plugrad._creation import at_least_float32, cast
 from plugrad._sorting import top_k
 from plugrad_core import conversion, dispatch, dtypes
 from plugrad_core.errors import ArgumentTypeError
@@ -248,22 +248,17 @@ def reduce_logsumexp(
 ) -> Tensor:
     """log(sum(exp(x))), without overflow."""
     x = conversion.convert(input_tensor)
-    wide = _at_least_float32(x)
+    wide = at_least_float32(x)
     peak = reduce_max(stop_gradient(wide), axis, True)
     peak = where(is_finite(peak), peak, 0)
     total = log(reduce_sum(exp(wide - peak), axis, keepdims))
     return cast(total + raw.Reshape(peak, shape=total.shape), x.dtype)
 
 
-def _at_least_float32(x: Tensor) -> Tensor:
-    """Sums of half-precision exponentials and squares overflow long before their results do."""
-    return cast(x, dtypes.float32) if x.dtype.is_floating and x.dtype.size < 4 else x
-
-
 def _variance(x: Tensor, axis: Any, keepdims: bool) -> Tensor:
     if not x.dtype.is_floating:
         raise ArgumentTypeError(f"A variance takes floats, not {x.dtype}. Convert with pg.cast.")
-    x = _at_least_float32(x)
+    x = at_least_float32(x)
     return reduce_mean(square(x - reduce_mean(x, axis, True)), axis, keepdims)
 
 

@@ -3,16 +3,15 @@
 # mypy: disable-error-code="no-any-return"
 import math
 import re
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from plugrad import math as pm
-from plugrad import random
 from plugrad._arrays import gather, where
 from plugrad._clipping import clip_by_norm
-from plugrad._creation import as_float, beside, cast
+from plugrad._creation import as_float, at_least_float32, beside, cast
+from plugrad._dropout import dropout
 from plugrad._sorting import top_k
 from plugrad._windows import avg_pool2d, conv2d, max_pool2d
 from plugrad.math import log_softmax, sigmoid, softmax, softplus, tanh
@@ -177,7 +176,7 @@ def batch_normalization(
     `offset` and `scale` may be None. The statistics need not have the dtype of `x`.
     """
     x = conversion.convert(x)
-    wide = pm._at_least_float32(x)
+    wide = at_least_float32(x)
     mean, variance, offset, scale, variance_epsilon = (
         cast(each, wide.dtype) if isinstance(each, Operand) else each
         for each in (mean, variance, offset, scale, variance_epsilon)
@@ -204,41 +203,3 @@ def bias_add(
             f"bias_add: a bias of shape {bias.shape} does not match the channels of {x.shape}."
         )
     return x + (raw.Reshape(bias, shape=(len(bias), *[1] * after)) if after else bias)
-
-
-def _check_rate(rate: Any) -> None:
-    is_number = isinstance(rate, Real) or getattr(rate, "shape", None) == ()
-    if not (is_number and 0 <= rate < 1):
-        raise InvalidArgumentError(
-            f"dropout: rate must be a number that is at least 0 and less than 1, not {rate!r}."
-        )
-
-
-def dropout(
-    x: Any, rate: Any, noise_shape: Any = None, seed: int | None = None, name: str | None = None
-) -> Tensor:
-    """Sets each element to 0 with probability `rate`, and scales the others by 1 / (1 - rate).
-
-    Along axes on which `noise_shape` is 1, elements are kept or dropped together.
-    """
-    x = conversion.convert(x)
-    if not x.dtype.is_floating:
-        raise ArgumentTypeError(f"dropout takes floats, not {x.dtype}.")
-    _check_rate(rate)
-    if not isinstance(rate, Operand) and not rate:
-        return x
-    sizes = tuple(x.shape)
-    if noise_shape is not None:
-        sizes = tuple(
-            x.shape[i - len(noise_shape)] if n is None else int(n)
-            for i, n in enumerate(noise_shape)
-        )
-        if broadcast_shapes(sizes, x.shape) != x.shape:
-            raise InvalidArgumentError(
-                f"dropout: noise_shape {sizes} does not broadcast to {x.shape}."
-            )
-    with beside(x):
-        kept = random.uniform(sizes, seed=seed) >= (
-            cast(rate, "float32") if isinstance(rate, Operand) else rate
-        )
-        return where(kept, x / (1 - rate), 0)

@@ -3,7 +3,8 @@
 import os
 from typing import Any
 
-from plugrad._checkpoint import format, graph, naming, reading, streams, writing
+from plugrad import _random_state
+from plugrad._checkpoint import format, graph, naming, reading, writing
 from plugrad._module import contents as contents_of
 from plugrad._module import unwrapped
 from plugrad.data import DatasetIterator
@@ -58,7 +59,7 @@ class Checkpoint(naming.Group):
                 "variables until it is built or called."
             )
         if any(isinstance(each, Optimizer | DatasetIterator) for each in objects):
-            contents.random = streams.capture()
+            contents.random = _random_state.capture()
         format.save(path, contents)
         return path
 
@@ -73,7 +74,7 @@ class Checkpoint(naming.Group):
         contents = format.load(path)
         try:
             root = graph.parse(contents)
-            random = None if contents.random is None else streams.revive(contents.random)
+            random = None if contents.random is None else _random_state.revive(contents.random)
         except format.MALFORMED as error:
             raise format.damaged(path, error) from error
         named = naming.members(self)
@@ -92,7 +93,7 @@ class Checkpoint(naming.Group):
         match.apply()
         iterates = any(isinstance(leaf, DatasetIterator) for leaf in match.leaves.values())
         if random is not None and (match.optimizers or iterates):
-            streams.install(random)
+            _random_state.install(random)
 
 
 def _check_slots(match: reading.Match, in_file: list[graph.Node], kept: set[graph.Node]) -> None:

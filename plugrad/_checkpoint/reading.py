@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from plugrad._checkpoint import naming, streams
+from plugrad import _random_state
+from plugrad._checkpoint import naming
 from plugrad._checkpoint.graph import Node, reachable
 from plugrad.data import Dataset, DatasetIterator
 from plugrad.layers._base import Layer, initializing
@@ -32,7 +33,7 @@ class DeferredBuild:
         filled = [(v, copy.copy(v)) for v in attributes.values() if type(v) in (list, dict)]
         # The run that wrote the file drew its initial values long ago. Drawing them again must
         # not move the streams on, or the dropout that follows would differ from that run's.
-        before = streams.capture()
+        before = _random_state.capture()
         del vars(layer)["build"]
         try:
             layer.build(*args, **kwargs)
@@ -51,7 +52,7 @@ class DeferredBuild:
                 (container.extend if type(container) is list else container.update)(items)
             raise
         finally:
-            streams.install(streams.revive(before))
+            _random_state.install(_random_state.revive(before))
 
 
 def deferred(value: object) -> DeferredBuild | None:

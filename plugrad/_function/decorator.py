@@ -16,7 +16,7 @@ from plugrad._function.compiling import compile_trace
 from plugrad._function.listing import listing
 from plugrad._function.recording import Call, Recording, record, run_body
 from plugrad._function.replay import Replay
-from plugrad.layers._base import _training
+from plugrad._training import training_flag
 from plugrad_core import caches, locations, registry, scope
 from plugrad_core.errors import ArgumentTypeError, TracingError, TracingWarning, UnimplementedError
 from plugrad_core.tensor import Tensor
@@ -106,7 +106,7 @@ class Function:
         return (
             signature.key_of(args, tensors),
             signature.key_of(kwargs, tensors) if kwargs else None,
-            (id(active.device), rules, _training.get()),
+            (id(active.device), rules, training_flag.get()),
             signature.aliases(tensors, self._captured),
         )
 

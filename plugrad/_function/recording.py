@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from plugrad import nest
-from plugrad._checkpoint import streams
+from plugrad import _random_state, nest
 from plugrad._function import arguments, passes, signature
 from plugrad._function.guards import Guard
 from plugrad._function.replay import Replay
@@ -89,7 +88,7 @@ def record(
 ) -> tuple[Any, Recording]:
     """The body's result and its recording. A `trial` leaves variables and random streams alone."""
     generation, before = caches.generation, signature.contents(call)
-    drawn = streams.capture() if trial else None
+    drawn = _random_state.capture() if trial else None
     # New objects, to tell an argument from the same tensor where the body captures it.
     fresh = [wrap(tensor._buffer, tensor._type, tensor._id) for tensor in tensors]
     tracer, remaining = Tracer(fresh, strict), iter(fresh)
@@ -111,7 +110,7 @@ def record(
     finally:
         tracer.close(undo=trial)
         if drawn is not None:
-            streams.install(streams.revive(drawn))
+            _random_state.install(_random_state.revive(drawn))
     if tracer.obstacle:
         return result, Recording(obstacle=tracer.obstacle)
     passes.simplify(tracer.trace)

@@ -12,6 +12,7 @@ import numpy as np
 from plugrad import nest
 from plugrad._custom_gradient import Watcher, attach_gradient
 from plugrad._module import Module, unwrapped
+from plugrad._training import training_flag
 from plugrad._transforms.batched import (
     BlockInterpreter,
     differentiates,
@@ -19,7 +20,6 @@ from plugrad._transforms.batched import (
     undifferentiated,
 )
 from plugrad._transforms.fingerprints import Fingerprints
-from plugrad.layers._base import _training
 from plugrad_core import backward, dispatch, identity, scope
 from plugrad_core.errors import ArgumentTypeError, FailedPreconditionError
 from plugrad_core.plan import Plan
@@ -250,7 +250,7 @@ class _Recomputation:
         self.device, self.overrides, self.training = (
             active.device,
             active.overrides,
-            _training.get(),
+            training_flag.get(),
         )
 
     def __call__(self, op: Record, *upstream: Tensor) -> list[Any]:
@@ -265,13 +265,13 @@ class _Recomputation:
     def _again(self, tape: Tape) -> list[Tensor]:
         args, kwargs = _copied(self.arguments)
         replayer = _Replayer(self.log, self.sources, self.label, self.fingerprints)
-        token = _training.set(self.training)
+        token = training_flag.set(self.training)
         try:
             as_then = scope.Changed(device=self.device, overrides=self.overrides, backward=None)
             with as_then, tape, replayer:
                 outputs = _float_outputs(self.f(*args, **kwargs))
         finally:
-            _training.reset(token)
+            training_flag.reset(token)
         replayer.check_complete(outputs)
         if [y._type for y in outputs] != self.types:
             replayer.refuse("gave other shapes or dtypes")

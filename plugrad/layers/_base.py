@@ -4,7 +4,6 @@ import inspect
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cached_property, wraps
 from typing import Any
 
@@ -13,14 +12,13 @@ import numpy as np
 from plugrad import nest
 from plugrad._creation import beside, cast, zeros
 from plugrad._module import Module
+from plugrad._training import training_flag
 from plugrad.layers._initializers import initializer_for
 from plugrad_core import conversion, dtypes, scope
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, UnimplementedError
 from plugrad_core.shapes import as_int, as_ints
 from plugrad_core.tensor import Operand
 from plugrad_core.variable import Variable
-
-_training: ContextVar[bool | None] = ContextVar("plugrad_training", default=None)
 
 
 @contextmanager
@@ -155,14 +153,14 @@ class Layer(Module):
         position = self._training_position
         if position is not None and position < len(args):
             training, position = args[position], None
-        training = _training.get() if training is None else training
+        training = training_flag.get() if training is None else training
         if position is not None and training is not None:
             kwargs["training"] = training
-        token = _training.set(training)
+        token = training_flag.set(training)
         try:
             return self.call(*args, **kwargs)
         finally:
-            _training.reset(token)
+            training_flag.reset(token)
 
     def _build_for(self, inputs: Any) -> None:
         with beside(*nest.flatten(inputs)):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from plugrad import nn
+from plugrad._dropout import check_rate, dropout
 from plugrad.layers._base import Layer
 from plugrad_core.tensor import Tensor
 
@@ -14,10 +14,10 @@ class Dropout(Layer):
         self, rate: float, noise_shape: Any = None, seed: int | None = None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        nn._check_rate(rate)
+        check_rate(rate)
         self.rate = rate
         self.noise_shape = noise_shape
         self.seed = seed
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        return nn.dropout(inputs, self.rate, self.noise_shape, self.seed) if training else inputs
+        return dropout(inputs, self.rate, self.noise_shape, self.seed) if training else inputs

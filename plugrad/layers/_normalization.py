@@ -3,7 +3,7 @@
 from typing import Any
 
 from plugrad import math as pm
-from plugrad._creation import cast
+from plugrad._creation import at_least_float32, cast
 from plugrad.layers._base import Layer
 from plugrad.layers._initializers import initializer_for
 from plugrad_core.errors import InvalidArgumentError
@@ -45,7 +45,7 @@ class LayerNormalization(Layer):
                 f"{self.name} was built for the sizes {self._built_for} at axis {self.axis}, "
                 f"and got the shape {inputs.shape}."
             )
-        x, axes = pm._at_least_float32(cast(inputs, self.dtype)), as_axes(self.axis, inputs.ndim)
+        x, axes = at_least_float32(cast(inputs, self.dtype)), as_axes(self.axis, inputs.ndim)
         shape = [size if i in axes else 1 for i, size in enumerate(x.shape)][min(axes, default=0) :]
         centered = x - pm.reduce_mean(x, axes, True)
         y = centered * pm.rsqrt(pm.reduce_mean(pm.square(centered), axes, True) + self.epsilon)

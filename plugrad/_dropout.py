@@ -1,0 +1,51 @@
+"""`nn.dropout`, and the check of its rate that the layer shares."""
+
+# mypy: disable-error-code="no-any-return"
+from numbers import Real
+from typing import Any
+
+from plugrad import random
+from plugrad._arrays import where
+from plugrad._creation import beside, cast
+from plugrad_core import conversion
+from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
+from plugrad_core.shapes import broadcast_shapes
+from plugrad_core.tensor import Operand, Tensor
+
+
+def check_rate(rate: Any) -> None:
+    is_number = isinstance(rate, Real) or getattr(rate, "shape", None) == ()
+    if not (is_number and 0 <= rate < 1):
+        raise InvalidArgumentError(
+            f"dropout: rate must be a number that is at least 0 and less than 1, not {rate!r}."
+        )
+
+
+def dropout(
+    x: Any, rate: Any, noise_shape: Any = None, seed: int | None = None, name: str | None = None
+) -> Tensor:
+    """Sets each element to 0 with probability `rate`, and scales the others by 1 / (1 - rate).
+
+    Along axes on which `noise_shape` is 1, elements are kept or dropped together.
+    """
+    x = conversion.convert(x)
+    if not x.dtype.is_floating:
+        raise ArgumentTypeError(f"dropout takes floats, not {x.dtype}.")
+    check_rate(rate)
+    if not isinstance(rate, Operand) and not rate:
+        return x
+    sizes = tuple(x.shape)
+    if noise_shape is not None:
+        sizes = tuple(
+            x.shape[i - len(noise_shape)] if n is None else int(n)
+            for i, n in enumerate(noise_shape)
+        )
+        if broadcast_shapes(sizes, x.shape) != x.shape:
+            raise InvalidArgumentError(
+                f"dropout: noise_shape {sizes} does not broadcast to {x.shape}."
+            )
+    with beside(x):
+        kept = random.uniform(sizes, seed=seed) >= (
+            cast(rate, "float32") if isinstance(rate, Operand) else rate
+        )
+        return where(kept, x / (1 - rate), 0)
