@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from plugrad_devices.codegen import expressions, loops, walk
+from plugrad_devices.codegen.operands import output_layouts, output_shapes
 from plugrad_devices.codegen.program import Apply, Program, Reduce, computed_as
 from plugrad_devices.cpu import building, memory, threads
 from plugrad_devices.cpu.dialect import dialect
@@ -16,9 +17,8 @@ from plugrad_devices.cpu.dialect import dialect
 Shape = tuple[int, ...]
 Launch = Callable[..., Any]
 
-_THREADED = (
-    1 << 22
-)  # Additions' worth of work. Below this, waking a thread costs more than it saves.
+# Additions' worth of work. Below this, waking a thread costs more than it saves.
+_THREADED = 1 << 22
 _MOST_LAYOUTS = 64
 _UFUNCS = {
     "All": np.logical_and,
@@ -139,25 +139,22 @@ def kernel(
     compiler = building.find_compiler()
     if compiler is None or not _can_read_addresses():
         return None
-    rank, reductions = len(shape), program.reductions
-    kept = tuple(1 if axis in reduced else size for axis, size in enumerate(shape))
-    result = kept if keep_dims else tuple(n for axis, n in enumerate(shape) if axis not in reduced)
+    rank, results = len(shape), output_shapes(program, shape, reduced, keep_dims)
     sizes = [program.nodes[index].dtype.size for index in program.sources]
     makers = [
-        _maker(result if place in reductions else shape, program.nodes[index].dtype.dtype)
-        for place, index in enumerate(program.outputs)
+        _maker(result, program.nodes[index].dtype.dtype)
+        for result, index in zip(results, program.outputs, strict=True)
     ]
     launches: dict[tuple[Shape, ...], Launch] = {}
 
     def prepare(strides: tuple[Shape, ...]) -> Launch:
         if len(launches) >= _MOST_LAYOUTS:
             launches.clear()
-        owns = [*inputs, *(kept if place in reductions else shape for place in range(len(makers)))]
         steps = [tuple(n // size for n in each) for each, size in zip(strides, sizes, strict=True)]
-        steps += map(walk.row_major, owns[len(steps) :])
         layouts = [
-            walk.broadcast((0, each), own, rank) for each, own in zip(steps, owns, strict=True)
+            walk.broadcast((0, each), own, rank) for each, own in zip(steps, inputs, strict=True)
         ]
+        layouts += output_layouts(program, shape, reduced)
         launch = launches[strides] = _launcher(compiler, program, shape, layouts, reduced)
         return launch
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from plugrad_devices.codegen import render, walk
+from plugrad_devices.codegen.operands import output_layouts, output_shapes, position_layout
 from plugrad_devices.codegen.program import Position, Program
 from plugrad_devices.cuda.building import BLOCK
 from plugrad_devices.cuda.dialect import CUDA, OPTIONS
@@ -87,29 +88,21 @@ def kernel_of(
     keep_dims: bool,
 ) -> Callable[..., Any]:
     """See `codegen.calls.RunsPrograms`. Call it with the GPU current."""
-    nodes, rank, reductions = program.nodes, len(shape), program.reductions
-    kept = tuple(1 if axis in reduced else size for axis, size in enumerate(shape))
-    dropped = tuple(size for axis, size in enumerate(shape) if axis not in reduced)
-    counted = tuple(size if axis in reduced else 1 for axis, size in enumerate(shape))
-    outputs = [
-        ((kept if keep_dims else dropped) if place in reductions else shape, nodes[i].dtype.dtype)
-        for place, i in enumerate(program.outputs)
-    ]
-
-    def dense(own: Shape) -> walk.Layout:
-        return walk.broadcast((0, walk.row_major(own)), own, rank)
+    nodes, rank = program.nodes, len(shape)
+    shapes = output_shapes(program, shape, reduced, keep_dims)
+    outputs = [(own, nodes[i].dtype.dtype) for own, i in zip(shapes, program.outputs, strict=True)]
 
     @lru_cache(maxsize=16)
     def launcher(*strides: Shape) -> Launch:
         given, layouts = zip(strides, inputs, strict=True), []
         for node in (nodes[index] for index in program.sources):
             if isinstance(node, Position):
-                layouts.append(dense(counted if reductions else shape))
+                layouts.append(position_layout(program, shape, reduced))
                 continue
             in_bytes, own = next(given)
             steps = tuple(stride // node.dtype.size for stride in in_bytes)
             layouts.append(walk.broadcast((0, steps), own, rank))  # A view has its own pointer.
-        layouts += [dense(kept if place in reductions else shape) for place in range(len(outputs))]
+        layouts += output_layouts(program, shape, reduced)
         return _launcher(device, program, shape, layouts, reduced)
 
     def run(*buffers: Any) -> Any:

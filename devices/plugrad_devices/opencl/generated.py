@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from plugrad_core.extend import DType, dtypes
 from plugrad_devices.codegen import render, walk
+from plugrad_devices.codegen.operands import output_layouts, output_shapes, position_layout
 from plugrad_devices.codegen.program import Expression, Input, Position, Program, computed_as
 from plugrad_devices.codegen.walk import Layout, row_major
 from plugrad_devices.opencl.buffers import Buffer, Shape
@@ -109,29 +110,23 @@ def kernel(
     keep_dims: bool,
 ) -> Callable[..., Any]:
     """See `codegen.calls.RunsPrograms`."""
-    rank, reductions = len(shape), program.reductions
-    kept = tuple(1 if axis in reduced else size for axis, size in enumerate(shape))
-    result = kept if keep_dims else tuple(n for axis, n in enumerate(shape) if axis not in reduced)
-    counted = [n if axis in reduced or not reductions else 1 for axis, n in enumerate(shape)]
-
-    def packed(own: Sequence[int]) -> Layout:
-        return walk.broadcast((0, row_major(own)), own, rank)
+    rank, results = len(shape), output_shapes(program, shape, reduced, keep_dims)
 
     def prepare(layouts: tuple[Layout, ...]) -> Launch:
         given = zip(layouts, inputs, strict=True)
         operands = [
-            packed(counted)
+            position_layout(program, shape, reduced)
             if isinstance(program.nodes[index], Position)
             else walk.broadcast(*next(given), rank)
             for index in program.sources
         ]
-        operands += [packed(kept if place in reductions else shape) for place in range(len(makers))]
+        operands += output_layouts(program, shape, reduced)
         return launcher(runtime, program, shape, operands, reduced)
 
     launches = Memo(prepare)
     makers = [
-        runtime.allocator.maker(result if place in reductions else shape, program.nodes[i].dtype)
-        for place, i in enumerate(program.outputs)
+        runtime.allocator.maker(result, program.nodes[i].dtype)
+        for result, i in zip(results, program.outputs, strict=True)
     ]
     make = makers[0]
 
