@@ -27,6 +27,18 @@ def test_relative_links_exist(name):
     assert [link for link in links if not (PAGES[name].parent / link).exists()] == []
 
 
+@pytest.mark.parametrize("name", PAGES)
+def test_links_to_headings_exist(name):
+    def anchors(page):
+        prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.S)
+        headings = re.findall(r"^#+ (.*)", prose, re.M)
+        return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+    page = PAGES[name]
+    links = re.findall(r"\]\(([\w./-]*)#([^)]+)\)", page.read_text("utf-8"))
+    assert [(to, at) for to, at in links if at not in anchors(page.parent / (to or name))] == []
+
+
 def test_the_readme_lists_every_page():
     readme = PAGES["README.md"].read_text("utf-8")
     assert [name for name in PAGES if name != "README.md" and f"docs/{name}" not in readme] == []
