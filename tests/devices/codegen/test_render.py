@@ -2,6 +2,7 @@
 
 import ctypes
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +11,6 @@ from hypothesis import strategies as st
 
 import plugrad as pg
 from plugrad_devices.codegen import expressions, render, walk
-from plugrad_devices.codegen.dialect import Dialect
 from plugrad_devices.codegen.program import (
     Apply,
     Expression,
@@ -19,24 +19,13 @@ from plugrad_devices.codegen.program import (
     Program,
     Reduce,
 )
+from plugrad_devices.cpu.dialect import dialect
 from support import programs
 from support.requirements import need_program
 
 F32 = pg.float32
-C = Dialect(
-    prelude="""#include <tgmath.h>
-typedef unsigned char uchar; typedef unsigned short ushort;
-typedef unsigned int uint; typedef unsigned long ulong;
-#define as_float(x) ((union { uint from; float to; }){x}.to)
-#define as_uint(x) ((union { float from; uint to; }){x}.to)
-#define report(faults, fault, index, size) (faults[0] = fault)
-""",
-    function="static",
-    kernel="void",
-    memory="",
-    item="number",
-    extra_parameters=", long number",
-)
+# The CPU's C with the kernel exported, and with the workarounds that other devices' libraries need.
+C = replace(dialect(), kernel="void", apart="", sound_library=False)
 
 
 def layout_of(array, rank):
