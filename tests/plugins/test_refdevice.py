@@ -51,7 +51,8 @@ def test_one_tape_spans_the_cpu_opencl_and_the_reference_device():
 
 
 @pytest.mark.slow
-def test_it_installs_and_passes_the_check_through_its_entry_point(tmp_path):
+def test_once_installed_it_passes_the_check_for_every_built_in_op(tmp_path):
+    """`check --plugin`, which tests/installed runs, reaches only the primitives."""
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", tmp_path, FOLDER]
     subprocess.run(pip, check=True)
     ops = [f"--op={op.name}" for op in plugrad_ops.plugin.plugrad_ops()]
