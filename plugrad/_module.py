@@ -88,7 +88,7 @@ class Module:
         # Sets go last, so that what is also held elsewhere keeps a place that does not vary.
         for group in (values, sets):
             members = [
-                found for where, value in group for found in _members(value, where, seen, sets)
+                found for where, value in group for found in held_in(value, where, seen, sets)
             ]
             yield from members
             for where, member in members:
@@ -124,7 +124,7 @@ def contents(value: Any) -> list[tuple[Any, Any]] | None:
     return None
 
 
-def _members(
+def held_in(
     value: Any, path: Path, seen: set[int], sets: list[tuple[Path, Any]]
 ) -> Iterator[tuple[Path, Variable | Module]]:
     """The variables and modules in `value`. The items of its sets are only added to `sets`."""
@@ -140,4 +140,4 @@ def _members(
         with suppress(TypeError):
             items = sorted(items, key=itemgetter(0))
         for key, item in items:
-            yield from _members(item, (*path, str(key)), seen, sets)
+            yield from held_in(item, (*path, str(key)), seen, sets)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
-from plugrad._module import Module, _members, contents, unwrapped
+from plugrad._module import Module, contents, held_in, unwrapped
 from plugrad.data import Dataset, DatasetIterator
 from plugrad.layers._base import Layer, Sequential
 from plugrad.optimizers import Optimizer
@@ -104,7 +104,7 @@ def _items(value: Any) -> list[tuple[Any, Any]]:
         named["layers"] = named.pop("_layers")
     if isinstance(value, Layer):
         added = named.pop("_weights", ())
-        held = {id(member) for _, member in _members(list(named.values()), (), set(), [])}
+        held = {id(member) for _, member in held_in(list(named.values()), (), set(), [])}
         if loose := {i: each for i, each in enumerate(added) if id(each) not in held}:
             named["weights"] = loose
     # A method of its own, as in `self.step = pg.function(self.step)`, adds nothing.
