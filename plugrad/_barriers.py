@@ -24,11 +24,6 @@ _recent: deque[Crossing] = deque(maxlen=1024)
 _by_tape: WeakKeyDictionary[scope.Interpreter, list[Crossing]] = WeakKeyDictionary()
 
 
-def unseen(**changes: Any) -> scope.Changed:
-    """A block whose ops no tape or transform sees."""
-    return scope.Changed(interpreters=(), **changes)
-
-
 def admit(value: Any, dtype: Any = None) -> Tensor:
     """`value` as a plain tensor that keeps its id, so that `explain` can tell where it went."""
     if isinstance(value, Operand) and (dtype is None or dtype is value.dtype):
@@ -44,7 +39,7 @@ def release(
     """A tensor with the same values that no tape follows, on the device of a `device` block."""
     active = scope.current()
     if active.device is not None:
-        with unseen():
+        with scope.unseen():
             tensor = dispatch.copy(tensor, active.device)
     output = wrap(tensor._buffer, tensor._type)
     crossing = Crossing(output._id, (*inputs, tensor._id), cause, locations)
@@ -57,7 +52,7 @@ def release(
 
 def stacked(tensors: Sequence[Tensor]) -> Tensor:
     """The tensors along a new first axis, on the device of the first."""
-    with unseen(device=tensors[0]._type.device):
+    with scope.unseen(device=tensors[0]._type.device):
         result: Tensor = dispatch.apply("Pack", tensors, {})
     return result
 

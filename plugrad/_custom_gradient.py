@@ -180,7 +180,7 @@ class _Rule:
 
 def _anchor(tensor_id: int, like: Tensor) -> Tensor:
     """Zeros that outer tapes take for the tensor with that id, whose value was not kept."""
-    with scope.Changed(interpreters=(), device=like._type.device):
+    with scope.unseen(device=like._type.device):
         return wrap(filled(0, like._type)._buffer, like._type, tensor_id)
 
 

@@ -296,7 +296,7 @@ class DatasetIterator:
         with self._lock:
             pick = next(self._picks)
             self._position += 1
-        with _barriers.unseen():
+        with scope.unseen():
             element = pipeline.load(pick)
         places = (pipeline.made, *pipeline.maps, locations.here())
         leaves = []
@@ -326,7 +326,7 @@ def _at_least(lowest: int, value: Any, name: str) -> int:
 
 
 def _fresh_seed() -> int:
-    with _barriers.unseen(device=placement.host()):
+    with scope.unseen(device=placement.host()):
         return int(raw.RandomKey().numpy().view(np.uint64)[0]) % 2**63
 
 

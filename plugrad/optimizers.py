@@ -9,7 +9,6 @@ from typing import Any
 from plugrad import math as pm
 from plugrad._clipping import clip_by_global_norm, clip_by_norm, clip_by_value
 from plugrad._creation import as_float, cast, zeros
-from plugrad.layers._base import initializing
 from plugrad_core import dtypes, locations, scope
 from plugrad_core.errors import (
     ArgumentTypeError,
@@ -61,7 +60,7 @@ class Optimizer:
         self._built_for: list[Variable] = []
         self._schedule = learning_rate if callable(learning_rate) else None
         self._schedule_takes_step = callable(learning_rate) and _takes_one(learning_rate)
-        with initializing():
+        with scope.unseen():
             self.iterations = Variable(0, trainable=False, name="iteration")
             self._learning_rate = Variable(0.0, trainable=False, name="learning_rate")
             if isinstance(learning_rate, Variable):
@@ -106,7 +105,7 @@ class Optimizer:
         for variable in variables:
             if variable._id not in self._slots:
                 dtype = _working_dtype(variable)
-                with initializing(), scope.Changed(device=variable._type.device):
+                with scope.unseen(device=variable._type.device):
                     named = {
                         slot: Variable(
                             zeros(variable.shape, dtype), False, name=f"{variable._name}_{slot}"

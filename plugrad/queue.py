@@ -101,7 +101,7 @@ class FIFOQueue:
                 "enqueue_many needs components whose first axes have one size. The shapes are: "
                 f"{', '.join(str(each.shape) for each in tensors)}."
             )
-        with _barriers.unseen(device=None):
+        with scope.unseen(device=None):
             rows = list(zip(*tensors, strict=True)) if len(tensors[0]) else []
         sources, location = [each._id for each in tensors], locations.here()
         self._put([_Element(row, sources, location) for row in rows])

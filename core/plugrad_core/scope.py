@@ -162,3 +162,8 @@ class Changed:
 
     def __exit__(self, *exception: object) -> None:
         activate(current().replace(**self._saved))
+
+
+def unseen(**changes: Any) -> Changed:
+    """A block whose ops no tape, transform or tracer sees, such as work that is done only once."""
+    return Changed(interpreters=(), **changes)

@@ -12,9 +12,9 @@ from plugrad import _random_state
 from plugrad._checkpoint import naming
 from plugrad._checkpoint.graph import Node, reachable
 from plugrad.data import Dataset, DatasetIterator
-from plugrad.layers._base import Layer, initializing
+from plugrad.layers._base import Layer
 from plugrad.optimizers import Optimizer
-from plugrad_core import conversion, dtypes
+from plugrad_core import conversion, dtypes, scope
 from plugrad_core.errors import InvalidArgumentError
 from plugrad_core.variable import Variable
 
@@ -189,7 +189,7 @@ class Match:
             )
 
     def apply(self) -> None:
-        with initializing():
+        with scope.unseen():
             for node, optimizer in self.optimizers.items():
                 node.restored = optimizer
             # All values reach their devices first, since that can fail for want of memory.

@@ -104,7 +104,7 @@ def _region(trace: Trace, steps: Sequence[Step], outputs: Sequence[int], device:
 
 def _lowered(device: Device, region: Region) -> Region:
     """Traces the region again, through every decomposition. No op runs on its inputs."""
-    with scope.Changed(interpreters=(), device=device):
+    with scope.unseen(device=device):
         tensors = {v: conversion.convert(array) for v, array in region.constants.items()}
         for value in region.inputs:
             tensors[value] = wrap(None, tensor_type(*region.specs[value], device))

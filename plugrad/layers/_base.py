@@ -2,8 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from functools import cached_property, wraps
 from typing import Any
 
@@ -19,13 +18,6 @@ from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, Unimple
 from plugrad_core.shapes import as_int, as_ints
 from plugrad_core.tensor import Operand
 from plugrad_core.variable import Variable
-
-
-@contextmanager
-def initializing() -> Iterator[None]:
-    """A block for work that is done once, which no tape or transform should see."""
-    with scope.Changed(interpreters=()):
-        yield
 
 
 def positive(value: Any, what: str) -> int:
@@ -112,7 +104,7 @@ class Layer(Module):
 
             @wraps(build)
             def build_once(self: Layer, *args: Any, **kwargs: Any) -> None:
-                with initializing():
+                with scope.unseen():
                     build(self, *args, **kwargs)
                 self.built = True
 
@@ -131,7 +123,7 @@ class Layer(Module):
         dtype = dtypes.as_dtype(dtype or self.dtype)
         initializer = initializer or ("glorot_uniform" if dtype.is_floating else "zeros")
         sizes = as_ints(shape, "shape")
-        with initializing():
+        with scope.unseen():
             variable = Variable(
                 initializer_for(initializer)(sizes, dtype),
                 trainable,
@@ -278,7 +270,7 @@ class Sequential(Model):
         if not callable(layer) or isinstance(layer, type):
             raise ArgumentTypeError(f"Sequential takes layers or functions, not {layer!r}.")
         if shape := getattr([*self._layers, layer][0], "_input_shape", None):
-            with initializing():  # First, so that a layer that does not fit is not kept.
+            with scope.unseen():  # First, so that a layer that does not fit is not kept.
                 layer(self.call(zeros([1, *shape], self.dtype)))
             self.built = True
         self._layers.append(layer)
