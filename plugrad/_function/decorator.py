@@ -80,7 +80,8 @@ class Function:
             return run_body(self.python_function, call)
         entry = self._find(key)
         if entry is not None and entry.obstacle:
-            return run_body(self.python_function, call)
+            converted = iter(tensors)  # Making the key has copied the arrays already.
+            return run_body(self.python_function, call, lambda leaf: next(converted))
         changed = None
         if entry is not None and entry.guard and not (changed := entry.guard.changed()):
             self._recent.append(False)
