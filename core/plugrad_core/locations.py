@@ -5,7 +5,7 @@ import warnings
 from types import CodeType, FrameType
 
 # Code that is not the user's: ours, and that through which a call reaches us.
-_PACKAGES = (
+PACKAGES = (
     "plugrad",
     "plugrad_core",
     "plugrad_ops",
@@ -31,7 +31,7 @@ def _user_frame(frame: FrameType) -> FrameType:
         internal = _is_internal.get(filename)
         if internal is None:
             package = str(frame.f_globals.get("__name__")).partition(".")[0]
-            internal = _is_internal[filename] = package in _PACKAGES
+            internal = _is_internal[filename] = package in PACKAGES
         if not internal or frame.f_back is None:
             return frame
         frame = frame.f_back

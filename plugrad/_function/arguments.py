@@ -21,6 +21,16 @@ def _parts(value: Any) -> dict[Any, Any] | None:
     return vars(value) if has_attributes(value) else None
 
 
+def leaves(value: Any) -> Iterator[Any]:
+    """All that is in `value` and is no container."""
+    parts = _parts(value)
+    if parts is None:
+        yield value
+    else:
+        for part in parts.values():
+            yield from leaves(part)
+
+
 def _fill(container: Any, parts: dict[Any, Any]) -> None:
     if isinstance(container, list):
         container[:] = parts.values()

@@ -1,72 +1,75 @@
-"""Watches the Python numbers and tensors that a function names but is not passed.
+"""Watches the Python values that a trace has frozen: those that `reach` finds."""
 
-These are the globals and captured names in its own code, and the attributes that it names of its
-arguments. What the functions that it calls read is out of sight.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
-from types import CodeType
+import weakref
+from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
-from weakref import ref
 
-from plugrad_core.tensor import Tensor
+import numpy as np
 
-_PLAIN = (bool, int, float, str, type(None))
-Reader = Callable[[], Any]
+from plugrad._function import signature
+from plugrad._function.reach import Address, Place
 
-
-def _names(code: CodeType) -> set[str]:
-    inner = [_names(each) for each in code.co_consts if isinstance(each, CodeType)]
-    return set(code.co_names).union(*inner)
+_LARGEST_COMPARED = 1 << 16  # Bytes. A larger array is watched only for being replaced.
+_UNREADABLE = (AttributeError, LookupError, ReferenceError, TypeError)
 
 
-def _content(cell: Any) -> Any:
-    with suppress(ValueError):  # The name is not bound.
-        return cell.cell_contents
-
-
-def _attribute(owner: Reader, name: str) -> Any:
-    return getattr(owner(), "__dict__", {}).get(name)
-
-
-def _readers(function: Any, arguments: Sequence[Any]) -> Iterator[tuple[str, Reader]]:
-    owners = [*arguments, getattr(function, "__self__", None)]
-    code = getattr(function, "__code__", None)
-    if not isinstance(code, CodeType):
-        return
-    names = _names(code)
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        yield name, partial(_content, cell)
-    for name in names & function.__globals__.keys():
-        yield name, partial(function.__globals__.get, name)
-    for owner in owners:
-        for name in names & getattr(owner, "__dict__", {}).keys():
-            with suppress(TypeError):  # It cannot be referred to weakly.
-                yield name, partial(_attribute, ref(owner), name)
+def _test_for(value: Any) -> Callable[[Any], bool]:
+    """Tells whether a later value is the same to a trace. It keeps no object alive."""
+    kind = type(value)
+    if isinstance(value, signature.PLAIN):
+        key = signature.key_of(value, [])
+        return lambda now: now is value or (type(now) is kind and signature.key_of(now, []) == key)
+    if isinstance(value, np.ndarray) and value.nbytes <= _LARGEST_COMPARED:
+        held = value.shape, value.dtype, value.tobytes()
+        return lambda now: type(now) is kind and (now.shape, now.dtype, now.tobytes()) == held
+    if isinstance(value, dict | list | tuple):  # Its items are places of their own.
+        size = len(value)
+        return lambda now: type(now) is kind and len(now) == size
+    try:
+        find = weakref.ref(value)
+    except TypeError:
+        address = id(value)
+        return lambda now: type(now) is kind and id(now) == address
+    return lambda now: now is find() and now is not None
 
 
 class Guard:
-    """The values as they are now. A tensor is known by its id, so none is kept alive."""
+    """The values in some places, as they are now."""
 
-    def __init__(self, function: Any, arguments: Sequence[Any]) -> None:
+    def __init__(self, places: Sequence[Place]) -> None:
         self._watched = [
-            (name, read, type(value), value._id if isinstance(value, Tensor) else value)
-            for name, read in _readers(function, arguments)
-            if isinstance(value := read(), (*_PLAIN, Tensor))
+            (place.name, place.read, _test_for(place.value))
+            for place in places
+            if place.is_read and not isinstance(place.value, ModuleType)
         ]
 
     def changed(self) -> str | None:
         """The name of a value that has changed, if any has."""
-        for name, read, kind, before in self._watched:
-            value = read()
-            if type(value) is not kind or (
-                value is not before
-                and (value._id if isinstance(value, Tensor) else value) != before
-            ):
-                return name
+        name = None
+        try:
+            for name, read, is_same in self._watched:
+                if not is_same(read()):
+                    return name
+        except _UNREADABLE:
+            return name
         return None
 
-    def tensors(self) -> Iterator[tuple[str, Tensor]]:
-        return ((name, read()) for name, read, kind, _ in self._watched if issubclass(kind, Tensor))
+
+class Tallies:
+    """Finds the numbers that a body counts with, and the containers that it adds to.
+
+    If those were watched, a trace for one signature would spoil those for all others.
+    """
+
+    def __init__(self, places: Sequence[Place]) -> None:
+        self._before = [
+            (place, Guard([place]))
+            for place in places
+            if type(place.value) in (int, float) or isinstance(place.value, dict | list)
+        ]
+
+    def take(self) -> set[Address]:
+        """The addresses of those that have changed. This lets go of all values."""
+        before, self._before = self._before, []
+        return {place.address for place, guard in before if guard.changed()}

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from plugrad import _random_state, nest
-from plugrad._function import arguments, passes, signature
-from plugrad._function.guards import Guard
+from plugrad._function import arguments, passes, reach, signature
+from plugrad._function.guards import Guard, Tallies
 from plugrad._function.replay import Replay
 from plugrad._function.trace import Trace
 from plugrad._function.tracer import Tracer
@@ -19,7 +19,6 @@ from plugrad_core.variable import Variable
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
-_PLAIN = (*signature.BY_VALUE, float, complex, np.generic)
 _RESULT = object()  # Marks a tensor's place among a call's results.
 
 
@@ -92,17 +91,21 @@ def record(
     # New objects, to tell an argument from the same tensor where the body captures it.
     fresh = [wrap(tensor._buffer, tensor._type, tensor._id) for tensor in tensors]
     tracer, remaining = Tracer(fresh, strict), iter(fresh)
+    objects = [leaf for leaf in arguments.leaves(call) if not isinstance(leaf, np.ndarray)]
+    tallies = Tallies(reach.places(body, objects))
     try:
         with scope.Changed(interpreters=(tracer,)):
             result = run_body(body, call, lambda leaf: next(remaining))
-        leaves, guard = nest.flatten(result), Guard(body, [*call[0], *call[1].values()])
-        if odd := [leaf for leaf in leaves if not isinstance(leaf, (Tensor, *_PLAIN))]:
+        leaves, places = nest.flatten(result), reach.places(body, objects, but=tallies.take())
+        if odd := [leaf for leaf in leaves if not isinstance(leaf, (Tensor, *signature.PLAIN))]:
             tracer.obstruct(f"returns a {type(odd[0]).__name__}, which a replay cannot make")
         if signature.contents(call) != before:
             tracer.obstruct("changes a list, dict or dataclass that it is passed")
-        for name, tensor in guard.tensors():
-            if not tracer.is_static(tensor):
-                tracer.obstruct(f"stores a tensor in {name!r}, where only a variable would keep up")
+        for place in places:
+            if isinstance(place.value, Tensor) and not tracer.is_static(place.value):
+                tracer.obstruct(
+                    f"stores a tensor in {place.name!r}, where only a variable would keep up"
+                )
         tracer.finish([leaf for leaf in leaves if isinstance(leaf, Tensor)])
     except TracingError:
         trial = True
@@ -118,4 +121,4 @@ def record(
         result, [_RESULT if isinstance(x, Tensor) else x for x in leaves]
     )
     changed = "registers a plugin, an op or a gradient" if generation != caches.generation else ""
-    return result, Recording("", tracer.one_off or changed, tracer.trace, template, guard)
+    return result, Recording("", tracer.one_off or changed, tracer.trace, template, Guard(places))

@@ -16,7 +16,7 @@ from plugrad_core.dtypes import DType
 from plugrad_core.shapes import TensorShape
 from plugrad_core.tensor import Tensor, TensorType
 
-BY_VALUE = (
+_BY_VALUE = (
     int,
     str,
     bytes,
@@ -29,7 +29,8 @@ BY_VALUE = (
     np.dtype,
     type,
 )
-
+PLAIN = (*_BY_VALUE, float, complex, np.generic)
+"""Values that never change, and hold no tensor."""
 
 _CHANGING = (
     MutableMapping,
@@ -91,7 +92,7 @@ def key_of(
         return getattr(tensors[-1], "_type", None)
     if isinstance(value, float | complex | np.generic | slice):
         return kind, repr(value)  # NaN then equals itself, and 0.0 differs from -0.0.
-    if isinstance(value, BY_VALUE):
+    if isinstance(value, _BY_VALUE):
         return kind, value
     if isinstance(value, dict) or has_attributes(value):
         items = (value if isinstance(value, dict) else vars(value)).items()
