@@ -83,6 +83,7 @@ from ._custom_gradient import custom_gradient as custom_gradient
 from ._custom_gradient import numpy_function as numpy_function
 from ._exchange import from_dlpack as from_dlpack
 from ._function.decorator import function as function
+from ._function.specs import TensorSpec as TensorSpec
 from ._module import Module as Module
 from ._profile import profile as profile
 from ._registration import RegisterGradient as RegisterGradient

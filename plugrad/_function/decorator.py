@@ -16,9 +16,10 @@ from plugrad._function.compiling import compile_trace
 from plugrad._function.listing import listing
 from plugrad._function.recording import Call, Recording, record, run_body
 from plugrad._function.replay import Replay
+from plugrad._function.specs import InputSignature
 from plugrad._training import training_flag
 from plugrad_core import caches, locations, registry, scope
-from plugrad_core.errors import ArgumentTypeError, TracingError, TracingWarning, UnimplementedError
+from plugrad_core.errors import ArgumentTypeError, TracingError, TracingWarning
 from plugrad_core.tensor import Tensor
 
 _MOST_TRACES = 64
@@ -28,11 +29,17 @@ _RECENT_CALLS, _TOO_MANY_TRACES = 10, 6
 class Function:
     """A function that is traced once for each signature, and then replayed. See `function`."""
 
-    def __init__(self, python_function: Callable[..., Any], strict: bool, compiles: bool) -> None:
+    def __init__(
+        self,
+        python_function: Callable[..., Any],
+        strict: bool,
+        compiles: bool,
+        inputs: InputSignature | None,
+    ) -> None:
         functools.update_wrapper(self, python_function, updated=())
         self.python_function = python_function
         self._name = getattr(python_function, "__qualname__", type(python_function).__name__)
-        self._strict, self._compiles = strict, compiles
+        self._strict, self._compiles, self._inputs = strict, compiles, inputs
         self._entries: OrderedDict[Any, Recording] = OrderedDict()
         self._captured: frozenset[int] = frozenset()
         self._generation = -1
@@ -48,7 +55,7 @@ class Function:
             return self
         own = self._methods.get(id(instance))
         if own is None:
-            own = Function(self.python_function, self._strict, self._compiles)
+            own = Function(*self._definition())
             try:
                 own._instance = weakref.ref(instance)
                 weakref.finalize(instance, self._methods.pop, id(instance), None)
@@ -62,13 +69,14 @@ class Function:
         found: Any = sys.modules.get(self.__module__)
         for part in self._name.split("."):
             found = getattr(found, part, None)
-        return (
-            self._name
-            if found is self
-            else (Function, (self.python_function, self._strict, self._compiles))
-        )
+        return self._name if found is self else (Function, self._definition())
+
+    def _definition(self) -> tuple[Callable[..., Any], bool, bool, InputSignature | None]:
+        return self.python_function, self._strict, self._compiles, self._inputs
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._inputs is not None:
+            args, kwargs = self._inputs.fitted(args, kwargs)
         if scope.current().interpreters or registry.current().hooked:
             return run_body(self.python_function, (args, kwargs))  # They must see each op.
         call = self._bound(args, kwargs) if kwargs else (args, kwargs)
@@ -194,7 +202,8 @@ class Function:
 
         If there is no trace yet, the body runs once. Its assignments and draws are undone.
         """
-        call = self._bound(args if self._instance is None else (self._instance(), *args), kwargs)
+        args = args if self._instance is None else (self._instance(), *args)
+        call = (self._bound if self._inputs is None else self._inputs.fitted)(args, kwargs)
         tensors: list[Tensor] = []
         registry.current()
         try:
@@ -223,7 +232,7 @@ class _Printed(str):
 @overload
 def function(
     func: Callable[..., Any],
-    input_signature: None = None,
+    input_signature: Sequence[Any] | None = None,
     autograph: bool = True,
     jit_compile: bool | None = None,
     reduce_retracing: bool = False,
@@ -233,7 +242,7 @@ def function(
 @overload
 def function(
     func: None = None,
-    input_signature: None = None,
+    input_signature: Sequence[Any] | None = None,
     autograph: bool = True,
     jit_compile: bool | None = None,
     reduce_retracing: bool = False,
@@ -242,7 +251,7 @@ def function(
 ) -> Callable[[Callable[..., Any]], Function]: ...
 def function(
     func: Callable[..., Any] | None = None,
-    input_signature: None = None,
+    input_signature: Sequence[Any] | None = None,
     autograph: bool = True,
     jit_compile: bool | None = None,
     reduce_retracing: bool = False,
@@ -262,17 +271,20 @@ def function(
     signature runs eagerly, with one warning.
 
     Args:
+        input_signature: A `TensorSpec`, or a nest of them, for each of the first arguments. Those
+            are converted to fit, or refused. There is still a trace for each shape.
         jit_compile: False replays the ordinary kernels, and fuses none.
         strict: Raise `TracingError` where the function would otherwise run eagerly.
-        input_signature, autograph, reduce_retracing: TensorFlow's. The last two change nothing,
-            and the first must be None.
+        autograph, reduce_retracing: TensorFlow's. They change nothing.
     """
-    if input_signature is not None:
-        raise UnimplementedError("function takes no input_signature: it traces for each shape.")
+    decorate = functools.partial(
+        function, input_signature=input_signature, jit_compile=jit_compile, strict=strict
+    )
     if func is None:
-        return functools.partial(function, jit_compile=jit_compile, strict=strict)
+        return decorate
     if isinstance(func, staticmethod | classmethod):
-        return type(func)(function(func.__func__, jit_compile=jit_compile, strict=strict))
+        return type(func)(decorate(func.__func__))
     if not callable(func):
         raise ArgumentTypeError(f"function takes a callable, not {func!r}.")
-    return Function(func, strict, jit_compile is not False)
+    inputs = None if input_signature is None else InputSignature(func, input_signature)
+    return Function(func, strict, jit_compile is not False, inputs)
