@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from difflib import get_close_matches
 from typing import Any, TypeVar
 
-from plugrad_core import locations, registry, scope
-from plugrad_core.errors import ArgumentTypeError, PlugradWarning
+from plugrad_core import registry, scope
+from plugrad_core.errors import ArgumentTypeError
 from plugrad_core.ops import Op, Reads, Rule
 from plugrad_core.plugin import script
 
@@ -26,7 +25,6 @@ class RegisterGradient:
 
     def __init__(self, op_type: str | Op, *, reads: Reads | None = None) -> None:
         self._register = script.gradient(op_type, reads=reads)
-        _warn_if_misspelt(op_type)
 
     def __call__(self, f: Function) -> Function:
         return self._register(f)
@@ -35,18 +33,6 @@ class RegisterGradient:
 def no_gradient(op_type: str | Op) -> None:
     """Mark an op as not differentiable: its gradient is None."""
     script.no_gradient(op_type)
-    _warn_if_misspelt(op_type)
-
-
-def _warn_if_misspelt(name: str | Op) -> None:
-    """An unknown name is allowed, as its op may come later, but "relu" or "Add" is a slip."""
-    known = registry.current().op_names()
-    if isinstance(name, str) and name not in known:
-        spellings = {other.lower().removesuffix("v2"): other for other in known}
-        for close in get_close_matches(name.lower().removesuffix("v2"), spellings, 1, cutoff=0.9):
-            locations.warn(
-                f"No op is called {name!r}. Did you mean {spellings[close]!r}?", PlugradWarning
-            )
 
 
 @contextmanager

@@ -31,6 +31,7 @@ class PluginInfo:
     """What is known of one plugin, loaded or not.
 
     `module` is its entry point's. `decorated` holds what it gave to the decorators for scripts.
+    `told` is what has been said of its entries that nothing will use.
     """
 
     name: str
@@ -45,6 +46,7 @@ class PluginInfo:
     overrides: frozenset[str] = frozenset()
     module: ModuleType | None = None
     decorated: Plugin | None = None
+    told: set[str] = field(default_factory=set)
 
     @property
     def parts(self) -> list[object]:

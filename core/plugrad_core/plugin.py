@@ -43,6 +43,10 @@ class Plugin:
         """The plugin that takes a new entry. Call `caches.drop` once that is in."""
         return self
 
+    def _entered(self) -> None:
+        """A rule, a marker or a kernel is in."""
+        caches.drop()
+
     def add_op(self, op: Op) -> Op:
         """Register `op`. If it replaces an earlier one, that one's kernels and rule go with it."""
         if not isinstance(op, Op):
@@ -94,7 +98,9 @@ class Plugin:
 
         def define(function: Callable[..., Any]) -> Op:
             op = self.add_op(op_like(function, None if callable(name) else name, fields))
-            self.kernel(op)(PreparedKernel(lambda call: numpy_kernel(function, call)))
+            kernel = PreparedKernel(lambda call: numpy_kernel(function, call))
+            self._changing()._kernels[op.name, HOST, None] = kernel
+            caches.drop()
             return op
 
         return define(name) if callable(name) else define
@@ -107,7 +113,7 @@ class Plugin:
 
         def register(function: Function) -> Function:
             self._changing()._rules[name] = Rule(function, reads)
-            caches.drop()
+            self._entered()
             return function
 
         return register
@@ -115,12 +121,12 @@ class Plugin:
     def no_gradient(self, op: Op | str) -> None:
         """Mark `op` as not differentiable: its gradient is None."""
         self._changing()._rules[_name_of(op)] = None
-        caches.drop()
+        self._entered()
 
     def kernel(
         self, op: Op | str, backend: str | Sequence[str] | None = HOST, *, dtypes: Any = None
     ) -> Callable[[AnyKernel], AnyKernel]:
-        """Decorate a kernel to run `op` on a backend, if the first input has one of `dtypes`.
+        """Decorate a kernel to run `op` on a backend, if its inputs have one of `dtypes`.
 
         `backend` may list several. None means all, for a kernel that never looks inside a buffer.
         """
@@ -129,6 +135,11 @@ class Plugin:
         backends = list(backend) if isinstance(backend, list | tuple) else [backend]
         if backend is not None and not all(isinstance(b, str) and ":" not in b for b in backends):
             raise InvalidArgumentError(f"backend is a name such as 'opencl', not {backend!r}.")
+        if not (backends and served):
+            empty = "dtypes" if backends else "backend"
+            raise InvalidArgumentError(
+                f"{empty} is empty, so the kernel for {name} would never run. None means all."
+            )
 
         def register(kernel: AnyKernel) -> AnyKernel:
             if not (callable(kernel) or isinstance(kernel, PreparedKernel)):
@@ -137,7 +148,7 @@ class Plugin:
                 )
             entries: dict[Any, Kernel] = dict.fromkeys(product([name], backends, served), kernel)
             self._changing()._kernels.update(entries)
-            caches.drop()
+            self._entered()
             return kernel
 
         return register
@@ -160,7 +171,8 @@ class Plugin:
 
     @hookimpl
     def plugrad_kernel(self, op: Op, device: Device, dtypes: tuple[DType, ...]) -> Kernel | None:
-        for backend, dtype in product((device.backend, None), (*dtypes[:1], None)):
+        shared = [d for i, d in enumerate(dtypes) if op.input_name(i) not in op.own_dtype]
+        for backend, dtype in product((device.backend, None), (*(shared or dtypes)[:1], None)):
             if kernel := self._kernels.get((op.name, backend, dtype)):
                 return kernel
         return None
@@ -170,10 +182,16 @@ class _Script(Plugin):
     def __init__(self) -> None:
         super().__init__()
         self.being_imported: Callable[[], Plugin | None] = lambda: None
+        self.review: Callable[[], None] = lambda: None
 
     def _changing(self) -> Plugin:
         """What an installed plugin registers as it is imported is its own, not the script's."""
         return self.being_imported() or self
+
+    def _entered(self) -> None:
+        super()._entered()
+        if self.being_imported() is None:
+            self.review()
 
 
 script = _Script()

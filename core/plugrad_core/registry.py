@@ -1,14 +1,16 @@
 """Looks up ops, rules, kernels and backends by name, and settles precedence between plugins."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from plugrad_core import caches
+from plugrad_core import caches, locations, strays
 from plugrad_core.devices import Backend, Device
 from plugrad_core.dtypes import DType
-from plugrad_core.errors import NotFoundError, PluginError
-from plugrad_core.loading import PluginInfo, lock, manager
+from plugrad_core.errors import NotFoundError, PluginError, PluginWarning
+from plugrad_core.loading import BUILT_IN, PluginInfo, lock, manager
 from plugrad_core.ops import Kernel, Op, PreparedKernel, Rule
+from plugrad_core.plugin import script
 
 
 class Gradient(NamedTuple):
@@ -88,6 +90,7 @@ class Registry:
         """Every plugin's kernel for a call, best first: a kernel may leave it to the next."""
         key = (op, device, dtypes)
         if key not in self._kernels:
+            self._warn_of_strays_for(op.name)
             offers = [
                 (info, kernel)
                 for info in self._may_serve(op.name)
@@ -107,6 +110,35 @@ class Registry:
             [info for info in self.plugins if name in info.backends], "the backend", name
         )
         return None if info is None else (info, info.backends[name])
+
+    @cached_property
+    def _strays(self) -> list[tuple[PluginInfo, strays.Stray]]:
+        ranked = sorted(self.plugins, key=lambda info: info.tier)
+        ops = {name: op for info in ranked for name, op in info.ops.items()}
+        backends, found = self.backend_names(), []
+        for info in (info for info in ranked if info.tier != BUILT_IN):
+            own = list(strays.find(info, ops, backends))
+            info.told &= {stray.text for stray in own}
+            found += [(info, stray) for stray in own]
+        return found
+
+    def strays_of(self, info: PluginInfo) -> list[str]:
+        """What is wrong with each of a plugin's entries that nothing will use."""
+        return list(dict.fromkeys(stray.text for owner, stray in self._strays if owner is info))
+
+    def _warn_of_strays_for(self, name: str) -> None:
+        """An op is about to run without them. A package's users hear only of sure mistakes."""
+        if self is _current:  # Else a plugin that is still to load may have what they lack.
+            for info, stray in self._strays:
+                if name in stray.ops and (stray.sure or info.distribution is None):
+                    warn_once(info, stray.text)
+
+
+def warn_once(info: PluginInfo, text: str) -> None:
+    """Warn of one of a plugin's strays, unless that has been done."""
+    if text not in info.told:
+        info.told.add(text)
+        locations.warn(f"Plugin {info.name!r} {text}", PluginWarning)
 
 
 def _rank(info: PluginInfo, name: str) -> tuple[int, bool]:
@@ -175,4 +207,11 @@ def _forget() -> None:
     _current = None
 
 
+def _review_script() -> None:
+    for info, stray in current()._strays:
+        if info.plugin is script and stray.sure:
+            warn_once(info, stray.text)
+
+
 caches.on_drop(_forget)
+script.review = _review_script

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from plugrad._cli._output import add_json_flag, print_json, print_table
-from plugrad._diagnosis import clashes, strays
+from plugrad._diagnosis import clashes
 from plugrad_core import placement, registry
 from plugrad_core.dtypes import float32
 from plugrad_core.errors import PluginWarning, PlugradError
@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _describe(info: PluginInfo) -> dict[str, Any]:
     loaded, package = info.status == "loaded", info.distribution
+    strays = [f"It {text}" for text in registry.current().strays_of(info)]
     return {
         "name": info.name,
         "package": package and package.name,
@@ -29,7 +30,7 @@ def _describe(info: PluginInfo) -> dict[str, Any]:
         "ops": sorted(info.ops) if loaded else [],
         "gradients": sorted(info.rules) if loaded else [],
         "backends": sorted(info.backends) if loaded else [],
-        "problems": [*clashes(info), *strays(info)] if loaded else [],
+        "problems": [*clashes(info), *strays] if loaded else [],
     }
 
 

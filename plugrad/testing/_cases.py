@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plugrad._diagnosis import strays
 from plugrad.testing._device_checks import DEVICE_CHECKS
 from plugrad.testing._diagnosis import diagnosis
 from plugrad.testing._expected import matches, read_patterns
@@ -26,11 +25,11 @@ from plugrad.testing._trial import (
     in_words,
 )
 from plugrad.testing._variants import PLAIN, VARIANTS, Variant, is_built_in, usual_dtype
-from plugrad_core import dtypes, locations, placement, registry, scope
+from plugrad_core import dtypes, placement, registry, scope
 from plugrad_core.devices import Device
 from plugrad_core.dtypes import DType
-from plugrad_core.errors import InvalidArgumentError, NotFoundError, PluginError, PluginWarning
-from plugrad_core.loading import manager
+from plugrad_core.errors import InvalidArgumentError, NotFoundError, PluginError
+from plugrad_core.loading import PluginInfo, manager
 from plugrad_core.ops import Op
 from plugrad_core.samples import Sample
 
@@ -143,6 +142,9 @@ def chosen_ops(
 ) -> list[str]:
     """The names of the ops to check, among them `DEVICE`."""
     found = registry.current()
+    for info in found.plugins:
+        if any(device.backend in info.backends for device in devices):
+            _warn_of_strays(info)
     names = [DEVICE, *found.op_names()] if plugin is None else _ops_of(plugin, devices)
     for name in ops or ():
         if name != DEVICE and name not in found.op_names():
@@ -150,6 +152,12 @@ def chosen_ops(
         if name not in names:
             raise InvalidArgumentError(f"Plugin {plugin!r} has nothing for the op {name!r}.")
     return list(dict.fromkeys(names if ops is None else ops))
+
+
+def _warn_of_strays(info: PluginInfo) -> None:
+    """No case reaches such an entry, so the check would pass without it."""
+    for text in registry.current().strays_of(info):
+        registry.warn_once(info, text)
 
 
 def _ops_of(plugin: str, devices: Sequence[Device]) -> list[str]:
@@ -163,8 +171,7 @@ def _ops_of(plugin: str, devices: Sequence[Device]) -> list[str]:
         )
     if info.status != "loaded":
         raise PluginError(f"Plugin {plugin!r} is not loaded ({info.status}): {info.reason}")
-    for stray in strays(info):
-        locations.warn(f"Plugin {plugin!r} is not checked whole. {stray}", PluginWarning)
+    _warn_of_strays(info)
 
     def has_kernel(name: str) -> bool:
         with suppress(PluginError):  # The clash is reported for the plugins that are part of it.

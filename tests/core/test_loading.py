@@ -110,6 +110,33 @@ def test_what_a_plugin_gives_to_the_script_decorators_is_its_own(install, run_py
     """)
 
 
+SLIPPERY = """
+import plugrad as pg
+plugin = pg.extend.Plugin()
+plugin.kernel("Epx")(abs)
+plugin.kernel("Rond", "cdua")(abs)
+pg.no_gradient("Sinc")
+"""
+
+
+def test_a_packages_users_hear_only_of_sure_slips_and_its_author_of_all(install, run_python):
+    install("slippery", SLIPPERY, "slippery:plugin")
+    result = run_python("""
+        import sys, warnings
+        import plugrad as pg
+        from plugrad._cli import main
+        with warnings.catch_warnings(action="error"):
+            pg.sin(pg.round(1.0))
+        pg.exp(1.0), pg.exp([1.0])
+        main(["plugins"])
+        assert not {"cupy", "pyopencl"} & set(sys.modules)
+    """)
+    assert result.stderr.count("PluginWarning") == 1
+    assert "'slippery' has a kernel for 'Epx', which is no registered op. Did" in result.stderr
+    for meant in ("'Exp'", "'Round'", "'cuda'", "'Sin'"):
+        assert f"Did you mean {meant}" in result.stdout
+
+
 def test_each_mistake_in_packaging_is_named(install, run_python):
     plugin = "import plugrad as pg\nplugin = pg.extend.Plugin()\n"
     hook = "import plugrad as pg\n@pg.extend.hookimpl\ndef plugrad_ops(): return []\n"

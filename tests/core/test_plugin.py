@@ -2,13 +2,14 @@
 
 import functools
 import itertools
+import warnings
 
 import numpy as np
 import pytest
 from scipy import special
 
 import plugrad as pg
-from plugrad.errors import MissingGradientError, PluginError, PlugradError
+from plugrad.errors import MissingGradientError, PluginError, PluginWarning, PlugradError
 from plugrad.extend import REQUIRED, Op, Plugin, Spec, formula_op, kernel, numpy_op
 
 
@@ -93,6 +94,75 @@ def test_a_kernel_may_serve_one_dtype():
     assert [float(pg.sin(pg.constant(1.0, d))) > 0 for d in (pg.float32, pg.float64)] == [1, 0]
 
 
+def test_a_kernels_dtypes_are_not_those_of_an_input_with_its_own():
+    kernel("SelectV2", dtypes="float32")(lambda condition, x, y: x + y)
+    assert (pg.where(True, 1.0, 2.0), pg.where(True, 1, 2)) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"op": "Sigmiod"}, "'Sigmiod', which is no registered op. Did you mean 'Sigmoid'"),
+        ({"op": "mat_mul"}, "Did you mean 'MatMul'"),
+        ({"op": "Sin", "backend": "CPU"}, "no installed backend. Did you mean 'cpu'"),
+        ({"op": "Sin", "backend": ["opencl", "cdua"]}, "Did you mean 'cuda'"),
+        ({"op": "Sin", "backend": "gpu"}, "The backends are: cpu, cuda, opencl"),
+    ],
+)
+def test_a_sure_slip_in_a_script_is_told_at_its_line_and_once(arguments, words):
+    with pytest.warns(PluginWarning, match=words) as caught:
+        kernel(**arguments)(lambda x: x)
+    assert [each.filename for each in caught] == [__file__]
+    pg.no_gradient("Cos")
+    pg.sin(pg.sigmoid(1.0))
+
+
+@pytest.mark.parametrize(
+    ("slip", "meant"),
+    [
+        (lambda: kernel("Rond")(np.round), "Round"),
+        (lambda: kernel("Round", "opencI")(np.round), "opencl"),
+        (lambda: pg.RegisterGradient("Roumd")(lambda op, g: g), "Round"),
+        (lambda: pg.no_gradient("Rouned"), "Round"),
+    ],
+)
+def test_a_name_that_is_only_close_is_told_when_the_op_runs_without_its_entry(slip, meant):
+    pg.cos(1.0)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        slip()
+        pg.cos(1.0)
+        pg.round(1.0)
+    assert [str(each.message).endswith(f"Did you mean {meant!r}?") for each in caught] == [True]
+
+
+def test_a_kernel_for_no_dtype_that_its_op_takes_is_told():
+    kernel("Sin", dtypes="int32")(np.sin)
+    kernel("Iota", dtypes="int32")(lambda size: np.arange(size))
+    with pytest.warns(PluginWarning, match="never runs: it is for int32, and the op takes"):
+        pg.sin(1.0)
+    with pytest.warns(PluginWarning, match="never runs: `dtypes` is for the inputs"):
+        pg.raw_ops.Iota(size=2)
+
+
+def test_a_slip_is_told_even_if_the_op_that_was_meant_comes_later(register):
+    plugin = register(Plugin(), "mine")
+    plugin.no_gradient("Tripel")
+    Triple = formula_op("Triple")(lambda x: 3 * x)
+    with pytest.warns(PluginWarning, match="'mine' has a gradient for 'Tripel'.*mean 'Triple'"):
+        Triple(1.0)
+
+
+def test_an_entry_for_what_comes_later_or_is_not_installed_is_no_slip():
+    kernel("Sinc")(np.sinc)
+    kernel("Sin", ["npu", "rocm", "opencl", "opengl"])(lambda x: NotImplemented)
+    kernel("Relu7")(lambda x: x)
+    pg.no_gradient("FusedRelu")
+    for dtype in (pg.int32, pg.float32):
+        kernel("Cos", dtypes=dtype)(np.cos)
+    pg.nn.relu(pg.cos(1.0))
+    assert formula_op("Sinc")(lambda x: x)(pg.sin(0.0)) == 1
+
+
 def test_an_array_may_be_the_default_of_an_attribute():
     Weighted = numpy_op("Weighted", attrs={"w": np.ones(4)})(lambda x, w: x * w)
     assert len(Weighted.draw_samples(pg.extend.Sampler())) == 1
@@ -110,6 +180,8 @@ def test_an_array_may_be_the_default_of_an_attribute():
         (lambda: Op("A", ["x", "y"], domain=[(0, 1)]), "domain must be"),
         (lambda: Op("A", data_dependent=True), "needs an `infer`"),
         (lambda: kernel("Sin", "opencl")("sin(x)"), "A kernel is a function"),
+        (lambda: kernel("Sin", []), "backend is empty"),
+        (lambda: kernel("Sin", dtypes=[]), "dtypes is empty"),
         (lambda: pg.RegisterGradient("Sin")(Op("SinGrad")), "rule\\(op"),
         (lambda: Plugin().add_backend("mine", []), "lambda"),
         (lambda: Plugin().formula_op("Lost")(lambda x: x)(1.0), "No op is called 'Lost'"),

@@ -3,6 +3,7 @@ import pytest
 
 import plugrad as pg
 from plugrad.testing import check_gradients, conformance_cases
+from support.toy_device import Toy
 
 
 def with_slope(f, slope):
@@ -36,3 +37,11 @@ def test_checking_a_plugin_reports_its_misspelt_kernels(register):
     plugin.kernel(plugin.formula_op("Cube")(lambda x: x**3), "opnecl")(lambda x: x)
     with pytest.warns(pg.errors.PluginWarning, match="'opnecl', which is no installed backend"):
         conformance_cases("cpu", plugin="mine")
+
+
+def test_checking_a_device_reports_its_misspelt_kernels(register):
+    plugin = register(pg.extend.Plugin(), "mine")
+    plugin.add_backend("toy", Toy().plugrad_backends()[0].devices)
+    plugin.kernel("Exponential", "toy")(lambda x: x)
+    with pytest.warns(pg.errors.PluginWarning, match="'Exponential', which is no registered op"):
+        conformance_cases("toy", ops=["device"])
