@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from plugrad_core.dtypes import DType
-from plugrad_core.errors import ArgumentTypeError
+from plugrad_core.errors import ArgumentTypeError, PluginError
 from plugrad_core.ops import REQUIRED, Call, Op
 from plugrad_core.shapes import Spec, broadcast_shapes
 
@@ -67,7 +67,9 @@ def _parameters(function: Callable[..., Any], name: str, fields: Mapping[str, An
         ):
             continue
         elif each.default is not each.empty:
-            if each.name != "name" and each.kind is not each.POSITIONAL_ONLY:
+            # Calls drop `name`, as TensorFlow's label. `Op` refuses one that is meant to be used.
+            is_label = each.name == "name" and each.default is None
+            if not is_label and each.kind is not each.POSITIONAL_ONLY:
                 attrs[each.name] = each.default
         elif by_name or each.name in given or "inputs" in fields:
             attrs[each.name] = REQUIRED
@@ -98,6 +100,11 @@ def _adopted(result: Any, dtype: DType) -> Any:
     if result is None:
         return result
     array = np.asarray(result)
+    if array is not result and isinstance(result, np.ndarray) and np.ma.is_masked(result):
+        raise PluginError(
+            "The function returned a masked array, and a tensor has no mask. Say what the masked "
+            "elements become, as with `.filled(np.nan)`."
+        )
     if dtype.is_floating and array.dtype.kind == "f":
         return array.astype(dtype.dtype)
     if dtype.is_integer and array.dtype.kind in "iu":

@@ -35,6 +35,16 @@ def as_dtypes(dtypes: Any) -> tuple[DType, ...]:
     return tuple(map(as_dtype, dtypes if several else [dtypes]))
 
 
+def _is_domain(domain: Any, count: int) -> bool:
+    try:
+        pairs = np.array(domain, float)
+    except (TypeError, ValueError):
+        return False
+    return pairs.shape in ((2,), (count, 2)) and all(
+        -np.inf < low <= high < np.inf for low, high in pairs.reshape(-1, 2).tolist()
+    )
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Op:
     """All there is to know about an op. Calling it runs the op registered under its name.
@@ -115,8 +125,13 @@ class Op:
             problem = "an op without inputs needs an `infer` function"
         elif self.infer is None and self.data_dependent:
             problem = "a data-dependent op needs an `infer` function that gives None for some sizes"
-        elif np.array(self.domain, object).shape not in ((2,), (len(self.inputs), 2)):
-            problem = f"domain must be (low, high), or such a pair for each input: {self.domain!r}"
+        elif not self.dtypes:
+            problem = "dtypes is empty"
+        elif not _is_domain(self.domain, len(self.inputs)):
+            problem = (
+                "domain must be (low, high), finite and in that order, or such a pair for each "
+                f"input: {self.domain!r}"
+            )
         if problem:
             raise InvalidArgumentError(f"{self.name}: {problem}.")
 
@@ -141,18 +156,20 @@ class Op:
         if any(default is REQUIRED for default in self.attrs.values()) or self.own_dtype:
             return []
         count = len(self.inputs) + self.variadic
-        pairs: Any = self.domain if isinstance(self.domain[0], Sequence) else [self.domain] * count
+        pairs = np.broadcast_to(self.domain, (len(self.inputs), 2)).tolist()
         m, n = sampler.m, sampler.n
         layouts: list[list[tuple[int, ...]]] = [[(m, n)] * count]
         if self.family == "elementwise":
             layouts.append([()] * count)
             if count > 1:
                 layouts += [[(m, 1), *[(n,)] * (count - 1)], [(m, n), *[()] * (count - 1)]]
+        if self.variadic:  # A function that is written for two may well be wrong for a third.
+            layouts.append([(m, n)] * (count + 1))
         return [
             Sample(
                 *(
                     sampler.values(*shape, low=low, high=high)
-                    for shape, (low, high) in zip(shapes, [*pairs, *pairs[-1:]], strict=False)
+                    for shape, (low, high) in zip(shapes, pairs + pairs[-1:] * 2, strict=False)
                 )
             )
             for shapes in layouts

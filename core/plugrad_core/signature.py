@@ -109,7 +109,13 @@ def check(
         )
 
     if op.normalize is not None:
-        attrs.update(op.normalize(*specs, **attrs))
+        rewritten = op.normalize(*specs, **attrs)
+        if not (isinstance(rewritten, Mapping) and rewritten.keys() <= attrs.keys()):
+            raise PluginError(
+                f"its `normalize` must return a dict with some of the attributes {list(attrs)}, "
+                f"not {rewritten!r:.80}."
+            )
+        attrs.update(rewritten)
     elif op.family == "reduction":
         attrs["axis"] = as_axes(attrs["axis"], len(specs[0].shape))
     if op.infer is None:

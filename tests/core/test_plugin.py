@@ -163,6 +163,12 @@ def test_an_entry_for_what_comes_later_or_is_not_installed_is_no_slip():
     assert formula_op("Sinc")(lambda x: x)(pg.sin(0.0)) == 1
 
 
+def test_default_samples_give_a_variadic_input_two_and_three_tensors_of_its_domain():
+    op = Op("A", ["x", "*values"], domain=np.array([(0, 1), (5, 6)]))
+    drawn = [[int(x.min()) for x in each.inputs] for each in op.draw_samples(pg.extend.Sampler())]
+    assert drawn == [[0, 5, 5], [0, 5, 5, 5]]
+
+
 def test_an_array_may_be_the_default_of_an_attribute():
     Weighted = numpy_op("Weighted", attrs={"w": np.ones(4)})(lambda x, w: x * w)
     assert len(Weighted.draw_samples(pg.extend.Sampler())) == 1
@@ -178,6 +184,14 @@ def test_an_array_may_be_the_default_of_an_attribute():
         (lambda: Op("A", attrs=["axis"]), "attrs must map"),
         (lambda: Op("A", infer=Spec((), pg.float32)), "infer must be a function"),
         (lambda: Op("A", ["x", "y"], domain=[(0, 1)]), "domain must be"),
+        (lambda: Op("A", domain=(0, np.inf)), "domain must be.*finite"),
+        (lambda: Op("A", domain=(2, 1)), "domain must be.*order"),
+        (lambda: Op("A", domain=(0, None)), "domain must be"),
+        (lambda: Op("A", dtypes=[]), "dtypes is empty"),
+        (lambda: numpy_op("A")(lambda x, name="hann": x), "other than 'name'"),
+        (lambda: numpy_op("A")(lambda x: np.ma.log(x))([-1.0, 1.0]), "masked array"),
+        (lambda: numpy_op("A", normalize=lambda x, k: None)(lambda x, k=1: x)(1.0), "a dict"),
+        (lambda: numpy_op("A", normalize=lambda x, k: {"K": 0})(lambda x, k=1: x)(1.0), "'K'"),
         (lambda: Op("A", data_dependent=True), "needs an `infer`"),
         (lambda: kernel("Sin", "opencl")("sin(x)"), "A kernel is a function"),
         (lambda: kernel("Sin", []), "backend is empty"),
