@@ -92,7 +92,7 @@ def _block() -> Iterator[None]:
 def check_numerics() -> AbstractContextManager[None]: ...
 @overload
 def check_numerics(tensor: Any, message: str = "", name: str | None = None) -> Tensor: ...
-def check_numerics(tensor: Any = None, message: str = "", name: str | None = None) -> Any:
+def check_numerics(tensor: Any = ..., message: str = "", name: str | None = None) -> Any:
     """Raise `NumericsError` at the first op in this block that makes a NaN or an infinity.
 
         with pg.debugging.check_numerics():
@@ -101,8 +101,15 @@ def check_numerics(tensor: Any = None, message: str = "", name: str | None = Non
     For a backward op the error names the line of its forward op. Given a `tensor`, it checks that
     alone and returns it, as in TensorFlow.
     """
-    if tensor is None:
+    if tensor is ... and not message:
         return _block()
+    if tensor is ...:
+        raise ArgumentTypeError("check_numerics takes a message only together with a tensor.")
+    if tensor is None:
+        raise ArgumentTypeError(
+            f"{message}{': ' if message else ''}check_numerics takes a tensor, not None. If this "
+            "is a gradient, `tape.explain` says why it is None."
+        )
     tensor = dispatch.unary("Identity", tensor)
     if not tensor.dtype.is_floating:
         raise ArgumentTypeError(f"check_numerics takes floats, not {tensor.dtype}.")

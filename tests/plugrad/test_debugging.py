@@ -73,3 +73,16 @@ def test_one_tensor_can_be_checked_as_in_tensorflow():
     assert check_numerics(1.0, "fine") == 1
     with pytest.raises(ValueError, match=r"loss.*infinity"):
         check_numerics([np.inf], "loss")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"tensor": None}, "a tensor, not None"),
+        ({"tensor": None, "message": "dW"}, "dW: .*tape.explain"),
+        ({"message": "step 3"}, "only together with a tensor"),
+    ],
+)
+def test_a_missing_tensor_is_not_taken_for_a_block(arguments, words):
+    with pytest.raises(TypeError, match=words):
+        pg.debugging.check_numerics(**arguments)
