@@ -24,13 +24,32 @@ _STATUSES = ("passed", "failed", "expected", "unchecked")
 _GROUPS = ("native", "decomposed", "host", "unchecked", "expected", "failed")
 
 
+class _Once(argparse.Action):
+    """The other options may be repeated, so a second value must not just replace the first."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, option_string: Any = None) -> None:
+        if getattr(namespace, self.dest) is not None:
+            raise argparse.ArgumentError(self, "may be given only once")
+        setattr(namespace, self.dest, value)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--device", action="append", metavar="NAME", help="the device to check; may be repeated")
-    add("--plugin", metavar="NAME", help="only this plugin's ops, by default on all devices")
+    add(
+        "--plugin",
+        action=_Once,
+        metavar="NAME",
+        help="only this plugin's ops, by default on all devices",
+    )
     add("--op", action="append", metavar="NAME", help="only this op; may be repeated")
     add("--case", action="append", metavar="ID", help="only the cases that match; may be repeated")
-    add("--expected-failures", metavar="FILE", help="patterns of the cases that may fail")
+    add(
+        "--expected-failures",
+        action=_Once,
+        metavar="FILE",
+        help="patterns of the cases that may fail",
+    )
     add_json_flag(parser)
 
 
@@ -68,6 +87,9 @@ def _check(args: argparse.Namespace) -> Row:
     names = _cases.chosen_ops(devices, args.plugin, args.op)
     wanted = args.case or ["*"]
     names = [n for n in names if any(matches(n, each.partition("/")[0]) for each in wanted)]
+    if args.case:
+        ids = [case.id for d in devices for name in names for case in _cases.cases_of(name, d)]
+        _check_selection(ids, args.case, args.op or [])
     rows: list[Row] = []
     ops: list[Row] = []
     for device in devices:
@@ -87,11 +109,6 @@ def _check(args: argparse.Namespace) -> Row:
             if own and name != _cases.DEVICE:
                 route = routes[0] if routes else ""
                 ops.append({"name": name, "device": device.name, **_summary(own, route)})
-    if not rows:
-        raise NotFoundError(
-            f"No case matches {', '.join(wanted)}. An id is like Exp/values/float32/plain, and "
-            "`plugrad check --op NAME --json` lists an op's."
-        )
     met = {p: {row["status"] for row in rows if matches(row["id"], p)} for p in expected}
     whole = not (args.op or args.case or args.plugin)
     counts = _counts(rows)
@@ -105,6 +122,21 @@ def _check(args: argparse.Namespace) -> Row:
         "ops": ops,
         "cases": rows,
     }
+
+
+def _check_selection(ids: Sequence[str], patterns: Sequence[str], ops: Sequence[str]) -> None:
+    """Each `--case` and each `--op` must select something, or it would pass unchecked."""
+    from plugrad.testing._expected import matches
+
+    chosen = [each for each in ids if any(matches(each, pattern) for pattern in patterns)]
+    idle = [p for p in patterns if not any(matches(each, p) for each in chosen)] or [
+        f"both --op {op} and --case" for op in ops if not any(matches(each, op) for each in chosen)
+    ]
+    if idle:
+        raise NotFoundError(
+            f"No case matches {', '.join(idle)}. An id is like Exp/values/float32/plain, and "
+            "`plugrad check --op NAME --json` lists an op's."
+        )
 
 
 def _counts(rows: Sequence[Row]) -> dict[str, int]:

@@ -106,12 +106,21 @@ def test_a_bad_file_of_expected_failures_stops_the_run(check, tmp_path, content,
         ("--plugin nobody", "No plugin is called 'nobody'"),
         ("--plugin broken --device toy --op Exp", "has nothing for the op 'Exp'"),
         ("--case Exp/values/float99", "No case matches"),
+        ("--case Exp/values/float32/plain --case Exp/valeus", "No case matches Exp/valeus."),
+        ("--op Exp --op Tanh --case Exp/values", "No case matches both --op Tanh and --case"),
     ],
 )
 def test_a_selection_of_nothing_is_an_error_and_no_pass(check, arguments, problem):
     status, out, err = check(*arguments.split())
     assert (status, out) == (2, "")
     assert problem in err
+
+
+@pytest.mark.parametrize("option", ["--plugin", "--expected-failures"])
+def test_an_option_that_takes_one_value_refuses_a_second(option, check, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        check(option, "first", option, "second")
+    assert f"{option}: may be given only once" in capsys.readouterr().err
 
 
 def test_it_needs_no_pytest_and_ignores_the_fallback_policy(run_python):
