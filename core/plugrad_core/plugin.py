@@ -171,7 +171,9 @@ class Plugin:
 
     @hookimpl
     def plugrad_kernel(self, op: Op, device: Device, dtypes: tuple[DType, ...]) -> Kernel | None:
-        shared = [d for i, d in enumerate(dtypes) if op.input_name(i) not in op.own_dtype]
+        shared = [
+            d for d, name in zip(dtypes, op.input_names, strict=False) if name not in op.own_dtype
+        ]
         for backend, dtype in product((device.backend, None), (*(shared or dtypes)[:1], None)):
             if kernel := self._kernels.get((op.name, backend, dtype)):
                 return kernel
