@@ -33,10 +33,10 @@ def has_call(op: Op) -> bool:
     return op.family == "elementwise" or op.name in _CALLS
 
 
-def at_rank_6(op: Op, first: Sample) -> Sample:
-    """A call made from the op's first sample at `SIZE`."""
+def at_rank_6(op: Op, first: Sample) -> list[Sample]:
+    """One call, made from the op's first sample at `SIZE`."""
     if op.name in _CALLS:
-        return _CALLS[op.name](np.resize(first.inputs[0], _SHAPE))
+        return [_CALLS[op.name](np.resize(first.inputs[0], _SHAPE))]
     # Neighbouring axes broadcast alike, so that a device that merges them builds no new kernel.
     x, *others = (each.reshape(_SHAPE) for each in first.inputs)
-    return Sample(x[:, :, :1, :1], *(y[:1, :1] for y in others), **first.attrs)
+    return [Sample(x[:, :, :1, :1], *(y[:1, :1] for y in others), **first.attrs)]

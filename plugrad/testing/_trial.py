@@ -109,8 +109,14 @@ class Trial:
 
     def inputs(self, device: Device | None = None) -> list[Tensor]:
         """The sample's inputs in the variant's layout, by default on the device."""
+        arrays = self.sample.inputs
         with scope.Changed(device=device or self.device):
-            return [self.variant.place(x, device or self.device) for x in self.sample.inputs]
+            tensors = [self.variant.place(x, device or self.device) for x in arrays]
+        # An array that is given twice is one tensor. Not elsewhere: gradients need each apart.
+        if self.variant.derive:
+            by_array = dict(zip(map(id, arrays), tensors, strict=True))
+            return [by_array[id(x)] for x in arrays]
+        return tensors
 
     def redrawn(self) -> "Trial | None":
         return None if self.other is None else replace(self, sample=self.other, other=None)

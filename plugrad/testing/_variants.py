@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plugrad.testing import _high_rank
+from plugrad.testing import _corners, _high_rank
 from plugrad_core import conversion, dtypes, registry, signature
 from plugrad_core.devices import Device
 from plugrad_core.dtypes import DType
@@ -154,7 +154,7 @@ class Variant:
         valid: Every op must accept it. On the others an op may raise, if the CPU does too.
         extreme: A formula may overflow on the way to a result that is in range.
         twice: Each call is followed by one with the same shapes and other values.
-        derive: Makes the variant's only sample from the op's first.
+        derive: Makes the variant's samples from the op's first.
     """
 
     name: str
@@ -166,7 +166,7 @@ class Variant:
     valid: bool = False
     extreme: bool = False
     twice: bool = False
-    derive: Callable[[Op, Sample], Sample] | None = None
+    derive: Callable[[Op, Sample], list[Sample]] | None = None
 
     @property
     def may_be_void(self) -> bool:
@@ -185,7 +185,7 @@ class Variant:
             return []
         if (self.change or self.bad_index) and not sampler.changed:
             return []
-        drawn = [self.derive(op, drawn[0])] if self.derive else drawn
+        drawn = self.derive(op, drawn[0]) if self.derive else drawn
         samples = [Sample(*map(self._adapted, each.inputs), **each.attrs) for each in drawn]
         return [sample for sample in samples if max(m, n) < 100 or _fits(op, sample)]
 
@@ -249,6 +249,10 @@ def _ranked(op: Op, dtype: DType) -> bool:
     return _usual(op, dtype) and _is_primitive(op) and _high_rank.has_call(op)
 
 
+def _cornered(op: Op, dtype: DType) -> bool:
+    return _is_primitive(op) and _corners.has_calls(op, dtype)
+
+
 def _long(op: Op, dtype: DType) -> bool:
     return op.family != "elementwise" and (_usual(op, dtype) or dtype.size == 2)
 
@@ -267,6 +271,7 @@ VARIANTS = (
     Variant("large", (259, 257), valid=True),
     Variant("aligned", (64, 128), _aligned, valid=True, twice=True),
     Variant("rank-6", _high_rank.SIZE, _ranked, valid=True, derive=_high_rank.at_rank_6),
+    Variant("corners", serves=_cornered, valid=True, derive=_corners.calls),
     Variant("wide", (2, 4099), _long),
     Variant("tall", (4099, 2), _long),
     Variant("very-wide", (2, 65539), _very_long),

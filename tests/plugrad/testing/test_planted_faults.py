@@ -214,6 +214,30 @@ FAULTS = {
         faulty_kernel("Less", through_float32),
         "Less/values/int32/close",
     ),
+    "doubles equal as floats": (
+        faulty_kernel("Equal", through_float32),
+        "Equal/values/float64/corners",
+    ),
+    "an integer power that passes through a float": (
+        faulty_kernel("Pow", lambda kernel, x, y: np.rint(x.astype(float) ** y)),
+        "Pow/values/int64/corners",
+    ),
+    "a limit on the number of inputs": (
+        faulty_kernel("ConcatV2", lambda kernel, *v, axis: kernel(*v[:64], *v[64:][::-1])),
+        "ConcatV2/values/float32/corners",
+    ),
+    "a join that needs two inputs": (
+        faulty_kernel("ConcatV2", lambda kernel, *v, axis: kernel(*v) * (len(v) > 1)),
+        "ConcatV2/values/float32/corners",
+    ),
+    "a row number cut to 16 bits": (
+        faulty_kernel("ScatterAddRows", lambda kernel, x, i, rows: kernel(x, i & 0xFFFF)),
+        "ScatterAddRows/values/float32/corners",
+    ),
+    "a buffer that cannot be bound twice": (
+        faulty_kernel("Mul", lambda kernel, x, y: kernel(x, y) * (x is not y)),
+        "Mul/values/float32/corners",
+    ),
     "no axes taken for all axes": (
         faulty_kernel("Sum", lambda kernel, x, axis, **_: kernel(x) if axis else x * 0 + x.sum()),
         "Sum/values/float32/plain",
