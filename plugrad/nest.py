@@ -1,7 +1,8 @@
 """Nested lists, tuples and dicts of values. Dicts go in the order of their sorted keys."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from contextlib import suppress
 from typing import Any
 
@@ -22,7 +23,10 @@ class _StructureError(InvalidArgumentError, ArgumentTypeError):
 
 
 def _learn(value: Any) -> bool:
-    """Teach optree each subclass of a container as it turns up: it knows exact types only."""
+    """Teach optree each subclass of a container as it turns up: it knows exact types only.
+
+    It would keep the order of an `OrderedDict`, so that is handed back whole, to be sorted.
+    """
     kind = type(value)
     if kind not in _seen_types:
         import optree
@@ -32,24 +36,41 @@ def _learn(value: Any) -> bool:
             if unknown and is_nested(value):
                 optree.register_pytree_node(kind, _children, _rebuild, namespace="plugrad")
             _seen_types.add(kind)
-    return False
+    return kind is OrderedDict
 
 
 def _children(value: Any) -> Any:
     if not isinstance(value, Mapping):
-        return list(value), (type(value), None)
-    return [value[key] for key in sorted(value)], (type(value), tuple(sorted(value)))
+        return list(value), (list if isinstance(value, ValuesView) else type(value), None)
+    return [value[key] for key in sorted(value)], (type(value), tuple(value))
 
 
 def _rebuild(metadata: Any, children: Any) -> Any:
     kind, keys = metadata
-    return kind(children if keys is None else dict(zip(keys, children, strict=True)))
+    if keys is None:
+        return kind(children)
+    return kind(dict.fromkeys(keys) | dict(zip(sorted(keys), children, strict=True)))
 
 
-def _flatten(structure: Any) -> tuple[list[Any], Any]:
+def _split(structure: Any) -> tuple[list[Any], Any]:
     import optree
 
     return optree.tree_flatten(structure, _learn, none_is_leaf=True, namespace="plugrad")
+
+
+def _leaves(structure: Any) -> list[Any]:
+    leaves = []
+    for part in _split(structure)[0]:
+        leaves += _leaves(dict(part)) if type(part) is OrderedDict else [part]
+    return leaves
+
+
+def _packed(structure: Any, leaves: Iterator[Any]) -> Any:
+    parts, layout = _split(structure)
+    return layout.unflatten(
+        OrderedDict(_packed(dict(part), leaves)) if type(part) is OrderedDict else next(leaves)
+        for part in parts
+    )
 
 
 def _is_flat_list(structure: Any) -> bool:
@@ -61,14 +82,14 @@ def _is_flat_list(structure: Any) -> bool:
 
 def is_nested(seq: Any) -> bool:
     """Whether `seq` is a container, and not a leaf."""
-    return isinstance(seq, list | tuple | Mapping) and type(seq) is not TensorShape
+    return isinstance(seq, list | tuple | Mapping | ValuesView) and type(seq) is not TensorShape
 
 
 def flatten(structure: Any, expand_composites: bool = False) -> list[Any]:
     """The leaves, depth first. None is a leaf."""
     if _is_flat_list(structure):
         return list(structure)
-    return _flatten(structure)[0] if is_nested(structure) else [structure]
+    return _leaves(structure) if is_nested(structure) else [structure]
 
 
 def pack_sequence_as(
@@ -82,7 +103,7 @@ def pack_sequence_as(
         raise InvalidArgumentError(f"The structure has {count} leaves; got {len(flat_sequence)}.")
     if not is_nested(structure):
         return flat_sequence[0]
-    return _flatten(structure)[1].unflatten(flat_sequence)
+    return _packed(structure, iter(flat_sequence))
 
 
 def _outline(structure: Any, check_types: bool) -> Any:
@@ -91,7 +112,7 @@ def _outline(structure: Any, check_types: bool) -> Any:
     if isinstance(structure, Mapping):
         return {key: _outline(item, check_types) for key, item in structure.items()}
     items = [_outline(item, check_types) for item in structure]
-    if check_types and not isinstance(structure, list):
+    if check_types and not isinstance(structure, list | ValuesView):
         with suppress(AttributeError):
             return (type(structure).__name__, *structure._fields, items)
         return tuple(items)
