@@ -100,6 +100,17 @@ elementwise(
     formula=lambda x, y: raw.SelectV2(y == 0, 0, x / y),
     domain=[ANY, POSITIVE],
 )
+# The rules of Reciprocal, Sqrt and Rsqrt divide with this. As in TensorFlow, an element that the
+# target does not use then gets a gradient of 0, even where the slope is infinite or NaN.
+elementwise(
+    "Xdivy",
+    "x y",
+    "x / y, and 0 where x is 0.",
+    lambda g, y: raw.Xdivy(g, y),
+    lambda g, y, out: raw.Xdivy(-g * out, y),
+    formula=lambda x, y: raw.SelectV2(x == 0, 0, x / y),
+    domain=[ANY, POSITIVE],
+)
 
 
 def _divisor_samples(s: Sampler) -> list[Sample]:
@@ -165,16 +176,18 @@ elementwise(
     "Reciprocal",
     "x",
     "1 / x.",
-    lambda g, out: -g * out * out,
+    lambda g, x: raw.Xdivy(raw.Xdivy(-g, x), x),
     formula=lambda x: 1 / x,
     domain=POSITIVE,
 )
-elementwise("Sqrt", "x", "The square root.", lambda g, out: 0.5 * g / out, domain=POSITIVE)
+elementwise(
+    "Sqrt", "x", "The square root.", lambda g, out: raw.Xdivy(0.5 * g, out), domain=POSITIVE
+)
 elementwise(
     "Rsqrt",
     "x",
     "1 / sqrt(x).",
-    lambda g, out: -0.5 * g * out * out * out,
+    lambda g, x: raw.Xdivy(raw.Xdivy(-0.5 * g, x), raw.Sqrt(x)),
     formula=in_float32(lambda x: 1 / raw.Sqrt(x)),
     domain=POSITIVE,
 )

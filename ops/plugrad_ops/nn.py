@@ -37,7 +37,7 @@ elementwise(
     "Elu",
     "features",
     "`features` where positive, else exp(features) - 1.",
-    lambda g, out: raw.SelectV2(out < 0, g * (out + 1), g),
+    lambda g, out: raw.SelectV2(out > 0, g, g * (out + 1)),
     formula=lambda x: raw.SelectV2(x < 0, raw.Expm1(x), x),
 )
 elementwise(

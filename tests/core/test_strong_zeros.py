@@ -10,7 +10,9 @@ from support.foreign_ops import jvp, values, vjp
 strong = partial(vjp, strong_zeros=True)
 
 
-@pytest.mark.parametrize(("f", "x"), [(pg.sqrt, -9.0), (pg.math.log, 0.0), (pg.exp, 1000.0)])
+@pytest.mark.parametrize(
+    ("f", "x"), [(lambda x: x**0.5, -9.0), (pg.math.log, 0.0), (pg.exp, 1000.0)]
+)
 def test_the_branch_not_taken_leaves_no_nan(f, x):
     def guarded(x):
         return pg.where((x > 0) & (x < 9), f(x), 3 * x) * 1.0
@@ -49,5 +51,5 @@ def test_nans_of_a_third_party_op_are_replaced_before_they_are_summed(undoes_bro
 def test_a_jacobian_has_zeros_beside_an_infinite_slope():
     x = pg.Variable([0.0, 4.0])
     with pg.GradientTape(strong_zeros=True) as tape:
-        y = pg.sqrt(x)
+        y = x**0.5
     assert_allclose(tape.jacobian(y, x), [[np.inf, 0], [0, 0.25]])

@@ -261,6 +261,14 @@ def slope(f, at, order=1):
         (lambda x: pg.maximum(x, 0), 0.0, 1, 1),
         (lambda x: pg.clip_by_norm(x, 1.0), [0.0, 0.0], 1, [1, 1]),
         (pg.nn.softplus, [-900.0, 900.0], 1, [0, 1]),
+        (pg.nn.elu, 0.0, 2, 1),
+        (lambda x: pg.where(x > 0, pg.sqrt(x), 0), [-1.0, 0.0, 4.0], 1, [0, 0, 1 / 4]),
+        (lambda x: pg.where(x > 0, pg.sqrt(x), 0), [-1.0, 0.0, 4.0], 2, [0, 0, -1 / 32]),
+        (lambda x: pg.where(x > 0, pg.math.rsqrt(x), 0), [-1.0, 0.0, 4.0], 1, [0, 0, -1 / 16]),
+        (lambda x: pg.math.reciprocal(x)[1], [0.0, 2.0], 1, [0, -1 / 4]),
+        (lambda x: pg.sqrt((x[:, None] - x) ** 2) * (1 - np.eye(2)), [1.0, 4.0], 1, [-2, 2]),
+        (lambda x: (pg.sqrt(x) - 2) ** 2, 4.0, 2, 1 / 8),
+        (pg.sqrt, 0.0, 1, np.inf),
     ],
 )
 def test_gradients_at_zeros_ties_and_extremes(f, at, order, wanted):
