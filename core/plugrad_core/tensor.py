@@ -290,6 +290,13 @@ class Tensor(Operand):
             f"A {self.dtype} tensor on {device} has no __cuda_array_interface__. Use DLPack."
         )
 
+    def __copy__(self) -> Tensor:
+        """It never changes, so it is its own copy, and gradients still reach it."""
+        return self._operand()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self._operand()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return conversion.restore, (self.__array__(), self.device)
 

@@ -64,8 +64,6 @@ class Variable(Operand):
         dtype: Any = None,
         shape: Any = None,
     ) -> None:
-        if trainable is None:
-            trainable = initial_value.trainable if isinstance(initial_value, Variable) else True
         value = conversion.convert(
             initial_value() if callable(initial_value) else initial_value, dtype
         )
@@ -76,7 +74,7 @@ class Variable(Operand):
             )
         value = dispatch.copy(value, scope.current().device or value._type.device)
         self._name = name or "Variable"
-        self._trainable = bool(trainable)
+        self._trainable = trainable is None or bool(trainable)
         self._type = value._type
         self._id = identity.next_id() + identity.VARIABLE
         self._lock = threading.RLock()
@@ -190,6 +188,11 @@ class Variable(Operand):
         return sliced
 
     def _assign_slice(self, key: Any, value: Any) -> Self:
+        if isinstance(key, list) or getattr(key, "ndim", 0):
+            raise ArgumentTypeError(
+                "Only a slice can be assigned to. For a mask, write "
+                "variable.assign(pg.where(mask, value, variable))."
+            )
         selection = indexing.select(key, self.shape)
         embed = {**selection.attrs, "shape": tuple(self.shape)}
         with self._lock, scope.Changed(device=self._type.device):

@@ -135,3 +135,11 @@ def test_a_scalar_tensor_indexes_like_an_int():
     array = np.arange(24).reshape(2, 3, 4)
     got = pg.constant(array)[None, pg.constant(-1), ..., pg.Variable(2)]
     np.testing.assert_array_equal(got, array[None, -1, ..., 2])
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy])
+def test_gradients_pass_through_the_copy_of_a_tensor(clone):
+    v = pg.Variable([3.0])
+    with pg.GradientTape() as tape:
+        y = clone(v * 1) * clone(v[0])
+    assert tape.gradient(y, v) == 6

@@ -52,3 +52,13 @@ def test_additions_from_several_threads_all_count():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: [v.assign_add(1) for _ in range(500)], range(4)))
     assert v == 2000
+
+
+def test_a_variable_made_from_a_frozen_one_is_trainable():
+    assert pg.Variable(pg.Variable(1.0, trainable=False)).trainable
+
+
+def test_assigning_through_a_mask_points_to_where():
+    v = pg.Variable([1.0, 2.0])
+    with pytest.raises(TypeError, match="where"):
+        v[v > 1].assign(0.0)
