@@ -78,12 +78,12 @@ def fill(dims: Any, value: Any, name: str | None = None) -> Tensor:
 
 def zeros(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:
     """A tensor of zeros."""
-    return fill(shape, conversion.convert("" if dtype == dtypes.string else 0, dtype))
+    return fill(shape, conversion.convert("" if dtype == dtypes.string else 0, as_dtype(dtype)))
 
 
 def ones(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:
     """A tensor of ones."""
-    return fill(shape, conversion.convert(1, dtype))
+    return fill(shape, conversion.convert(1, as_dtype(dtype)))
 
 
 def _like(op: str, value: int, like: Any, dtype: Any) -> Tensor:

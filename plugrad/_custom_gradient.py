@@ -11,7 +11,7 @@ import numpy as np
 from plugrad import nest
 from plugrad_core import conversion, dispatch, identity, scope
 from plugrad_core.backward import filled
-from plugrad_core.dtypes import as_dtype
+from plugrad_core.dtypes import as_dtype, string
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
 from plugrad_core.plan import CUSTOM_GRADIENT, Plan
 from plugrad_core.record import Record
@@ -230,7 +230,8 @@ def numpy_function(
     tensors = [conversion.convert(value) for value in inp]
     if stateful:
         scope.announce_effect("calls numpy_function")
-    returned = func(*(np.asarray(tensor) for tensor in tensors))
+    # One string, such as a file's name, arrives as bytes, which an array of no axes is not.
+    returned = func(*(t.numpy() if t.dtype is string else np.asarray(t) for t in tensors))
     if isinstance(returned, list | tuple) and (several or len(wanted) != 1):
         results = list(returned)
     else:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import UserList, deque
 from collections.abc import Sequence
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,12 +20,14 @@ from plugrad_core.errors import (
     NotFoundError,
     PlugradError,
 )
+from plugrad_core.shapes import TensorShape
 from plugrad_core.tensor import Operand, Tensor, tensor_type, wrap
 
 if TYPE_CHECKING:
     from plugrad_core.ops import Op
 
 _PYTHON_LEAVES = frozenset([bool, int, float, str, bytes])
+_SEQUENCES = (list, tuple, range, deque, UserList)
 _MOST_LITERALS = 1024
 
 # Python numbers that were operands, as the 2 in `x * 2`. They recur, so each is uploaded once.
@@ -79,10 +83,10 @@ def _upload(array: NDArray[Any], dtype: DType, device: Device, birth: int) -> Te
 
 
 def _leaf_types(value: Any) -> set[type]:
-    if not isinstance(value, list | tuple | range):
+    if not isinstance(value, _SEQUENCES):
         return {type(value)}
     types = set(map(type, value))
-    if any(issubclass(each, list | tuple | range) for each in types):
+    if any(issubclass(each, _SEQUENCES) for each in types):
         return set().union(*map(_leaf_types, value))
     return types
 
@@ -91,7 +95,7 @@ def _numpy_dtype_among(values: Any, has_float: bool) -> DType | None:
     """Python numbers in a list take the dtype of its NumPy values, but a float is never an int."""
 
     def found(value: Any) -> set[np.dtype[Any]]:
-        if isinstance(value, list | tuple):
+        if isinstance(value, _SEQUENCES):
             return set().union(*map(found, value))
         return {value.dtype} if isinstance(value, np.ndarray | np.generic) else set()
 
@@ -101,7 +105,7 @@ def _numpy_dtype_among(values: Any, has_float: bool) -> DType | None:
 
 
 def _first_operand(value: Any) -> Any:
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         return next((found for item in value if (found := _first_operand(item)) is not None), None)
     return value if isinstance(value, Operand) else None
 
@@ -128,13 +132,15 @@ def _to_array(value: Any, dtype: DType | None, from_python: bool) -> tuple[NDArr
         from plugrad_core import dlpack
 
         array = dlpack.to_host(value)
+    if array.dtype.hasobject and dtype is not None:
+        array = _unboxed(array, dtype)
     kind = "f" if array.dtype.name == "bfloat16" else array.dtype.kind
     if kind in "OSUT":
         return _strings(value, dtype), dtypes.string
     if kind not in "biuf":
         raise ArgumentTypeError(f"plugrad has no dtype for {array.dtype} values.")
     if dtype is None and from_python and kind != "b":
-        whole = kind != "f"
+        whole = kind != "f" or (type(value) is TensorShape and not array.size)
         dtype = dtypes.float32
         if whole:
             dtype = dtypes.int32 if _fits(array, dtypes.int32) else dtypes.int64
@@ -150,6 +156,13 @@ def _to_array(value: Any, dtype: DType | None, from_python: bool) -> tuple[NDArr
         raise InvalidArgumentError(f"{value!r:.60} does not fit in {dtype}. Use a wider dtype.")
     with np.errstate(all="ignore"):
         return array.astype(dtype.dtype), dtype
+
+
+def _unboxed(array: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    """Numbers that NumPy holds as objects: a table's mixed columns, or ints beyond 64 bits."""
+    if dtype is dtypes.string or not all(isinstance(item, Real) for item in array.flat):
+        return array
+    return np.array(array.tolist(), np.float64 if dtype.is_floating else None).reshape(array.shape)
 
 
 def _fits(array: NDArray[Any], dtype: DType) -> bool:

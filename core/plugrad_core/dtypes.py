@@ -109,6 +109,7 @@ __all__ = [
 ]
 
 _BY_NAME = {dtype.name: dtype for dtype in ALL_DTYPES}
+_ALIASES = {"half": float16, "float": float32, "double": float64}
 _BY_NUMPY = {dtype.dtype: dtype for dtype in ALL_DTYPES if dtype is not bfloat16}
 
 
@@ -121,7 +122,7 @@ def as_dtype(type_value: Any) -> DType:
         found = _BY_NUMPY.get(type_value) or _BY_NAME.get(type_value.name)
         found = string if type_value.kind in "SUT" else found
     elif isinstance(type_value, str):
-        found = _BY_NAME.get(type_value)
+        found = _BY_NAME.get(type_value) or _ALIASES.get(type_value)
     elif isinstance(type_value, type):
         python = {float: float32, int: int32, builtins.bool: bool, str: string, bytes: string}
         if issubclass(type_value, np.generic):

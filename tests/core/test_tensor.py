@@ -1,5 +1,6 @@
 import copy
 import pickle
+from collections import deque
 
 import numpy as np
 import pytest
@@ -27,6 +28,8 @@ import plugrad as pg
         ([np.int32(1), 0.5], "float32"),
         ("seven", "string"),
         (range(3), "int32"),
+        (deque([1.0]), "float32"),
+        (pg.constant(1.0).shape, "int32"),
         (np.ones(2, ">f4"), "float32"),
         ([pg.constant(1.0, pg.float64), 2], "float64"),
     ],
@@ -58,6 +61,12 @@ def test_equal_literals_of_different_kinds_stay_apart():
         (lambda: pg.constant([pg.ones(2), pg.ones(3)]), ValueError, "ragged"),
         (lambda: pg.constant(None), TypeError, "None"),
         (lambda: pg.constant([1, "a"]), TypeError, "one kind"),
+        (lambda: pg.constant(np.array([1.5], object), pg.int32), TypeError, "a float to int32"),
+        (lambda: pg.constant(10**30, pg.int64), TypeError, "64 bits"),
+        (lambda: pg.zeros([2], None), TypeError, "None is not a plugrad dtype"),
+        (lambda: pg.ones([2], None), TypeError, "None is not a plugrad dtype"),
+        (lambda: pg.ones([2, 3]).set_shape([None, 2]), ValueError, r"not \(None, 2\)"),
+        (lambda: pg.ones([2, 3]).set_shape([2]), ValueError, "only checks"),
         (lambda: pg.constant(1j), TypeError, "complex"),
         (lambda: pg.constant(np.ones(2, np.int16)), TypeError, "int16"),
         (lambda: pg.constant(1.5, pg.int32), TypeError, "a float to int32"),
@@ -103,6 +112,7 @@ def test_tensors_behave_in_python():
     assert pg.constant("é").numpy() == "é".encode()
     assert {m.ref(): 1}[m.ref()] == 1 and m.ref().deref() is m
     assert "2.5" in repr(one)
+    assert m.set_shape([None, 2]) is m.set_shape(None) is None
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
@@ -143,3 +153,20 @@ def test_gradients_pass_through_the_copy_of_a_tensor(clone):
     with pg.GradientTape() as tape:
         y = clone(v * 1) * clone(v[0])
     assert tape.gradient(y, v) == 6
+
+
+def test_tensors_in_a_deque_keep_their_gradients():
+    v = pg.Variable(3.0)
+    with pg.GradientTape() as tape:
+        y = v * pg.reduce_sum(deque([v, v * v]))
+    assert tape.gradient(y, v) == 33
+
+
+def test_numbers_that_numpy_holds_as_objects_convert_to_a_given_dtype():
+    assert pg.constant(1.0, pg.float64) * 10**30 == 1e30
+    assert pg.constant(np.array([[1.5, True]], object), pg.float32).numpy().tolist() == [[1.5, 1]]
+    assert int(pg.constant(np.array(2**60 + 1, object), pg.int64)) == 2**60 + 1
+
+
+def test_dtypes_have_tensorflows_other_names():
+    assert [*map(pg.as_dtype, ["half", "float", "double"])] == [pg.float16, pg.float32, pg.float64]

@@ -94,3 +94,7 @@ def test_numpy_function_checks_what_comes_back():
         pg.numpy_function(np.sin, [1.0], pg.float64)
     with pytest.raises(ValueError, match="Tout lists 2"):
         pg.numpy_function(np.sin, [1.0], [pg.float32] * 2)
+
+
+def test_numpy_function_gets_one_string_as_bytes():
+    assert pg.numpy_function(lambda path: len(path.decode()), ["é.png"], pg.int32) == 5
