@@ -1,13 +1,13 @@
 """Reshaping, joining, cutting and indexing."""
 
 # mypy: disable-error-code="no-any-return"
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from plugrad._creation import beside
-from plugrad_core import conversion, dispatch
+from plugrad._creation import beside, cast
+from plugrad_core import conversion, dispatch, dtypes
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
 from plugrad_core.raw import raw_ops as raw
 from plugrad_core.shapes import as_axis, as_int, as_ints
@@ -52,9 +52,17 @@ def broadcast_to(input: Any, shape: Any, name: str | None = None) -> Tensor:
 
 def listed(values: Any) -> Sequence[Any]:
     """The tensors of a list argument. One tensor in its place stands for its rows."""
+    if isinstance(values, Mapping):
+        raise ArgumentTypeError("Expected a list of tensors, not a dict. Pass its values().")
     if not isinstance(values, Iterable):
         raise ArgumentTypeError(f"Expected a list of tensors, not {values!r}.")
     return list(values)
+
+
+def check_scalar(value: Any, what: str) -> None:
+    """A value to fill with must not broadcast."""
+    if np.ndim(value):
+        raise InvalidArgumentError(f"{what} must be a scalar, not of shape {np.shape(value)}.")
 
 
 def concat(values: Any, axis: Any, name: str | None = None) -> Tensor:
@@ -136,6 +144,7 @@ def pad(
     plan = dispatch.find_plan("Pad", [x], {"paddings": paddings}, x._type.device)  # Checks them.
     pairs = plan.attrs["paddings"]
     if mode.upper() == "CONSTANT":
+        check_scalar(constant_values, "pad: constant_values")
         with beside(x):
             inside = raw.Pad(broadcast_to(True, x.shape), paddings=pairs)
         return where(inside, raw.Pad(x, paddings=pairs), constant_values)
@@ -202,11 +211,13 @@ def tensor_scatter_nd_add(
 def boolean_mask(
     tensor: Any, mask: Any, axis: int | None = None, name: str | None = None
 ) -> Tensor:
-    """The entries where `mask` is true. The mask covers the axes from `axis` on."""
+    """The entries where `mask` is true, or not 0. The mask covers the axes from `axis` on."""
     x = conversion.convert(tensor)
+    with beside(mask, x):
+        mask = cast(mask, dtypes.bool)
     if not axis or not (start := as_axis(axis, x.ndim)):
         return raw.BooleanMask(x, mask)
-    rank = np.ndim(mask)
+    rank = mask.ndim
     others = [*range(start), *range(start + rank, x.ndim)]
     picked = raw.BooleanMask(transpose(x, [*range(start, start + rank), *others]), mask)
     return transpose(picked, [*range(1, start + 1), 0, *range(start + 1, picked.ndim)])

@@ -4,12 +4,14 @@
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from plugrad import random
 from plugrad._arrays import where
 from plugrad._creation import beside, cast
 from plugrad_core import conversion
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
-from plugrad_core.shapes import broadcast_shapes
+from plugrad_core.shapes import as_int
 from plugrad_core.tensor import Operand, Tensor
 
 
@@ -19,6 +21,19 @@ def check_rate(rate: Any) -> None:
         raise InvalidArgumentError(
             f"dropout: rate must be a number that is at least 0 and less than 1, not {rate!r}."
         )
+
+
+def _noise_sizes(noise_shape: Any, shape: tuple[int, ...]) -> list[int]:
+    """`noise_shape`, with the tensor's own size in place of each None."""
+    if np.ndim(noise_shape) == 1 and len(noise_shape) <= len(shape):
+        last = shape[len(shape) - len(noise_shape) :]
+        sizes = [
+            own if size is None else as_int(size, "Each entry of noise_shape")
+            for size, own in zip(noise_shape, last, strict=True)
+        ]
+        if all(size in (1, own) for size, own in zip(sizes, last, strict=True)):
+            return sizes
+    raise InvalidArgumentError(f"dropout: noise_shape {noise_shape} does not broadcast to {shape}.")
 
 
 def dropout(
@@ -34,16 +49,7 @@ def dropout(
     check_rate(rate)
     if not isinstance(rate, Operand) and not rate:
         return x
-    sizes = tuple(x.shape)
-    if noise_shape is not None:
-        sizes = tuple(
-            x.shape[i - len(noise_shape)] if n is None else int(n)
-            for i, n in enumerate(noise_shape)
-        )
-        if broadcast_shapes(sizes, x.shape) != x.shape:
-            raise InvalidArgumentError(
-                f"dropout: noise_shape {sizes} does not broadcast to {x.shape}."
-            )
+    sizes = x.shape if noise_shape is None else _noise_sizes(noise_shape, x.shape)
     with beside(x):
         kept = random.uniform(sizes, seed=seed) >= (
             cast(rate, "float32") if isinstance(rate, Operand) else rate

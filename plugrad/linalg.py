@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from plugrad import math as pm
-from plugrad._arrays import pad, reshape, transpose, where
+from plugrad._arrays import check_scalar, listed, pad, reshape, transpose, where
 from plugrad._creation import at_least_float32, cast, eye
 from plugrad._factorizations import cholesky, det, inv, slogdet, solve, triangular_solve
 from plugrad_core import conversion, dispatch
@@ -144,6 +144,7 @@ def diag(
             f"diag: {size} values are not diagonal {k} of {num_rows} by {num_cols}."
         )
     if type(padding_value) is not int or padding_value:
+        check_scalar(padding_value, "diag: padding_value")
         square = raw.SelectV2(
             raw.MatrixDiag(cast(raw.OnesLike(diagonal), "bool")), square, padding_value
         )
@@ -205,7 +206,7 @@ def norm(
         result = pm.reduce_max(pm.reduce_sum(abs(wide), summed, True), other, True)
     elif of_matrix and ord == 2:
         raise UnimplementedError("norm: the spectral norm needs an SVD, which plugrad lacks.")
-    elif of_matrix or isinstance(ord, str) or not ord > 0:
+    elif of_matrix or isinstance(ord, str | None) or not ord > 0:
         raise InvalidArgumentError(
             f"norm: there is no {'matrix' if of_matrix else 'vector'} norm {ord!r}."
         )
@@ -220,7 +221,7 @@ def norm(
 
 def global_norm(t_list: Any, name: str | None = None) -> Tensor:
     """The Euclidean norm of all the tensors together. Entries that are None are skipped."""
-    tensors = [conversion.convert(each) for each in t_list if each is not None]
+    tensors = [conversion.convert(each) for each in listed(t_list) if each is not None]
     if not tensors:
         return conversion.convert(0.0)
     squares = [pm.reduce_sum(pm.square(at_least_float32(each))) for each in tensors]
