@@ -188,7 +188,7 @@ class Variable(Operand):
         return sliced
 
     def _assign_slice(self, key: Any, value: Any) -> Self:
-        if isinstance(key, list) or getattr(key, "ndim", 0):
+        if isinstance(key, list) or getattr(key, "ndim", 0) > 0:
             raise ArgumentTypeError(
                 "Only a slice can be assigned to. For a mask, write "
                 "variable.assign(pg.where(mask, value, variable))."
