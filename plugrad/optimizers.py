@@ -102,17 +102,14 @@ class Optimizer:
         self._make_slots(variables)
 
     def _make_slots(self, variables: Iterable[Variable]) -> None:
+        wanted = self._slot_names()  # Setting `momentum` or `amsgrad` later on asks for more.
         for variable in variables:
-            if variable._id not in self._slots:
-                dtype = _working_dtype(variable)
-                with scope.unseen(device=variable._type.device):
-                    named = {
-                        slot: Variable(
-                            zeros(variable.shape, dtype), False, name=f"{variable._name}_{slot}"
-                        )
-                        for slot in self._slot_names()
-                    }
-                self._slots[variable._id] = variable, named
+            named = self._slots.setdefault(variable._id, (variable, {}))[1]
+            for slot in wanted:
+                if slot not in named:
+                    with scope.unseen(device=variable._type.device):
+                        start = zeros(variable.shape, _working_dtype(variable))
+                        named[slot] = Variable(start, False, name=f"{variable._name}_{slot}")
 
     def exclude_from_weight_decay(
         self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None

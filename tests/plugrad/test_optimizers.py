@@ -105,3 +105,13 @@ def test_apply_keeps_the_order_of_build_after_a_checkpoint_is_read(tmp_path):
     optimizer.build([variables["b"], variables["a"]])
     optimizer.apply([1.0, 0.0])
     assert variables == {"a": 1, "b": 0}
+
+
+def test_momentum_and_amsgrad_may_be_switched_on_after_the_first_step():
+    v, w, sgd, adam = pg.Variable(0.0), pg.Variable(0.0), SGD(1.0), Adam()
+    for _ in range(3):
+        sgd.apply_gradients([(1.0, v)])
+        adam.apply_gradients([(1.0, w)])
+        sgd.momentum, adam.amsgrad = 0.5, True
+    assert v == -3.5
+    np.testing.assert_allclose(w, -0.003, 1e-4)
