@@ -7,6 +7,8 @@ from plugrad.layers._embedding import Embedding
 from plugrad.layers._images import Conv2D, Flatten, MaxPooling2D
 from plugrad.layers._normalization import LayerNormalization
 
+MaxPool2D = MaxPooling2D
+
 __all__ = [
     "Conv2D",
     "Dense",
@@ -15,5 +17,6 @@ __all__ = [
     "Flatten",
     "Layer",
     "LayerNormalization",
+    "MaxPool2D",
     "MaxPooling2D",
 ]

@@ -1,8 +1,9 @@
 """`Layer`, and the models that are made of layers."""
 
 import inspect
+import itertools
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property, wraps
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from plugrad import nest
 from plugrad._creation import beside, cast, zeros
-from plugrad._module import Module
+from plugrad._module import Module, contents, unwrapped
 from plugrad._training import training_flag
 from plugrad.layers._initializers import initializer_for
 from plugrad_core import conversion, dtypes, scope
@@ -18,6 +19,10 @@ from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, Unimple
 from plugrad_core.shapes import as_int, as_ints
 from plugrad_core.tensor import Operand
 from plugrad_core.variable import Variable
+
+# Keras's arguments for what plugrad's layers lack. They are accepted while they ask for nothing.
+_LACKED = ("_regularizer", "_constraint", "lora_rank", "lora_alpha", "rms_scaling")
+_name_counts: dict[str, Iterator[int]] = {}
 
 
 def positive(value: Any, what: str) -> int:
@@ -33,6 +38,25 @@ def _set_trainable(variable: Variable, trainable: bool) -> None:
     variable._trainable = trainable and made_trainable
 
 
+def _in_keras_order(value: Any, seen: set[int]) -> Iterator[Variable]:
+    """A layer's own weights as they were added, the trainable ones first, then its layers'."""
+    value = unwrapped(value)
+    if isinstance(value, Variable):
+        yield value
+    elif id(value) not in seen:
+        if isinstance(value, Module):
+            held = list(vars(value).values())
+            added = vars(value).get("_weights", ()) if isinstance(value, Layer) else ()
+            yield from sorted(added, key=lambda each: not vars(each)["_made_trainable"])
+            yield from [each for each in held if isinstance(each, Variable)]
+        else:
+            held = [item for _, item in contents(value) or ()]
+        seen.add(id(value))
+        for item in held:
+            if not isinstance(item, int | float | str | None):
+                yield from _in_keras_order(item, seen)
+
+
 class Layer(Module):
     """The base of layers. A subclass makes its variables in `build` and computes in `call`.
 
@@ -43,10 +67,10 @@ class Layer(Module):
             def call(self, inputs):
                 return inputs * self.gain
 
-    Calling a layer casts float inputs to its `dtype`, builds it on their device if it is new, and
-    hands `training=` on to each layer inside whose `call` takes that. Variables are listed in the
-    order in which they were made. `input_shape`, which leaves out the batch, lets a `Sequential`
-    that starts with this layer build at once.
+    Calling a layer casts float arguments to its `dtype`, builds it on their device if it is new,
+    and hands `training=` on to each layer inside whose `call` takes that. Variables are listed in
+    Keras's order. `input_shape`, which leaves out the batch, lets a `Sequential` that starts with
+    this layer build at once.
     """
 
     built = False
@@ -63,12 +87,18 @@ class Layer(Module):
         input_shape: Any = None,
         **unknown: Any,
     ) -> None:
-        if unknown:
-            raise ArgumentTypeError(
-                f"{type(self).__name__} has no argument {' or '.join(map(repr, unknown))}. "
-                "plugrad's layers lack Keras's regularizers, constraints, LoRA and rms_scaling."
-            )
+        for key, value in unknown.items():
+            problem = f"{type(self).__name__} has no argument {key!r}."
+            if not key.endswith(_LACKED):
+                raise ArgumentTypeError(problem)
+            if value is not None and value is not False:
+                raise ArgumentTypeError(
+                    f"{problem} plugrad's layers lack Keras's regularizers, constraints, LoRA and "
+                    "rms_scaling."
+                )
         super().__init__(name)
+        if not name and (count := next(_name_counts.setdefault(self.name, itertools.count()))):
+            self._name = f"{self.name}_{count}"
         self._trainable = bool(trainable)
         self.dtype = dtypes.as_dtype(dtype or dtypes.float32)
         if input_shape is not None:
@@ -137,7 +167,8 @@ class Layer(Module):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if args:
-            args = (self._prepared(args[0]), *args[1:])
+            args = (self._prepared(args[0]), *map(self._cast, args[1:]))
+        kwargs = {key: self._cast(value) for key, value in kwargs.items()}
         if not self.built:
             self._build_for(args[0] if args else next(iter(kwargs.values()), None))
             self.built = True
@@ -174,16 +205,22 @@ class Layer(Module):
                 floats = conversion.dtype_of(inputs).is_floating
                 return self._prepared(np.asarray(inputs, float if floats else np.int32))
             return nest.map_structure(self._prepared, inputs)
-        if isinstance(inputs, np.ndarray):
-            with beside(*self.variables[:1]):
-                return conversion.convert(inputs, self.dtype if inputs.dtype.kind == "f" else None)
-        if (
-            isinstance(inputs, Operand)
-            and inputs.dtype.is_floating
-            and inputs.dtype is not self.dtype
-        ):
-            return cast(inputs, self.dtype)
-        return inputs
+        if isinstance(inputs, np.ndarray) and inputs.dtype.kind != "f":
+            return self._uploaded(inputs, None)
+        return self._cast(inputs)
+
+    def _uploaded(self, array: Any, dtype: Any) -> Any:
+        with beside(*super().variables[:1]):
+            return conversion.convert(array, dtype)
+
+    def _cast(self, value: Any) -> Any:
+        """An array or a tensor of floats in the layer's dtype. Anything else stays as it is."""
+        if isinstance(value, Operand):
+            differs = value.dtype.is_floating and value.dtype is not self.dtype
+            return cast(value, self.dtype) if differs else value
+        if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+            return self._uploaded(value, self.dtype)
+        return value
 
     def _attributes(self) -> Iterable[tuple[str, Any]]:
         # A variable from `add_weight` goes by the attribute that holds it, if one does.
@@ -192,15 +229,21 @@ class Layer(Module):
     def _is_frozen(self) -> bool:
         return not self.trainable
 
+    def _ordered(self, variables: Iterable[Variable]) -> list[Variable]:
+        """Weights are exchanged with Keras by position, and many have one shape."""
+        remaining = {id(each): each for each in variables}
+        known = [remaining.pop(id(each), None) for each in _in_keras_order(self, set())]
+        return [*(each for each in known if each is not None), *remaining.values()]
+
     @property
     def variables(self) -> list[Variable]:
         """All variables, those of inner layers too."""
-        return list(super().variables)
+        return self._ordered(super().variables)
 
     @property
     def trainable_variables(self) -> list[Variable]:
         """The variables that training should change: none of a layer whose `trainable` is False."""
-        return list(super().trainable_variables)
+        return self._ordered(super().trainable_variables)
 
     weights = variables
     trainable_weights = trainable_variables
@@ -242,9 +285,9 @@ class Model(Layer):
             each for each in self.submodules if isinstance(each, Layer) and id(each) not in inner
         ]
 
-    def _prepared(self, inputs: Any) -> Any:
+    def _cast(self, value: Any) -> Any:
         # Its layers cast for themselves, and may be wider than the model's default dtype.
-        return inputs if isinstance(inputs, Operand) else super()._prepared(inputs)
+        return value if isinstance(value, Operand) else super()._cast(value)
 
 
 class Sequential(Model):

@@ -20,8 +20,12 @@ class Dense(Layer):
         use_bias: bool = True,
         kernel_initializer: Any = "glorot_uniform",
         bias_initializer: Any = "zeros",
+        *,
+        input_dim: int | None = None,
         **kwargs: Any,
     ) -> None:
+        if input_dim is not None:
+            kwargs.setdefault("input_shape", (input_dim,))
         super().__init__(**kwargs)
         self.units = as_int(units, "units")
         if self.units < 1:

@@ -16,7 +16,8 @@ from plugrad_core.tensor import Tensor
 class Embedding(Layer):
     """Turns each id from 0 up to `input_dim` into its row of `embeddings`. Others are an error.
 
-    `weights` is a table to start from. With it the layer is built at once.
+    `weights` is a table to start from. With it the layer is built at once. `input_length` is
+    ignored, as in Keras.
     """
 
     def __init__(
@@ -27,6 +28,7 @@ class Embedding(Layer):
         *,
         mask_zero: bool = False,
         weights: Any = None,
+        input_length: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -47,7 +49,7 @@ class Embedding(Layer):
 
     def _prepared(self, inputs: Any) -> Tensor:
         # Ids that come as floats must not pass through the layer's dtype, which may be too coarse.
-        with beside(inputs, *self.variables):
+        with beside(inputs, getattr(self, "embeddings", None)):
             ids = conversion.convert(inputs)
             return ids if ids.dtype is dtypes.int64 else cast(ids, dtypes.int32)
 

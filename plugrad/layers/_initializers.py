@@ -48,6 +48,7 @@ _INITIALIZERS: dict[str, Callable[[Shape, DType], Any]] = {
     "random_normal": lambda shape, dtype: random.normal(shape, 0.0, 0.05, dtype),
     "truncated_normal": lambda shape, dtype: random.truncated_normal(shape, 0.0, 0.05, dtype),
 }
+_INITIALIZERS["normal"] = _INITIALIZERS["random_normal"]
 for _kind in ("uniform", "normal"):
     _INITIALIZERS[f"glorot_{_kind}"] = _scaled(
         _kind, lambda fan_in, fan_out: 2 / (fan_in + fan_out)

@@ -135,6 +135,8 @@ def test_dropout_acts_only_in_training():
         (lambda: pg.layers.Dropout(1.0), "less than 1"),
         (lambda: pg.nn.dropout([1.0], "a"), "at least 0"),
         (lambda: pg.layers.LayerNormalization(rms_scaling=True), "no argument 'rms_scaling'"),
+        (lambda: Dense(1, kernel_regularizer="l2"), "lack Keras's regularizers"),
+        (lambda: Dense(1, activaton=None), r"no argument 'activaton'\.$"),
         (lambda: pg.layers.Conv2D(0, 3), "filters"),
         (lambda: pg.layers.Conv2D(1, (3, 3, 3)), "kernel_size"),
         (lambda: pg.layers.MaxPooling2D(padding="full"), "padding"),
@@ -175,3 +177,45 @@ def test_a_model_can_be_pickled():
         pg.ones([1, 3]),
     )
     assert model(x) == pickle.loads(pickle.dumps(model))(x)
+
+
+def test_weights_are_listed_in_the_order_of_keras():
+    class Attention(Layer):
+        def __init__(self):
+            super().__init__()
+            self.late = None
+            self.heads = {key: Dense(size, use_bias=False) for size, key in enumerate("qkv", 4)}
+            for head in self.heads.values():
+                head.build([None, 1])
+                head.parent = self
+            self.count = self.add_weight([3], trainable=False)
+            self.add_weight([1])
+            self.late = self.add_weight([2])
+
+    for layer in (Attention(), copy.deepcopy(Attention())):
+        assert [each.shape[-1] for each in layer.get_weights()] == [1, 2, 3, 4, 5, 6]
+        assert [each.shape[-1] for each in layer.trainable_variables] == [1, 2, 4, 5, 6]
+
+
+def test_layers_without_a_name_are_numbered():
+    class NumberedBlock(Layer):
+        pass
+
+    names = [NumberedBlock(name=name).name for name in (None, "own", None)]
+    assert names == ["numbered_block", "own", "numbered_block_1"]
+
+
+def test_every_array_that_a_layer_is_called_with_is_cast_and_settings_are_not():
+    class Echo(Layer):
+        def call(self, query, key, axes, mask):
+            return query.dtype, key.dtype, axes, mask.dtype
+
+    got = Echo()(np.ones(2), pg.ones(2, pg.float64), [0], mask=np.ones(2))
+    assert got == (pg.float32, pg.float32, [0], pg.float32)
+
+
+def test_older_keras_spellings_and_arguments_that_ask_for_nothing_are_taken():
+    dense = Dense(2, input_dim=3, kernel_initializer="normal", kernel_regularizer=None)
+    assert pg.Sequential([dense]).count_params() == 8
+    assert pg.layers.Embedding(3, 2, input_length=1)([[0]]).shape == (1, 1, 2)
+    assert pg.layers.MaxPool2D is pg.layers.MaxPooling2D
