@@ -6,22 +6,44 @@ are strided, or on an axis shorter than one step, go through a small array.
 """
 
 from functools import lru_cache
+from typing import NamedTuple
 
 from plugrad_devices.codegen.dialect import Dialect
 from plugrad_devices.codegen.program import Input, Program, Reduce
-from plugrad_devices.codegen.render import Kernel, Source, block, compensates
+from plugrad_devices.codegen.render import NAME, Kernel, Source, block, compensates
+from plugrad_devices.codegen.walk import Walk
 from plugrad_devices.codegen.writer import STORED
 
 
+class Form(NamedTuple):
+    """The little about a walk that is written into the source, since it saves much of each step.
+
+    Attributes:
+        lanes: A power of two.
+        strides: Between each operand's lanes: 0, 1, or None for any other.
+        short: The lanes' axis is shorter than one step.
+    """
+
+    rank: int
+    lanes: int
+    strides: tuple[int | None, ...]
+    short: bool
+    along: bool
+    by_rows: bool
+
+    @staticmethod
+    def of(route: Walk, lanes: int) -> "Form":
+        strides = tuple(stride if stride in (0, 1) else None for stride in route.lane_strides)
+        return Form(route.rank, lanes, strides, route.extent < lanes, route.along, route.by_rows)
+
+
 @lru_cache(maxsize=2048)
-def render(
-    program: Program, dialect: Dialect, rank: int, lanes: int, uniform: tuple[int, ...]
-) -> Source:
+def render(program: Program, dialect: Dialect, form: Form) -> Source:
     """Like `render.render`, for a dialect whose `width` is 1.
 
-    `lanes` is a power of two. The inputs numbered in `uniform` are the same in all lanes.
+    After its buffers the kernel takes a pointer to the `Walk`, and the range of items to run.
     """
-    return _Loops(program, dialect, rank, lanes, uniform).source()
+    return _Loops(program, dialect, form).source()
 
 
 class _Loops(Kernel):
@@ -30,22 +52,42 @@ class _Loops(Kernel):
     A step has `live` lanes. It has moved `back` by as many as the step before has done already.
     """
 
-    def __init__(
-        self, program: Program, dialect: Dialect, rank: int, lanes: int, uniform: tuple[int, ...]
-    ) -> None:
-        super().__init__(program, dialect, rank)
-        self.lanes, self.uniform = lanes, uniform
+    def __init__(self, program: Program, dialect: Dialect, form: Form) -> None:
+        super().__init__(program, dialect, form.rank)
+        self.form, self.lanes = form, form.lanes
+        self.uniform = [k for k in range(self.first_output) if form.strides[k] == 0]
+
+    def _functions(self, parameters: list[str]) -> list[str]:
+        listed = ", ".join([*parameters, "const Walk *given", "long item", "long last"])
+        head = "while (item < last)" if self.form.by_rows else "for (; item < last; item++)"
+        items = block(head, self._rows() if self.form.by_rows else self._body())
+        # No store can change a copy, so its members may stay in registers.
+        body = ["const Walk walk = *given, *w = &walk;", items]
+        return [block(f"{self.dialect.kernel} {NAME}({listed})", body)]
+
+    def _rows(self) -> list[str]:
+        """Finding an item takes divisions, so the rows after it are reached by adding."""
+        every = range(self.counter + 1)
+        onward = [f"at{k} += w->of[{k}].stride[1] - w->span * w->of[{k}].stride[0];" for k in every]
+        return [
+            "const long part = 0, end = (item + 1) * w->span;",
+            f"long step = item * w->span, {', '.join(f'at{k}' for k in every)};",
+            *self._locate(),
+            "long rows = w->size[1] - item % w->size[1];",
+            "if (rows > last - item) rows = last - item;",
+            "item += rows;",
+            block("for (; rows > 0; rows--, run = w->span)", self._reducing(self._run()) + onward),
+        ]
 
     def _each_lane(self, lines: list[str], count: int = 0) -> str:
         loop = block(f"for (int l = 0; l < {count or self.lanes}; l++)", lines)
         return f"#pragma omp simd\n{loop}"
 
     def _live(self) -> str:
-        left, lanes = f"w->extent - at{self.counter}", self.lanes
-        return (
-            f"const int live = w->extent < {lanes} ? w->extent : {lanes};\n"
-            f"const int back = {left} < live ? live - ({left}) : 0;"
-        )
+        if self.form.short:
+            return "const int live = w->extent, back = 0;"
+        left = f"w->extent - at{self.counter}"
+        return f"const int live = {self.lanes}, back = {left} < live ? live - ({left}) : 0;"
 
     def _totals(self, k: int, node: Reduce) -> list[str]:
         names = [f"total{k}", *[f"lost{k}"] * compensates(node)]
@@ -53,35 +95,41 @@ class _Loops(Kernel):
         start = "".join(f"{name}[l] = " for name in names) + self._unit(self.writer, node)
         return [f"{self.writer.type(node.dtype)} {arrays};", self._each_lane([f"{start};"])]
 
-    def _move(self, name: str, k: int, body: str) -> str:
-        """A call that copies operand k's live lanes between its memory and `lanes{k}`."""
+    def _move(self, k: int) -> str:
+        """A call that copies operand k's live lanes between its memory and `q{k}`.
+
+        Spare lanes repeat the first, so that they can raise no fault of their own.
+        """
+        loads, dense = k < self.first_output, self.form.strides[k] == 1
+        if dense:  # As a masked load or store, where the processor has those.
+            copy = "lanes[l] = l < live ? far[l] : first;"
+            body = self._each_lane([copy if loads else "if (l < live) far[l] = lanes[l];"])
+        elif loads:
+            body = self._each_lane(["lanes[l] = first;"])
+            body += "\nfor (int l = 1; l < live; l++) lanes[l] = far[l * stride];"
+        else:
+            body = "for (int l = 0; l < live; l++) far[l * stride] = lanes[l];"
+        body = f"{'T first = *far;' * loads}\n{body}\nreturn;"
         scalar = STORED[self.program.nodes[self.operands[k]].dtype]
         parameters = [f"{scalar} *lanes", f"{scalar} *far", "long stride", "int live"]
-        args = (f"lanes{k}", f"far{k}", f"w->of[{k}].lane", "live")
-        body = f"{body}\nreturn lanes;"
-        return self.writer.call(name, f"{scalar} *", parameters, scalar, body, *args, inline=False)
+        args = (f"q{k}", f"far{k}", f"w->of[{k}].lane", "live")
+        return f"{self.writer.call('move', 'void', parameters, scalar, body, *args, inline=False)};"
 
     def _step(self) -> list[str]:
-        # Spare lanes repeat the first, so that they can raise no fault of their own.
-        gather = (
-            f"T first = *far;\n{self._each_lane(['lanes[l] = first;'])}\n"
-            "for (int l = 1; l < live; l++) lanes[l] = far[l * stride];"
-        )
-        scatter = "for (int l = 0; l < live; l++) far[l * stride] = lanes[l];"
-        before, after = [self._live(), "if (live <= 0) continue;"], []
+        before = [self._live()]
+        after: list[str] = []
         for k, index in enumerate(self.operands):
-            scalar, lane = STORED[self.program.nodes[index].dtype], f"w->of[{k}].lane"
+            scalar = STORED[self.program.nodes[index].dtype]
+            if k in self.reductions:
+                continue
             if k in self.uniform:
                 before += [f"const {scalar} q{k} = p{k}[at{k}];"]
-            elif k not in self.reductions:
-                other = self._move("gather", k, gather) if k < self.first_output else f"lanes{k}"
-                before += [
-                    f"{scalar} lanes{k}[{self.lanes}];",
-                    f"{scalar} *far{k} = ({scalar} *)p{k} + at{k} - back * {lane};",
-                    f"{scalar} *q{k} = {lane} == 1 && live == {self.lanes} ? far{k} : {other};",
-                ]
-                if k >= self.first_output:
-                    after += [f"if (q{k} == lanes{k}) {self._move('scatter', k, scatter)};"]
+            elif self.form.strides[k] == 1 and not self.form.short:
+                before += [f"{scalar} *q{k} = ({scalar} *)p{k} + at{k} - back;"]
+            else:
+                far = f"({scalar} *)p{k} + at{k} - back * w->of[{k}].lane"
+                before += [f"{scalar} q{k}[{self.lanes}], *far{k} = {far};"]
+                (before if k < self.first_output else after).append(self._move(k))
         return [*before, self._each_lane(self._compute()), *after]
 
     def _stored(self, index: int) -> str:
@@ -102,13 +150,10 @@ class _Loops(Kernel):
         lines = [f"at{k} += part * w->results;", self._live()]
         if compensates(node):
             lines += [self._each_lane([self._settle(node, f"{total}[l]", f"lost{k}[l]")])]
-        fold = []
+        if not self.form.along:
+            each = self._result(self.writer, node, f"{total}[l]")
+            return [*lines, f"for (int l = back; l < live; l++) {place} = {each};"]
         for half in (self.lanes >> shift for shift in range(1, self.lanes.bit_length())):
             pair = self._combine(self.writer, node, f"{total}[l]", f"{total}[l + {half}]")
-            fold += [self._each_lane([f"{total}[l] = {pair};"], half)]
-        first, each = (self._result(self.writer, node, f"{total}[{lane}]") for lane in "0l")
-        return [
-            *lines,
-            block("if (w->along)", [*fold, f"p{k}[at{k}] = {first};"]),
-            f"else for (int l = back; l < live; l++) {place} = {each};",
-        ]
+            lines += [self._each_lane([f"{total}[l] = {pair};"], half)]
+        return [*lines, f"p{k}[at{k}] = {self._result(self.writer, node, f'{total}[0]')};"]

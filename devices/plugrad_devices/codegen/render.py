@@ -75,7 +75,16 @@ class Kernel:
             if k >= self.first_output or isinstance(nodes[i], Input)
         ]
         parameters += [f"{dialect.memory} long *faults"] * can_fault
-        listed, work, body = ", ".join(parameters), "", self._body()
+        functions = self._functions(parameters)
+        members = [
+            f"long {', '.join(walk.FIELDS)}, size[{self.rank}];",
+            f"struct {{ long offset, lane, stride[{self.rank}]; }} of[{self.counter + 1}];",
+        ]
+        parts = [self.writer.definitions(), f"{block('typedef struct', members)} Walk;"]
+        return Source("\n".join([*parts, *functions, ""]), can_fault, self.threads)
+
+    def _functions(self, parameters: list[str]) -> list[str]:
+        dialect, listed, work, body = self.dialect, ", ".join(parameters), "", self._body()
         if dialect.apart and self.threads == 1:
             work = block(f"{dialect.apart} void work({listed}, const Walk *w, long item)", body)
             names = ", ".join(parameter.rpartition("*")[2] for parameter in parameters)
@@ -84,12 +93,7 @@ class Kernel:
             item = dialect.group if self.threads > 1 else dialect.item
             body = ["const Walk *w = &walk;", f"const long item = {item};", *body]
         head = f"{dialect.kernel} {NAME}({listed}, const Walk walk{dialect.extra_parameters})"
-        members = [
-            f"long {', '.join(walk.FIELDS)}, size[{self.rank}];",
-            f"struct {{ long offset, lane, stride[{self.rank}]; }} of[{self.counter + 1}];",
-        ]
-        parts = [self.writer.definitions(), f"{block('typedef struct', members)} Walk;", work]
-        return Source("\n".join([*parts, block(head, body), ""]), can_fault, self.threads)
+        return [work, block(head, body)]
 
     def _body(self) -> list[str]:
         dialect, every = self.dialect, range(self.counter + 1)
@@ -112,12 +116,19 @@ class Kernel:
             "if (end > step + w->chunk) end = step + w->chunk;",
             f"long {', '.join(f'at{k} = 0' for k in every)};",
         ]
-        for k, node in self.reductions.items():
-            lines += self._totals(k, node)
-        advance = ", ".join(f"at{k} += w->of[{k}].stride[0]" for k in every if self._moves(k))
-        run = block(f"{dialect.plain}for (; run > 0; run--, {advance})", self._step())
-        lines += [block(f"{dialect.plain}while (step < end)", [*self._locate(), run])]
-        return lines + [block("", self._finish(k, node)) for k, node in self.reductions.items()]
+        steps = block(f"{dialect.plain}while (step < end)", [*self._locate(), self._run()])
+        return lines + self._reducing(steps)
+
+    def _run(self) -> str:
+        moving = filter(self._moves, range(self.counter + 1))
+        advance = ", ".join(f"at{k} += w->of[{k}].stride[0]" for k in moving)
+        return block(f"{self.dialect.plain}for (; run > 0; run--, {advance})", self._step())
+
+    def _reducing(self, steps: str) -> list[str]:
+        """`steps` between the start and the end of each reduction."""
+        reductions = self.reductions.items()
+        starts = [line for k, node in reductions for line in self._totals(k, node)]
+        return [*starts, steps, *(block("", self._finish(k, node)) for k, node in reductions)]
 
     def _totals(self, k: int, node: Reduce) -> list[str]:
         type_ = self.writer.type(node.dtype)

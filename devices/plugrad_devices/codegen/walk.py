@@ -55,6 +55,9 @@ class Walk(NamedTuple):
     parts: int
     argument: bytes
     lane_strides: tuple[int, ...] = ()  # Each operand's stride between lanes.
+    extent: int = 0
+    along: bool = False
+    by_rows: bool = False  # Each item reduces one whole run along the innermost axis.
 
 
 class _Axis(NamedTuple):
@@ -116,8 +119,10 @@ def plan(
     terms = math.prod(axis.size for axis in axes if axis.reduced)
     if not results:
         return Walk(_RANK, 0, 1, b"")
-    if reduces:  # The order is free, so follow the first operand's memory.
-        axes.sort(key=lambda axis: abs(axis.strides[0]) or math.inf)
+    if reduces:  # The order is free, so follow the memory of the first of the largest operands.
+        sizes = [math.prod(a.size for a in axes if a.strides[k]) for k in range(len(layouts))]
+        largest = sizes.index(max(sizes))
+        axes.sort(key=lambda axis: abs(axis.strides[largest]) or math.inf)
     axes = _merged(axes) or [_Axis(1, False, nowhere)]
     chosen = max(range(len(axes)), key=lambda i: min(axes[i].size, max(lanes // 2, 1)))
     if not terms:  # One step, with no live lanes and strides that keep it from reading.
@@ -148,4 +153,5 @@ def plan(
     for operand, (offset, _) in enumerate([*layouts, (0, ())]):
         numbers += [offset, (*between, 1)[operand], *(axis.strides[operand] for axis in axes)]
     argument = struct.pack(f"{len(numbers)}q", *numbers)
-    return Walk(rank, groups * parts, parts if reduces else 1, argument, between)
+    items, by_rows = groups * parts, reduces and parts == 1 and span == axes[0].size
+    return Walk(rank, items, parts if reduces else 1, argument, between, extent, along, by_rows)

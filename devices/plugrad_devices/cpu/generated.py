@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from plugrad_devices.codegen import expressions, loops, walk
+from plugrad_devices.codegen import expressions, loops, render, walk
 from plugrad_devices.codegen.operands import output_layouts, output_shapes
 from plugrad_devices.codegen.program import Apply, Program, Reduce, computed_as
 from plugrad_devices.cpu import building, memory, threads
@@ -43,7 +43,7 @@ def _entry_point(count: int) -> str:
     data = ", ".join(f"*(void **)(a{k} + {_DATA_OFFSET})" for k in range(count))
     return (
         f"void run(const Walk *walk, int first, int last, {arrays}) {{\n"
-        f"    for (long item = first; item < last; item++) work({data}, walk, item);\n"
+        f"    {render.NAME}({data}, walk, first, last);\n"
         "}\n"
     )
 
@@ -58,8 +58,11 @@ def _lanes(shape: Shape, reduced: Shape) -> int:
     """Few for short rows, so that steps are full. Many for a walk down wide columns."""
     row = next((size for size in reversed(shape) if size > 1), 1)
     if row < 128:
-        return 16
-    return 64 if reduced and len(shape) - 1 not in reduced else 32
+        return 8 if 4 < row <= 8 else 16
+    if not reduced or len(shape) - 1 in reduced:
+        return 32
+    # A row's last step repeats some lanes.
+    return next((lanes for lanes in (256, 128) if -row % lanes <= row // 8), 64)
 
 
 def _maker(shape: Shape, dtype: np.dtype[Any]) -> Callable[[], Any]:
@@ -80,9 +83,8 @@ def _launcher(
     lanes = _lanes(shape, reduced)
     schedule = walk.Schedule(lanes, 1, shares)
     route = walk.plan(shape, layouts, schedule, reduced if program.reductions else None)
-    uniform = tuple(k for k in range(len(program.sources)) if not route.lane_strides[k])
     first = program.in_parts()[0] if route.parts > 1 else program
-    source = loops.render(first, dialect(), route.rank, lanes, uniform)
+    source = loops.render(first, dialect(), loops.Form.of(route, lanes))
     count = len(layouts) + source.can_fault
     function = building.build(source.text + _entry_point(count), compiler)["run"]
     function.argtypes = [ctypes.c_char_p, ctypes.c_int, ctypes.c_int, *[ctypes.py_object] * count]

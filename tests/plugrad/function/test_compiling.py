@@ -307,7 +307,7 @@ def test_fused_kernels_count_each_element_once_whatever_the_shape_and_layout(axi
         return y, pg.reduce_sum(y, axis)
 
     f, rng = pg.function(body), np.random.default_rng(0)
-    for shape in [(2, 3, 5), (3, 17, 16), (2, 5, 33), (70, 2, 131), (1, 300, 1)]:
+    for shape in [(2, 3, 5), (3, 17, 16), (2, 5, 33), (70, 2, 131), (1, 300, 1), (3, 2, 500)]:
         x, row, column = (
             pg.constant(rng.integers(9, size=s)) for s in (shape, shape[2:], (shape[1], 1))
         )
