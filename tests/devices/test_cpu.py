@@ -69,3 +69,25 @@ def test_large_ops_work_after_a_fork_and_at_exit(run_python):
         atexit.register(work)
     """)
     assert result.stdout.split() == ["2.0"] * 3
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1, 2, (0, 1), (1, 2), (0, 2), ()], ids=str)
+@pytest.mark.parametrize("shape", [(3, 700, 5), (70, 2, 777), (1, 5000, 1)], ids=str)
+def test_large_reductions_take_each_element_once(shape, axis):
+    a = rng.integers(-9, 9, shape).astype("float32")
+    a[0, 1, 0] = np.nan if axis == 2 else 100
+    for x, wanted in ((pg.constant(a), a), (pg.constant(a)[:, ::-1], a[:, ::-1])):
+        for keepdims in (False, True):
+            for name in ("sum", "max", "min"):
+                np.testing.assert_array_equal(
+                    getattr(pg, f"reduce_{name}")(x, axis, keepdims).numpy(),
+                    getattr(np, name)(wanted, axis, keepdims=keepdims),
+                    strict=True,
+                )
+
+
+@pytest.mark.parametrize("shape", [(1 << 24,), (64, 511), (9, 100_003), (63, 4096)], ids=str)
+def test_sums_of_equal_terms_stay_accurate_along_each_axis(shape):
+    x = pg.fill(shape, 0.1) + 0
+    for axis, size in enumerate(shape):
+        np.testing.assert_allclose(pg.reduce_sum(x, axis), 0.1 * size, 1e-6)

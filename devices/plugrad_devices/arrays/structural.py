@@ -225,19 +225,24 @@ def matmul(xp: Any, call: Call) -> Function:
     return matmul_by(xp.matmul, call)
 
 
-def softmax_along(xp: Any, x: Any, axis: int, log: bool) -> Any:
-    shifted = x - xp.max(x, axis=axis, keepdims=True)
-    weights = xp.exp(shifted)
-    totals = xp.sum(weights, axis=axis, keepdims=True)
-    if log:
-        return xp.subtract(shifted, xp.log(totals), out=shifted)
-    return xp.divide(weights, totals, out=weights)
+def softmax_by(xp: Any, call: Call, largest: Function, total: Function) -> Function:
+    """The kernel of Softmax or LogSoftmax, around functions like the library's `max` and `sum`."""
+    along, log = (call.attrs["axis"],), call.op.name == "LogSoftmax"
+
+    def run(x: Any) -> Any:
+        shifted = x - largest(x, axis=along, keepdims=True)
+        weights = xp.exp(shifted)
+        totals = total(weights, axis=along, keepdims=True)
+        if log:
+            return xp.subtract(shifted, xp.log(totals), out=shifted)
+        return xp.divide(weights, totals, out=weights)
+
+    return widened(lambda x: run(x) if x.size else x, call)
 
 
 @kernel("Softmax", "LogSoftmax")
 def softmax(xp: Any, call: Call) -> Function:
-    axis, log = call.attrs["axis"], call.op.name == "LogSoftmax"
-    return widened(lambda x: softmax_along(xp, x, axis, log) if x.size else x, call)
+    return softmax_by(xp, call, xp.max, xp.sum)
 
 
 @kernel("AdjustContrastv2")

@@ -64,7 +64,7 @@ def blockwise(function: Function, call: Call, takes_out: bool, whole_axes: int =
             threads.for_each(len(keys), work)
         else:
             for index in range(len(keys)):
-                threads.quiet().run(work, index)
+                threads.for_blocks().run(work, index)
         return out
 
     return kernel

@@ -8,9 +8,7 @@ import numpy as np
 from plugrad_core.extend import Call, dtypes
 from plugrad_devices.arrays import elementwise, structural
 from plugrad_devices.arrays.elementwise import Function, widened
-from plugrad_devices.cpu import blocks, factorizations, memory, sorting, windows
-
-_LONG_SUM = 1 << 12
+from plugrad_devices.cpu import blocks, factorizations, memory, reductions, sorting, windows
 
 
 def prepare(call: Call) -> Any:
@@ -70,38 +68,6 @@ def _select(condition: Any, t: Any, e: Any, out: Any) -> None:
         np.bitwise_xor(out, e, out=out)
 
 
-def _sum(call: Call) -> Any:
-    (shape, dtype), keywords = call.inputs[0], structural.reducing(call)
-    count = math.prod(shape[axis] for axis in keywords["axis"])
-    averages = call.op.name == "Mean"
-    if averages and not dtype.is_floating:
-        return NotImplemented
-
-    if _is_small_column_sum(call):  # NumPy's own loop over rows is three times slower here.
-        ones, kept = np.ones(count, dtype.dtype), call.outputs[0].shape
-        return blocks.whole(lambda x: np.dot(ones, x).reshape(kept), call)
-
-    def total(x: Any) -> Any:
-        if count >= _LONG_SUM and x.dtype == np.float32 and not _is_pairwise(x, keywords["axis"]):
-            result = np.add.reduce(x, dtype=np.float64, **keywords).astype(np.float32)
-        else:
-            result = np.add.reduce(x, dtype=x.dtype, **keywords)
-        return result / count if averages else result
-
-    return blocks.whole(widened(total, call), call)
-
-
-def _is_small_column_sum(call: Call) -> bool:
-    shape, dtype = call.inputs[0]
-    columns = call.op.name == "Sum" and len(shape) == 2 and call.attrs["axis"] == (0,)
-    return columns and dtype.is_floating and dtype.size >= 4 and math.prod(shape) < 2 * _LONG_SUM
-
-
-def _is_pairwise(x: Any, axes: tuple[int, ...]) -> bool:
-    """NumPy adds pairwise only along the innermost axes. Elsewhere its error adds up."""
-    return bool(x.flags.c_contiguous and axes[0] == x.ndim - len(axes))
-
-
 def _is_matrix_layout(x: Any) -> bool:
     """Whether BLAS can read the matrices in place. If not, NumPy may use a slow loop of its own."""
     strides = x.strides[-2:]
@@ -118,13 +84,6 @@ def _product(a: Any, b: Any) -> Any:
 def _matmul(call: Call) -> Function:
     small = max(math.prod(spec.shape) for spec in (*call.inputs, *call.outputs)) < blocks.LARGE
     return blocks.whole(structural.matmul_by(np.matmul if small else _product, call), call)
-
-
-def _softmax(call: Call) -> Function:
-    if not _is_large(call):
-        return blocks.whole(structural.softmax(np, call), call)
-    axes = len(call.inputs[0].shape) - call.attrs["axis"]
-    return blocks.blockwise(structural.softmax(np, call), call, False, whole_axes=axes)
 
 
 def _broadcast(call: Call) -> Function:
@@ -145,11 +104,12 @@ def _scatter_add(call: Call) -> Function:
     """`np.add.at` is fast for single elements only, so wide rows are added one by one."""
     shape, dtype = call.outputs[0]
     width, count = math.prod(shape[1:]), math.prod(call.inputs[1].shape)
+    may_be_long = dtype.is_floating and count >= reductions.LONG_SUM
 
     def run(updates: Any, indices: Any) -> Any:
         structural.check_indices("ScatterAddRows", indices, shape[0])
         rows, updates = indices.reshape(-1), updates.reshape(count, width)
-        long = dtype.is_floating and count >= _LONG_SUM and np.bincount(rows).max() >= _LONG_SUM
+        long = may_be_long and np.bincount(rows).max() >= reductions.LONG_SUM
         out = memory.empty((shape[0], width), np.dtype(np.float64) if long else updates.dtype)
         out[...] = 0
         if width >= 256:
@@ -166,13 +126,10 @@ def _scatter_add(call: Call) -> Function:
 _OWN = {
     "BroadcastTo": _broadcast,
     "Fill": _broadcast,
-    "LogSoftmax": _softmax,
     "MatMul": _matmul,
-    "Mean": _sum,
     "ScatterAddRows": _scatter_add,
-    "Softmax": _softmax,
-    "Sum": _sum,
     **factorizations.KERNELS,
+    **reductions.KERNELS,
     **sorting.KERNELS,
     **windows.KERNELS,
 }

@@ -15,6 +15,12 @@ _silent = contextvars.Context()
 _silent.run(np.seterr, all="ignore")
 quiet = _silent.copy
 
+# NumPy copies a broadcast operand into a buffer unless its rows are about as long as that. For rows
+# of a thousand, the copy doubles the time.
+_unbuffered = quiet()
+_unbuffered.run(np.setbufsize, 1024)
+for_blocks = _unbuffered.copy
+
 
 def _thread_count() -> int:
     wanted = os.environ.get("OMP_NUM_THREADS", "")
@@ -31,7 +37,7 @@ _workers: list[threading.Thread] = []
 
 def _serve(jobs: SimpleQueue[Callable[[], None]]) -> None:
     while True:
-        quiet().run(jobs.get())
+        for_blocks().run(jobs.get())
 
 
 def _after_fork() -> None:
@@ -75,7 +81,7 @@ def for_each(count: int, work: Callable[[int], Any]) -> None:
         _workers.append(worker)
     for _ in range(min(len(_workers), count - 1)):
         _jobs.put(drain)
-    quiet().run(drain)
+    for_blocks().run(drain)
     errors = [error for _ in range(count) if (error := finished.get()) is not None]
     task.clear()  # A job that is still queued must not keep the arrays alive.
     if errors:
