@@ -248,7 +248,8 @@ def _checked(pairs: Any) -> tuple[list[Any], list[Variable]]:
             raise ArgumentTypeError(
                 f"The gradient for {variable.name} is {gradient.dtype}, not {variable.dtype}."
             )
-        gradients.append(gradient)
+        # A variable that serves as a gradient may itself change in this step.
+        gradients.append(gradient.read_value() if isinstance(gradient, Variable) else gradient)
         variables.append(variable)
     advice = "tape.explain(loss, variable) tells why a gradient is None."
     if not variables:
@@ -261,7 +262,9 @@ def _checked(pairs: Any) -> tuple[list[Any], list[Variable]]:
     return gradients, variables
 
 
-def _fraction(name: str, value: float, closed: bool = False) -> float:
+def _fraction(name: str, value: Any, closed: bool = False) -> float:
+    if isinstance(value, Variable) or callable(value):
+        raise ArgumentTypeError(f"{name} must be a number. To change it, set optimizer.{name}.")
     if not (0 <= value < 1 or (closed and value == 1)):
         raise InvalidArgumentError(f"{name} must lie between 0 and 1, not {value}.")
     return float(value)

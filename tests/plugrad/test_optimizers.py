@@ -115,3 +115,14 @@ def test_momentum_and_amsgrad_may_be_switched_on_after_the_first_step():
         sgd.momentum, adam.amsgrad = 0.5, True
     assert v == -3.5
     np.testing.assert_allclose(w, -0.003, 1e-4)
+
+
+def test_a_variable_that_serves_as_a_gradient_is_read_before_the_step():
+    u, v = pg.Variable(5.0), pg.Variable(1.0)
+    SGD(1.0).apply_gradients([(u, u), (u, v)])
+    assert (u, v) == (0, -4)
+
+
+def test_a_variable_is_no_beta_since_its_changes_would_go_unseen():
+    with pytest.raises(TypeError, match=r"set optimizer\.beta_1"):
+        Adam(beta_1=pg.Variable(0.9))
