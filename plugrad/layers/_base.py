@@ -4,7 +4,7 @@ import inspect
 import itertools
 import sys
 from collections.abc import Iterable, Iterator
-from functools import cached_property, wraps
+from functools import cached_property, reduce, wraps
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,19 @@ from plugrad._module import Module, contents, unwrapped
 from plugrad._training import training_flag
 from plugrad.layers._initializers import initializer_for
 from plugrad_core import conversion, dtypes, scope
-from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, UnimplementedError
+from plugrad_core.errors import (
+    ArgumentTypeError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    UnimplementedError,
+)
 from plugrad_core.shapes import as_int, as_ints
 from plugrad_core.tensor import Operand
 from plugrad_core.variable import Variable
 
 # Keras's arguments for what plugrad's layers lack. They are accepted while they ask for nothing.
 _LACKED = ("_regularizer", "_constraint", "lora_rank", "lora_alpha", "rms_scaling")
+_MOST_REHEARSED = 256 * 256
 _name_counts: dict[str, Iterator[int]] = {}
 
 
@@ -38,23 +44,38 @@ def _set_trainable(variable: Variable, trainable: bool) -> None:
     variable._trainable = trainable and made_trainable
 
 
-def _in_keras_order(value: Any, seen: set[int]) -> Iterator[Variable]:
+def _held(values: Iterable[Any], seen: set[int]) -> Iterator[Variable | Module]:
+    """The variables and modules among `values` and in their containers. No dict is sorted."""
+    for value in values:
+        if isinstance(value, int | float | str | None) or id(value := unwrapped(value)) in seen:
+            continue
+        if isinstance(value, Variable | Module):
+            seen.add(id(value))
+            yield value
+        elif items := contents(value):
+            seen.add(id(value))
+            yield from _held([item for _, item in items], seen)
+
+
+def _in_keras_order(module: Module, seen: set[int]) -> Iterator[Variable]:
     """A layer's own weights as they were added, the trainable ones first, then its layers'."""
-    value = unwrapped(value)
-    if isinstance(value, Variable):
-        yield value
-    elif id(value) not in seen:
-        if isinstance(value, Module):
-            held = list(vars(value).values())
-            added = vars(value).get("_weights", ()) if isinstance(value, Layer) else ()
-            yield from sorted(added, key=lambda each: not vars(each)["_made_trainable"])
-            yield from [each for each in held if isinstance(each, Variable)]
-        else:
-            held = [item for _, item in contents(value) or ()]
-        seen.add(id(value))
-        for item in held:
-            if not isinstance(item, int | float | str | None):
-                yield from _in_keras_order(item, seen)
+    seen.add(id(module))
+    added = vars(module).get("_weights", ()) if isinstance(module, Layer) else ()
+    yield from sorted(added, key=lambda each: not vars(each)["_made_trainable"])
+    members = list(_held(vars(module).values(), set()))
+    yield from [each for each in members if isinstance(each, Variable)]
+    for member in members:
+        if isinstance(member, Module) and id(member) not in seen:
+            yield from _in_keras_order(member, seen)
+
+
+def _layers_in(module: Module, seen: set[int]) -> Iterator["Layer"]:
+    """The layers that `module` holds, directly or in modules that are no layers."""
+    for member in _held(vars(module).values(), seen):
+        if isinstance(member, Layer):
+            yield member
+        elif isinstance(member, Module):
+            yield from _layers_in(member, seen)
 
 
 class Layer(Module):
@@ -75,6 +96,7 @@ class Layer(Module):
 
     built = False
     dtype = dtypes.float32
+    _rebuilding = False
     _trainable = True
     _input_shape: tuple[Any, ...] | None = None
 
@@ -102,8 +124,9 @@ class Layer(Module):
         self._trainable = bool(trainable)
         self.dtype = dtypes.as_dtype(dtype or dtypes.float32)
         if input_shape is not None:
-            self._input_shape = as_ints(
-                [1 if size is None else size for size in np.ravel(input_shape)], "input_shape"
+            self._input_shape = tuple(
+                size if size is None else as_int(size, "Each entry of input_shape")
+                for size in np.ravel(input_shape)
             )
 
     @property
@@ -134,8 +157,12 @@ class Layer(Module):
 
             @wraps(build)
             def build_once(self: Layer, *args: Any, **kwargs: Any) -> None:
-                with scope.unseen():
-                    build(self, *args, **kwargs)
+                outer, self._rebuilding = self._rebuilding, self.built
+                try:
+                    with scope.unseen():
+                        build(self, *args, **kwargs)
+                finally:
+                    self._rebuilding = outer
                 self.built = True
 
             cls.build = build_once  # type: ignore[method-assign]
@@ -150,6 +177,11 @@ class Layer(Module):
         name: str | None = None,
     ) -> Variable:
         """A new variable of this layer. `initializer` is a name or a function of (shape, dtype)."""
+        if self._rebuilding:
+            raise FailedPreconditionError(
+                f"{self.name} is built already, and a second build would replace its weights. "
+                "Check `built` first, or make a new layer."
+            )
         dtype = dtypes.as_dtype(dtype or self.dtype)
         initializer = initializer or ("glorot_uniform" if dtype.is_floating else "zeros")
         sizes = as_ints(shape, "shape")
@@ -280,10 +312,7 @@ class Model(Layer):
     @property
     def layers(self) -> list[Layer]:
         """The layers that this model holds directly."""
-        inner = {id(each) for module in self.submodules for each in module.submodules}
-        return [
-            each for each in self.submodules if isinstance(each, Layer) and id(each) not in inner
-        ]
+        return list(_layers_in(self, {id(self)}))
 
     def _cast(self, value: Any) -> Any:
         # Its layers cast for themselves, and may be wider than the model's default dtype.
@@ -314,7 +343,7 @@ class Sequential(Model):
             raise ArgumentTypeError(f"Sequential takes layers or functions, not {layer!r}.")
         if shape := getattr([*self._layers, layer][0], "_input_shape", None):
             with scope.unseen():  # First, so that a layer that does not fit is not kept.
-                layer(self.call(zeros([1, *shape], self.dtype)))
+                self._rehearse([*self._layers, layer], [1, *shape])
             self.built = True
         self._layers.append(layer)
         self.dtype = next(
@@ -322,8 +351,21 @@ class Sequential(Model):
         )
 
     def build(self, input_shape: Any) -> None:
-        """Make all variables now, for inputs of this shape. Sizes that are None count as 1."""
-        self.call(zeros([1 if size is None else size for size in input_shape], self.dtype))
+        """Make all variables now, for inputs of this shape. A size may be None."""
+        self._rehearse([self.call], input_shape)
+
+    def _rehearse(self, steps: Iterable[Any], shape: Any, open_size: int = 1) -> None:
+        """Run `steps` on zeros. The sizes that are None grow until every window fits."""
+        sizes = [(open_size if axis else 1) if n is None else n for axis, n in enumerate(shape)]
+        try:
+            reduce(lambda inputs, step: step(inputs), steps, zeros(sizes, self.dtype))
+        except InvalidArgumentError:
+            open_axes = list(shape)[1:].count(None)
+            if not open_axes or (open_size * 4) ** open_axes > _MOST_REHEARSED:
+                raise
+        else:
+            return
+        self._rehearse(steps, shape, open_size * 4)
 
     def _build_for(self, inputs: Any) -> None:
         """Each layer builds itself when its turn comes."""

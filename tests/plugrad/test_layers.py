@@ -219,3 +219,34 @@ def test_older_keras_spellings_and_arguments_that_ask_for_nothing_are_taken():
     assert pg.Sequential([dense]).count_params() == 8
     assert pg.layers.Embedding(3, 2, input_length=1)([[0]]).shape == (1, 1, 2)
     assert pg.layers.MaxPool2D is pg.layers.MaxPooling2D
+
+
+def test_a_model_lists_its_layers_as_they_were_set_and_shared_ones_too():
+    model, (q, k, last) = pg.keras.Model(), [Dense(1) for _ in range(3)]
+    model.heads, model.body, model.part = {"q": q, "k": k}, pg.Sequential([q]), pg.Module()
+    model.part.last, model.part.parent = last, model
+    assert model.layers == [q, k, model.body, last]
+
+
+def test_a_second_build_does_not_replace_the_weights():
+    class Gated(Dense):
+        def build(self, input_shape):
+            super().build(input_shape)
+            self.gate = self.add_weight()
+
+    layer = Gated(1)
+    layer(pg.ones([1, 2]))
+    kernel = layer.kernel
+    with pytest.raises(RuntimeError, match="built already"):
+        layer.build([None, 2])
+    assert layer.kernel is kernel and len(layer.variables) == 3
+
+
+def test_a_sequential_builds_for_images_of_any_size():
+    layers = [pg.layers.Conv2D(2, 3, input_shape=(None, None, 1)), pg.layers.MaxPooling2D(8)]
+    assert pg.Sequential(layers).count_params() == 20
+    model = pg.Sequential([pg.layers.Conv2D(2, 3)])
+    model.build([None, None, None, 1])
+    assert model.count_params() == 20
+    with pytest.raises(ValueError, match="height"):
+        pg.Sequential([pg.layers.Conv2D(2, 3)]).build([None, None, 1])
