@@ -18,8 +18,8 @@ LONG_SUM = 1 << 12
 
 _FEW = 1 << 12  # Elements. Below this, the cheapest call wins.
 _SHORT_ROW = 32
-# Terms that `einsum` may add one after another. Along a row it keeps 16 totals.
-_ROW_BLOCK, _COLUMN_BLOCK = 256, 32
+# Terms for one `einsum`. As in NumPy's pairwise sum, a total takes 16, and a row has 16 totals.
+_ROW_BLOCK, _COLUMN_BLOCK = 256, 16
 
 
 def _as_three_axes(x: Any, axes: Axes) -> Any:
@@ -37,7 +37,7 @@ def _sum_in_blocks(x: Any) -> Any:
     """The sum along the middle axis, as a tree of short sums, so that its error stays small."""
     before, count, after = x.shape
     block = _ROW_BLOCK if after == 1 else _COLUMN_BLOCK
-    if count < 2 * block:
+    if count <= block:
         return np.einsum("ijk->ik", x)
     whole = count - count % block
     total = _sum_in_blocks(np.einsum("ibjk->ibk", x[:, :whole].reshape(before, -1, block, after)))
