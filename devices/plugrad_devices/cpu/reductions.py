@@ -29,8 +29,9 @@ def _as_three_axes(x: Any, axes: Axes) -> Any:
     return x.reshape(math.prod(x.shape[: axes[0]]), -1, math.prod(x.shape[axes[-1] + 1 :]))
 
 
-def _kept(x: Any, axes: Axes) -> list[int]:
-    return [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+def _shaped(result: Any, x: Any, axes: Axes, keepdims: bool) -> Any:
+    kept = result.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)])
+    return kept if keepdims else kept.squeeze(axes)
 
 
 def _sum_in_blocks(x: Any) -> Any:
@@ -45,19 +46,22 @@ def _sum_in_blocks(x: Any) -> Any:
 
 
 def _total(x: Any, axis: Axes, keepdims: bool) -> Any:
-    if x.dtype.kind == "f" and (stacked := _as_three_axes(x, axis)) is not None:
-        total = _sum_in_blocks(stacked).reshape(_kept(x, axis))
-        return total if keepdims else total.squeeze(axis)
     drifts = x.dtype == np.float32 and math.prod([x.shape[each] for each in axis]) >= LONG_SUM
-    return x.sum(axis, np.float64 if drifts else x.dtype, keepdims=keepdims).astype(x.dtype)
+    stacked = _as_three_axes(x, axis) if x.dtype.kind == "f" else None
+    if stacked is None:
+        return x.sum(axis, np.float64 if drifts else x.dtype, keepdims=keepdims).astype(x.dtype)
+    if drifts and stacked.shape[2] > 1:
+        total = np.einsum("ijk->ik", stacked, dtype=np.float64).astype(x.dtype)
+    else:
+        total = _sum_in_blocks(stacked)
+    return _shaped(total, x, axis, keepdims)
 
 
 def _extreme(ufunc: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
     stacked = _as_three_axes(x, axis)
     if stacked is None or stacked.shape[1] > _SHORT_ROW or stacked.shape[2] > 1:
         return ufunc.reduce(x, axis, keepdims=keepdims)
-    result = ufunc.reduce(stacked[..., 0].T.copy()).reshape(_kept(x, axis))
-    return result if keepdims else result.squeeze(axis)
+    return _shaped(ufunc.reduce(stacked[..., 0].T.copy()), x, axis, keepdims)
 
 
 def _sum(call: Call) -> Any:
