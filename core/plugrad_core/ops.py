@@ -11,7 +11,7 @@ import numpy as np
 
 from plugrad_core.devices import Device
 from plugrad_core.dtypes import FLOATS, DType, as_dtype
-from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
+from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, PluginError
 from plugrad_core.samples import Sample, Sampler
 from plugrad_core.shapes import Spec
 
@@ -150,9 +150,16 @@ class Op:
         return self.inputs[min(index, len(self.inputs) - 1)].removeprefix("*")
 
     def draw_samples(self, sampler: Sampler) -> list[Sample]:
-        """The op's own samples, or else the default ones."""
+        """The op's own samples, or else the default ones, in the sampler's dtype."""
         if self.samples is not None:
-            return list(self.samples(sampler))
+            drawn = self.samples(sampler)
+            listed = list(drawn) if isinstance(drawn, Iterable) else None
+            if listed is None or not all(isinstance(each, Sample) for each in listed):
+                raise PluginError(
+                    f"{self.name}: `samples` must return a list of Sample, as in "
+                    f"`lambda s: [Sample(s.values(s.m, s.n))]`, not {drawn!r:.80}."
+                )
+            return [found for each in listed if (found := self._in_dtype(each, sampler.dtype))]
         if any(default is REQUIRED for default in self.attrs.values()) or self.own_dtype:
             return []
         count = len(self.inputs) + self.variadic
@@ -174,6 +181,18 @@ class Op:
             )
             for shapes in layouts
         ]
+
+    def _in_dtype(self, sample: Sample, dtype: DType) -> Sample | None:
+        """A literal, or `np.eye` added to a draw, would have every case run in float64."""
+        inputs = [np.asarray(x) for x in sample.inputs]
+        for index, x in enumerate(inputs if self.inputs else ()):
+            if self.input_name(index) not in self.own_dtype and x.dtype != dtype.dtype:
+                with np.errstate(all="ignore"):
+                    inputs[index] = cast = x.astype(dtype.dtype)
+                kept = np.isfinite(cast) == np.isfinite(x) if dtype.is_floating else cast == x
+                if not kept.all():
+                    return None
+        return Sample(*inputs, **sample.attrs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         from plugrad_core import dispatch  # It needs this module to be complete first.

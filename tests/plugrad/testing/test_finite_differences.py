@@ -45,3 +45,12 @@ def test_checking_a_device_reports_its_misspelt_kernels(register):
     plugin.kernel("Exponential", "toy")(lambda x: x)
     with pytest.warns(pg.errors.PluginWarning, match="'Exponential', which is no registered op"):
         conformance_cases("toy", ops=["device"])
+
+
+def test_a_float32_kernel_is_checked_though_the_samples_are_written_in_float64():
+    samples = [pg.extend.Sample(np.array([1.0, 2.0]))]
+    pg.extend.formula_op("Twice", samples=lambda s: samples)(lambda x: x * 2)
+    pg.extend.kernel("Twice", dtypes="float32")(lambda x: x * 3)
+    cases = {case.id: case for case in conformance_cases("cpu", ops=["Twice"])}
+    with pytest.raises(AssertionError, match="it is 3, and the reference is 2"):
+        cases["Twice/values/float32/plain"].run()
