@@ -1,5 +1,6 @@
 """What a backend supplies: devices, and the calls that move data to and from them."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from plugrad_core import dtypes
 from plugrad_core.dtypes import DType
+from plugrad_core.errors import InvalidArgumentError
 from plugrad_core.shapes import Spec
 
 HOST = "cpu"
@@ -95,3 +97,10 @@ class Backend:
 
     name: str
     devices: Callable[[], Sequence[Device]]
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and re.fullmatch(r"[\w-]+", self.name)):
+            raise InvalidArgumentError(
+                f"A backend's name has only letters, digits, _ and -, unlike {self.name!r}. "
+                "The ':N' belongs to the names of its devices."
+            )

@@ -136,6 +136,7 @@ class Manager(pluggy.PluginManager):
             self.register(script, "script")
             self.infos["script"].tier = SCRIPT
             self._waiting = self._points
+            self._check_disabled()
         # A plugin that runs an op while it is imported comes back here, so each leaves the list
         # before it loads. One that the user is importing right now must wait its turn.
         while point := next((p for p in self._waiting if not _is_being_imported(p)), None):
@@ -147,14 +148,27 @@ class Manager(pluggy.PluginManager):
                 raise
         return not self._waiting
 
+    def _check_disabled(self) -> None:
+        """A name may be that of a plugin that is not installed here, unless it looks a slip."""
+        names = {point.name for point in self._points}
+        for given in sorted(name for name in _disabled() - names if name and "@" not in name):
+            from difflib import get_close_matches
+
+            bare = given.lower().replace("_", "-").removeprefix("plugrad-")
+            for meant in get_close_matches(bare, names - _disabled(), 1, 0.8):
+                locations.warn(
+                    f"PLUGRAD_DISABLE has {given!r}, and no plugin is called that. Did you mean "
+                    f"{meant!r}? `plugrad plugins` lists the names.",
+                    PluginWarning,
+                )
+
     def _load(self, point: metadata.EntryPoint) -> None:
         name = point.name
         first = next(other for other in self._points if other.name == name)
         if (name in self.infos or first is not point) and point.dist is not None:
             name = f"{name}@{point.dist.name}"
         info = PluginInfo(name, _tier(point), point.dist)
-        disabled = map(str.strip, os.environ.get("PLUGRAD_DISABLE", "").split(","))
-        if {name, point.name} & set(disabled) or self.is_blocked(point.name):
+        if {name, point.name} & _disabled() or self.is_blocked(point.name):
             info.status, info.reason = "disabled", "named in PLUGRAD_DISABLE"
             self.infos[name] = info
             return
@@ -175,6 +189,25 @@ class Manager(pluggy.PluginManager):
             info.decorated = decorated
             super().register(decorated, f"{name}:decorated")
         self.infos[name] = info
+        self._check_reach(info)
+
+    def _check_reach(self, info: PluginInfo) -> None:
+        """An entry point that ends in `:plugin` does not reach the hooks of the module itself."""
+        module = info.module
+        if module is None or self.is_registered(module):
+            return
+        for hook in HOOKS:
+            function = vars(module).get(hook)
+            if (
+                hasattr(function, "plugrad_impl")
+                and function != getattr(info.plugin, hook, None)
+                and not any(point.value == module.__name__ for point in self._points)
+            ):
+                locations.warn(
+                    f"Plugin {info.name!r} is one object of its module, so {module.__name__}.{hook}"
+                    f" is never called. Add an entry point for {module.__name__!r} itself.",
+                    PluginWarning,
+                )
 
     def collect(self) -> list[PluginInfo]:
         """Ask each loaded plugin for its entries, and return those that answered properly."""
@@ -208,9 +241,18 @@ class Manager(pluggy.PluginManager):
                     raise PluginError(f"there is no hook {caller.name}; did you mean {nearest}?")
                 collects = caller.spec is not None and not caller.spec.argnames
                 answers[caller.name] = impl.function() if collects else None
-        for hook in HOOKS:
-            if hook not in answers and hook in dir(plugin):
-                raise PluginError(f"its {hook} lacks the mark @plugrad.extend.hookimpl")
+        for name in (n for n in dir(plugin) if n.startswith("plugrad_") and n not in answers):
+            if name in HOOKS:
+                raise PluginError(f"its {name} lacks the mark @plugrad.extend.hookimpl")
+            member = getattr(plugin, name, None)
+            if callable(member) and not hasattr(member, "plugrad_impl"):
+                from difflib import get_close_matches
+
+                for near in get_close_matches(name, set(HOOKS) - set(answers), 1, 0.9):
+                    raise PluginError(
+                        f"its {name} is no hook; did you mean {near}, marked with "
+                        "@plugrad.extend.hookimpl?"
+                    )
         return answers
 
     def _collect(self, info: PluginInfo) -> None:
@@ -260,6 +302,10 @@ class Manager(pluggy.PluginManager):
             f"Plugin {info.name!r} was left out: {info.reason.rstrip('.')}. {way_out}",
             PluginWarning,
         )
+
+
+def _disabled() -> set[str]:
+    return set(map(str.strip, os.environ.get("PLUGRAD_DISABLE", "").split(",")))
 
 
 def _check_api(info: PluginInfo) -> None:

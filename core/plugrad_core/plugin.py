@@ -38,13 +38,19 @@ class Plugin:
         self._rules: dict[str, Rule | None] = {}
         self._kernels: dict[tuple[str, str | None, DType | None], Kernel] = {}
         self._backends: dict[str, Backend] = {}
+        # Entries that came before their op, and whether each has come again since it was defined.
+        self._ahead: dict[tuple[Any, ...], bool] = {}
 
     def _changing(self) -> "Plugin":
         """The plugin that takes a new entry. Call `caches.drop` once that is in."""
         return self
 
-    def _entered(self) -> None:
-        """A rule, a marker or a kernel is in."""
+    def _entered(self, *keys: tuple[Any, ...]) -> None:
+        """A rule, a marker or a kernel is in. Each key starts with the name of its op."""
+        target = self._changing()
+        for key in keys:
+            if key[0] not in target._ops or key in target._ahead:
+                target._ahead[key] = True
         caches.drop()
 
     def add_op(self, op: Op) -> Op:
@@ -52,9 +58,15 @@ class Plugin:
         if not isinstance(op, Op):
             raise ArgumentTypeError(f"add_op takes an Op, not {op!r}.")
         target = self._changing()
-        if op.name in target._ops:
-            target._kernels = {key: k for key, k in target._kernels.items() if key[0] != op.name}
-            target._rules.pop(op.name, None)
+        keys: list[Any] = [(op.name,), *(key for key in target._kernels if key[0] == op.name)]
+        for key in keys:
+            # A notebook cell that gives the rule and then the op must work the second time too.
+            if target._ahead.pop(key, False):
+                target._ahead[key] = False
+            elif len(key) == 1:
+                target._rules.pop(op.name, None)
+            else:
+                del target._kernels[key]
         target._ops[op.name] = op
         caches.drop()
         return op
@@ -113,15 +125,16 @@ class Plugin:
 
         def register(function: Function) -> Function:
             self._changing()._rules[name] = Rule(function, reads)
-            self._entered()
+            self._entered((name,))
             return function
 
         return register
 
     def no_gradient(self, op: Op | str) -> None:
         """Mark `op` as not differentiable: its gradient is None."""
-        self._changing()._rules[_name_of(op)] = None
-        self._entered()
+        name = _name_of(op)
+        self._changing()._rules[name] = None
+        self._entered((name,))
 
     def kernel(
         self, op: Op | str, backend: str | Sequence[str] | None = HOST, *, dtypes: Any = None
@@ -148,7 +161,7 @@ class Plugin:
                 )
             entries: dict[Any, Kernel] = dict.fromkeys(product([name], backends, served), kernel)
             self._changing()._kernels.update(entries)
-            self._entered()
+            self._entered(*entries)
             return kernel
 
         return register
@@ -190,8 +203,8 @@ class _Script(Plugin):
         """What an installed plugin registers as it is imported is its own, not the script's."""
         return self.being_imported() or self
 
-    def _entered(self) -> None:
-        super()._entered()
+    def _entered(self, *keys: tuple[Any, ...]) -> None:
+        super()._entered(*keys)
         if self.being_imported() is None:
             self.review()
 

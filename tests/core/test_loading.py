@@ -1,6 +1,7 @@
 """Plugins that arrive through entry points."""
 
 import json
+import re
 import textwrap
 
 import pytest
@@ -135,6 +136,26 @@ def test_a_packages_users_hear_only_of_sure_slips_and_its_author_of_all(install,
     assert "'slippery' has a kernel for 'Epx', which is no registered op. Did" in result.stderr
     for meant in ("'Exp'", "'Round'", "'cuda'", "'Sin'"):
         assert f"Did you mean {meant}" in result.stdout
+
+
+def test_a_hook_beside_the_entry_points_object_is_told_unless_it_is_reached(install, run_python):
+    source = """
+        import plugrad as pg
+        plugin = pg.extend.Plugin()
+        @pg.extend.hookimpl
+        def plugrad_non_differentiable(): return ["Sin"]
+    """
+    install("beside", source, "beside:plugin")
+    program = "import plugrad as pg; pg.sin(1.0)"
+    assert "beside.plugrad_non_differentiable is never called" in run_python(program).stderr
+    install("second", "", "beside")
+    assert not run_python(program).stderr
+
+
+def test_a_package_or_a_slip_in_the_list_of_disabled_plugins_is_told(site, run_python):
+    disabled = "awful,plugrad-good,opnecl,absent"
+    result = run_python("import plugrad as pg; pg.sin(1.0)", PLUGRAD_DISABLE=disabled)
+    assert re.findall(r"Did you mean '(\w+)'", result.stderr) == ["opencl", "good"]
 
 
 def test_each_mistake_in_packaging_is_named(install, run_python):

@@ -10,7 +10,7 @@ from scipy import special
 
 import plugrad as pg
 from plugrad.errors import MissingGradientError, PluginError, PluginWarning, PlugradError
-from plugrad.extend import REQUIRED, Op, Plugin, Spec, formula_op, kernel, numpy_op
+from plugrad.extend import REQUIRED, Op, Plugin, Sample, Sampler, Spec, formula_op, kernel, numpy_op
 
 
 def slope(f, at):
@@ -89,6 +89,16 @@ def test_a_rule_may_come_before_its_op():
     assert slope(numpy_op("Late")(lambda x: x), 1.0) == 7
 
 
+def test_a_cell_that_gives_the_rule_and_kernel_before_the_op_may_run_again():
+    for _ in range(3):
+        pg.RegisterGradient("Late")(lambda op, g: g * 7)
+        kernel("Late")(np.negative)
+        Late = formula_op("Late")(lambda x: x * 1)
+        assert (Late(1.0), slope(Late, 1.0)) == (-1, 7)
+    Late = formula_op("Late")(lambda x: x * 2)
+    assert (Late(1.0), slope(Late, 1.0)) == (2, 2)
+
+
 def test_a_kernel_may_serve_one_dtype():
     kernel("Sin", dtypes="float64")(lambda x: x * 0)
     assert [float(pg.sin(pg.constant(1.0, d))) > 0 for d in (pg.float32, pg.float64)] == [1, 0]
@@ -165,13 +175,23 @@ def test_an_entry_for_what_comes_later_or_is_not_installed_is_no_slip():
 
 def test_default_samples_give_a_variadic_input_two_and_three_tensors_of_its_domain():
     op = Op("A", ["x", "*values"], domain=np.array([(0, 1), (5, 6)]))
-    drawn = [[int(x.min()) for x in each.inputs] for each in op.draw_samples(pg.extend.Sampler())]
+    drawn = [[int(x.min()) for x in each.inputs] for each in op.draw_samples(Sampler())]
     assert drawn == [[0, 5, 5], [0, 5, 5, 5]]
+
+
+def test_samples_come_in_the_dtype_that_is_asked_for_if_it_holds_their_values():
+    def samples(s):
+        return [Sample(s.values(2, 2) + np.eye(2), s.indices(2)), Sample([0.5, 1e6], np.int32(0))]
+
+    op = Op("A", ["x", "at"], own_dtype="at", dtypes=pg.extend.NUMBERS, samples=samples)
+    for dtype, count in {"float32": 2, "bfloat16": 2, "float16": 1, "int64": 1}.items():
+        drawn = op.draw_samples(Sampler(pg.as_dtype(dtype)))
+        assert [[x.dtype.name for x in each.inputs] for each in drawn] == [[dtype, "int32"]] * count
 
 
 def test_an_array_may_be_the_default_of_an_attribute():
     Weighted = numpy_op("Weighted", attrs={"w": np.ones(4)})(lambda x, w: x * w)
-    assert len(Weighted.draw_samples(pg.extend.Sampler())) == 1
+    assert len(Weighted.draw_samples(Sampler())) == 1
 
 
 @pytest.mark.parametrize(
@@ -197,6 +217,9 @@ def test_an_array_may_be_the_default_of_an_attribute():
         (lambda: kernel("Sin", []), "backend is empty"),
         (lambda: kernel("Sin", dtypes=[]), "dtypes is empty"),
         (lambda: pg.RegisterGradient("Sin")(Op("SinGrad")), "rule\\(op"),
+        (lambda: Op("A", samples=lambda s: Sample()).draw_samples(Sampler()), "list of Sample"),
+        (lambda: Op("A", samples=lambda s: [(1,)]).draw_samples(Sampler()), "list of Sample"),
+        (lambda: Plugin().add_backend("mine:0", list), "':N' belongs to"),
         (lambda: Plugin().add_backend("mine", []), "lambda"),
         (lambda: Plugin().formula_op("Lost")(lambda x: x)(1.0), "No op is called 'Lost'"),
     ],

@@ -113,6 +113,7 @@ def broken(**members):
         (broken(plugrad_ops=hookimpl(lambda self: ["Cube"])), "list of Op"),
         (broken(plugrad_non_differentiable=hookimpl(lambda self: "Sin")), "list of str"),
         (broken(plugrad_gradient=hookimpl(lambda self: {})), "did you mean plugrad_gradients"),
+        (broken(plugrad_kernels=lambda self: None), "did you mean plugrad_kernel, marked"),
         (broken(plugrad_kernel=hookimpl(lambda self, op: "fast")), "kernel or None"),
         (broken(plugrad_kernel=hookimpl(lambda self, op: op.nmae)), "nmae"),
     ],
