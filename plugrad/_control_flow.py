@@ -26,8 +26,7 @@ def cond(
     """`true_fn()` if `pred` holds, else `false_fn()`. Only that one runs."""
     if not (callable(true_fn) and callable(false_fn)):
         raise ArgumentTypeError("cond needs true_fn and false_fn, as functions of no arguments.")
-    result = true_fn() if pred else false_fn()
-    return result[0] if type(result) in (list, tuple) and len(result) == 1 else result
+    return true_fn() if pred else false_fn()
 
 
 def while_loop(

@@ -352,6 +352,11 @@ def test_threads_may_share_a_function():
     assert results == [3 * n * n for n in range(200)]
 
 
+def test_cond_returns_a_sequence_of_one_as_it_is():
+    assert pg.cond(pg.constant(True), lambda: [1], lambda: [2]) == [1]
+    assert pg.cond(pg.constant(False), lambda: (1,), lambda: (2,)) == (2,)
+
+
 def test_while_loop_keeps_its_structure_and_limit():
     count, found = pg.while_loop(
         lambda i, d: True,
