@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,6 +15,7 @@ from plugrad._custom_gradient import Watcher, attach_gradient
 from plugrad._module import Module, unwrapped
 from plugrad._training import training_flag
 from plugrad._transforms.batched import (
+    BatchInterpreter,
     BlockInterpreter,
     differentiates,
     is_followed,
@@ -24,7 +26,7 @@ from plugrad_core import backward, dispatch, identity, scope
 from plugrad_core.errors import ArgumentTypeError, FailedPreconditionError
 from plugrad_core.plan import Plan
 from plugrad_core.record import Record, bind, make_record
-from plugrad_core.tape import STOP_GRADIENT, Tape
+from plugrad_core.tape import Tape
 from plugrad_core.tensor import Operand, Tensor
 from plugrad_core.variable import ASSIGN, READ, Variable
 
@@ -62,21 +64,49 @@ def _call(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return f(*args, **kwargs)
     label = getattr(f, "__qualname__", type(f).__name__)
     rule = _Recomputation(f, label, _copied((args, kwargs)))
-    with undifferentiated(), _Recorder(active.interpreters, rule.fingerprints) as recorder:
-        result = f(*args, **kwargs)
+    recorder = _Recorder(active.interpreters, rule.fingerprints)
+    result = _first_call(rule, recorder, args, kwargs)
+    for tensor, sources in recorder.survivors():
+        _refuse_gradient(tensor, sources, label)
+    return result
+
+
+def _first_call(rule: _Recomputation, recorder: _Recorder, args: Any, kwargs: Any) -> Any:
+    """The result, with new tensors in it: those of the function die unless it has stored them."""
+    with undifferentiated(), recorder:
+        result = rule.f(*args, **kwargs)
         outputs = _float_outputs(result)
     rule.sources, rule.log = recorder.findings(outputs)
     rule.types = [y._type for y in outputs]
     rule.expected = [rule.fingerprints.of(y) for y in outputs]
     if rule.sources:
         start = identity.next_id()
-        attached = attach_gradient(outputs, rule.sources, rule, label)
-        for tape in watchers:  # So that `explain` can tell this op from a user's custom gradient.
+        attached = attach_gradient(outputs, rule.sources, rule, rule.label)
+        # So that `explain` can tell this op from a user's custom gradient.
+        for tape in scope.current().interpreters:
             if isinstance(tape, Tape):
                 tape._note("recompute", start)
         outputs = [*map(dispatch.copy, attached, [t.device for t in rule.types])]
     rest = iter(outputs)
     return nest.map_structure(lambda leaf: next(rest) if _is_float(leaf) else leaf, result)
+
+
+def _refuse_gradient(tensor: Tensor, sources: Sequence[Tensor], label: str) -> None:
+    """Have the tapes raise if `tensor` lies on a path, since they would take it for a constant."""
+    message = (
+        f"The target depends on a {tensor._type.spec} tensor that {label} computed under "
+        "recompute_grad and stored, or returned inside an object. Gradients flow only through the "
+        "tensors that it returns, bare or in tuples, lists and dicts. Return this one so, or store "
+        "pg.stop_gradient of it."
+    )
+    inputs = [tensor, *sources]
+    for each in reversed(scope.current().interpreters):
+        if isinstance(each, BatchInterpreter):
+            inputs = [*map(each.batch.unwrapped, inputs)]
+        elif isinstance(each, Tape) and any(needs := (False, *map(each._follows, inputs[1:]))):
+            attrs = {"message": message}
+            plan = dispatch.find_plan("PreventGradient", inputs, attrs, tensor._type.device)
+            each._keep(make_record(plan, bind(plan, needs, None), inputs, inputs[:1]), inputs[:1])
 
 
 def _is_float(leaf: Any) -> bool:
@@ -110,6 +140,7 @@ class _Recorder(BlockInterpreter):
         self._parents: dict[int, list[int]] = {}
         self._sources: dict[int, Tensor] = {}
         self._initial_values: list[int] = []
+        self._made: list[weakref.ref[Tensor]] = []
 
     def _notice_effect(self, what: str) -> None:
         # A NumPy function counts as stateful by default, and is Python code like the rest of `f`.
@@ -145,9 +176,10 @@ class _Recorder(BlockInterpreter):
             self._notice_use(inputs)
             outputs = dispatch.proceed(plan, inputs)
             self._parents.update({y._id: [x._id for x in inputs] for y in outputs})
-            self._stopped.update(
-                y._id for y in outputs if op.name == STOP_GRADIENT or not y.dtype.is_floating
-            )
+            needs = tuple([x.dtype.is_floating for x in inputs])
+            flows = bind(plan, needs, scope.current().overrides).flows
+            self._stopped.update(y._id for y in outputs if not (flows and y.dtype.is_floating))
+            self._made += map(weakref.ref, outputs)
         self._fingerprints.follow(plan, inputs, outputs)
         if op.stateful:
             self._log.append((_stream(plan), outputs))
@@ -166,6 +198,14 @@ class _Recorder(BlockInterpreter):
             found |= new
             waiting += new
         return found
+
+    def survivors(self) -> Iterator[tuple[Tensor, list[Tensor]]]:
+        """The tensors of the call that are still alive and have a gradient, with their sources."""
+        for reference in self._made:
+            if (tensor := reference()) is not None:
+                keys = self._ancestors([tensor._id], self._stopped) & self._sources.keys()
+                if keys:
+                    yield tensor, [self._sources[key] for key in sorted(keys)]
 
     def findings(self, outputs: Sequence[Tensor]) -> tuple[list[Tensor], Log]:
         """The sources, and the log without what only served to make variables."""

@@ -1,4 +1,5 @@
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ def test_the_tape_keeps_no_intermediate_value():
     with pg.GradientTape() as tape:
         y = block(x)
     assert [each() for each in inner] == [None]
+    assert "PreventGradient" not in tape.to_dot()
     assert_allclose(tape.gradient(y, x), np.cos(np.exp(x)) * np.exp(x))
     assert len(inner) == 2
 
@@ -167,3 +169,36 @@ def test_explain_names_the_call_or_a_line_that_leaves_through_numpy():
             y = pg.recompute_grad(f)(x * 2)
         assert tape.gradient(y, x) is None
         assert words in tape.explain(y, x)
+
+
+@pytest.mark.parametrize("around", [lambda f, x: f(x), pg.vectorized_map, vjp])
+@pytest.mark.parametrize("way", ["stored", "stored and returned", "in an object"])
+def test_a_gradient_through_a_tensor_that_was_not_returned_is_refused(around, way):
+    kept = SimpleNamespace()
+
+    @pg.recompute_grad
+    def block(x):
+        kept.penalty = x * x
+        return {"stored": x * 3, "stored and returned": kept.penalty, "in an object": kept}[way]
+
+    def loss(x):
+        block(x)
+        return x + kept.penalty
+
+    with pytest.raises(LookupError, match="under recompute_grad and stored"):
+        vjp(lambda x: around(loss, x), values(3))
+
+
+def test_a_stored_tensor_that_needs_no_gradient_is_allowed_and_not_kept():
+    kept, x, scale = {}, pg.Variable(2.0), pg.Variable(5.0)
+
+    @pg.recompute_grad
+    def block(x):
+        kept.update(logged=x * x, cut=pg.stop_gradient(x), flat=pg.floor(x), other=scale * 2)
+        return x * 3
+
+    with pg.GradientTape() as tape:
+        y = block(x) * kept["cut"] * kept["flat"] * kept["other"]
+    logged = weakref.ref(kept.pop("logged"))
+    assert logged() is None
+    assert tape.gradient(y, x) == 120
