@@ -99,6 +99,13 @@ class BlockInterpreter(scope.Interpreter):
         self._thread = None
         scope.remove(self)
 
+    def _notice_question(self, tape: scope.Interpreter, values: Sequence[Any]) -> None:
+        """`tape` is asked for a gradient with these targets and sources."""
+
+
+class Repeater(BlockInterpreter):
+    """Sees one of two calls that must run the same ops, though other tapes are open for each."""
+
 
 class BatchInterpreter(BlockInterpreter):
     """Gives the tensors of a batch their meaning."""
@@ -107,6 +114,12 @@ class BatchInterpreter(BlockInterpreter):
 
     def read(self, tensor: Batched, as_data: bool) -> NDArray[Any]:
         raise NotImplementedError
+
+    def _notice_question(self, tape: scope.Interpreter, values: Sequence[Any]) -> None:
+        """A tape outside a vectorised call knows only whole batches, so an example needs a loop."""
+        stack = scope.current().interpreters
+        if tape in stack[: stack.index(self)] and any(map(self.batch.owns, values)):
+            self._notice_effect("asks a tape that was opened outside it about one example")
 
 
 def bytes_of(type_: TensorType) -> int:
@@ -133,11 +146,9 @@ def is_followed(tensor: Tensor, interpreters: Sequence[scope.Interpreter]) -> bo
 
 
 def notice_question(tape: scope.Interpreter, values: Sequence[Any]) -> None:
-    """A tape outside a vectorised call knows only whole batches, so one example needs a loop."""
-    stack = scope.current().interpreters
-    for each in reversed(stack[stack.index(tape) :] if tape in stack else ()):
-        if isinstance(each, BatchInterpreter) and any(map(each.batch.owns, values)):
-            each._notice_effect("asks a tape that was opened outside it about one example")
+    for each in reversed(scope.current().interpreters):
+        if isinstance(each, BlockInterpreter):
+            each._notice_question(tape, values)
 
 
 def differentiates(interpreter: scope.Interpreter) -> bool:

@@ -14,6 +14,7 @@ from plugrad._transforms.batched import (
     Batch,
     Batched,
     BatchInterpreter,
+    Repeater,
     at_home,
     bytes_of,
     is_followed,
@@ -90,7 +91,10 @@ class Batcher(BatchInterpreter):
             return self._stateful(plan, inputs, flags)
         active = scope.current()
         wholes = [batch.unwrapped(x) for x in inputs]
-        followed = any(is_followed(x, active.interpreters) for x in wholes)
+        if any(isinstance(each, Repeater) for each in active.interpreters):
+            followed = any(x.dtype.is_floating for x in wholes)  # Whichever tapes are open now.
+        else:
+            followed = any(is_followed(x, active.interpreters) for x in wholes)
         # A custom gradient may capture an example's tensors, though no argument is one.
         if True not in flags and not (followed and op.name == CUSTOM_GRADIENT):
             return dispatch.proceed(plan, inputs)
@@ -269,6 +273,7 @@ class _ExampleRule:
     ) -> None:
         self.batch, self.flags = batch, [batch.owns(x) for x in inputs]
         self.record = make_record(plan, binding, inputs, self._wrapped(outputs))
+        self.function = getattr(plan.attrs.get("rule"), "function", None)  # For fingerprints.
 
     def _wrapped(self, wholes: Sequence[Any]) -> Any:
         return tuple([None if x is None else Batched(self.batch, x) for x in wholes])

@@ -1,6 +1,10 @@
 """Hashes of how tensors were computed, which tell whether two calls of a function did the same."""
 
+import dis
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -34,6 +38,10 @@ class Fingerprints:
     def follow(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         if plan.op.name in _TRANSPARENT:
             found = [self.of(x) for x in inputs[: len(outputs)]]
+            # A user's gradient function may hold a number that no op shows, such as a scale.
+            if function := getattr(plan.attrs.get("rule"), "function", None):
+                held = _numbers_of(function), *map(self.of, inputs[len(outputs) :])
+                found = [hash((each, held)) for each in found]
         elif any(map(callable, plan.attrs.values())):  # Only its results show what Python did.
             found = [_of_values(y) for y in outputs]
         else:
@@ -60,6 +68,23 @@ def _values(tensor: Tensor) -> Any:
 
 def _of_values(tensor: Tensor) -> int:
     return hash(_plain(_values(tensor))) if type(tensor) is Tensor else 0
+
+
+def _numbers_of(function: Any) -> Any:
+    """The numbers in a function's defaults and closure, but for its own state, such as a count."""
+    if not isinstance(function, FunctionType):
+        return None
+    held, code = list(function.__defaults__ or ()), function.__code__
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        if name not in _rebound(code):
+            with suppress(ValueError):  # The cell is empty.
+                held.append(cell.cell_contents)
+    return _plain([each for each in held if isinstance(each, int | float | np.number)])
+
+
+@lru_cache(maxsize=256)
+def _rebound(code: CodeType) -> set[str]:
+    return {each.argval for each in dis.get_instructions(code) if each.opname == "STORE_DEREF"}
 
 
 def _plain(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
@@ -16,7 +17,7 @@ from plugrad._module import Module, unwrapped
 from plugrad._training import training_flag
 from plugrad._transforms.batched import (
     BatchInterpreter,
-    BlockInterpreter,
+    Repeater,
     differentiates,
     is_followed,
     undifferentiated,
@@ -62,10 +63,18 @@ def _call(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     # An accumulator needs the values now, and so does a rule that is being differentiated.
     if active.backward or not watchers or not all(isinstance(w, Tape) for w in watchers):
         return f(*args, **kwargs)
+    if _batches_for_a_repeater(active.interpreters):
+        return f(*args, **kwargs)
     label = getattr(f, "__qualname__", type(f).__name__)
     rule = _Recomputation(f, label, _copied((args, kwargs)))
     recorder = _Recorder(active.interpreters, rule.fingerprints)
+    start = identity.next_id()
     result = _first_call(rule, recorder, args, kwargs)
+    if any(_has_paused(tape, start) for tape in watchers if isinstance(tape, Tape)):
+        raise FailedPreconditionError(
+            f"{label} calls stop_recording on a tape that is outside recompute_grad, which the "
+            "second call cannot repeat. Use pg.stop_gradient on the values instead."
+        )
     for tensor, sources in recorder.survivors():
         _refuse_gradient(tensor, sources, label)
     return result
@@ -89,6 +98,17 @@ def _first_call(rule: _Recomputation, recorder: _Recorder, args: Any, kwargs: An
         outputs = [*map(dispatch.copy, attached, [t.device for t in rule.types])]
     rest = iter(outputs)
     return nest.map_structure(lambda leaf: next(rest) if _is_float(leaf) else leaf, result)
+
+
+def _batches_for_a_repeater(interpreters: Sequence[scope.Interpreter]) -> bool:
+    """There a custom gradient is batched, so one that only a second call has would show."""
+    inside = itertools.dropwhile(lambda each: not isinstance(each, Repeater), interpreters)
+    return any(isinstance(each, BatchInterpreter) for each in inside)
+
+
+def _has_paused(tape: Tape, since: int) -> bool:
+    recent = itertools.takewhile(lambda event: event.time > since, reversed(tape._events))
+    return any(event.kind == "pause" for event in recent)
 
 
 def _refuse_gradient(tensor: Tensor, sources: Sequence[Tensor], label: str) -> None:
@@ -130,7 +150,7 @@ def _stream(plan: Plan) -> Any:
     return plan.op.name, plan.attrs["variable"] if plan.op.name == READ else None
 
 
-class _Recorder(BlockInterpreter):
+class _Recorder(Repeater):
     """Logs the first call's stateful ops, and finds the followed tensors that it uses."""
 
     def __init__(self, outer: tuple[scope.Interpreter, ...], fingerprints: Fingerprints) -> None:
@@ -159,6 +179,13 @@ class _Recorder(BlockInterpreter):
                 for tape in self._outer:
                     if isinstance(tape, Tape) and tape._follows(self._sources[key]):
                         tape._note("escape", key, scalar=tensor.shape.num_elements() == 1)
+
+    def _notice_question(self, tape: scope.Interpreter, values: Sequence[Any]) -> None:
+        if self._is_on() and tape in self._outer and any(x._id in self._parents for x in values):
+            raise FailedPreconditionError(
+                "A tape that was opened outside recompute_grad knows nothing of the tensors "
+                "inside. To take a gradient in the function, open a tape there."
+            )
 
     def _notice_variable(self, variable: Variable, value: Tensor) -> None:
         self._initial_values.append(value._id)
@@ -216,7 +243,7 @@ class _Recorder(BlockInterpreter):
         return [x for key, x in self._sources.items() if key in used], log
 
 
-class _Replayer(BlockInterpreter):
+class _Replayer(Repeater):
     """Answers the second call's stateful ops from the log."""
 
     def __init__(

@@ -10,6 +10,11 @@ from plugrad_core import caches
 from support.foreign_ops import values, vjp
 
 
+@pg.custom_gradient
+def scaled_gradient(x, scale):
+    return x, lambda upstream: (upstream * scale, None)
+
+
 def test_the_tape_keeps_no_intermediate_value():
     inner, x = [], pg.Variable(values(3))
 
@@ -133,6 +138,9 @@ def test_a_function_that_changes_between_the_calls_is_refused(make):
         lambda x, k: x * pg.random.normal([2], stddev=k),
         lambda x, k: x * pg.numpy_function(lambda: np.float32(k), [], pg.float32),
         lambda x, k: x * np.random.default_rng().random(),
+        scaled_gradient,
+        lambda x, k: scaled_gradient(x, pg.constant(float(k))),
+        lambda x, k: pg.vectorized_map(lambda row: scaled_gradient(row, k), x),
     ],
 )
 def test_a_python_value_that_changes_between_the_calls_is_refused(use):
@@ -154,6 +162,22 @@ def test_equal_constants_a_cache_and_what_is_only_logged_are_no_change():
         return x * 2 * np.array(3, "f") * cache[0]
 
     assert vjp(pg.recompute_grad(f), 1.0) == 6
+
+
+def test_a_gradient_function_may_count_its_calls():
+    calls = 0
+
+    @pg.custom_gradient
+    def counted(x):
+        def gradient(upstream):
+            nonlocal calls
+            calls += 1
+            return upstream
+
+        return x, gradient
+
+    block = pg.recompute_grad(counted)
+    assert (vjp(lambda x: block(block(x)), 1.0), calls) == (1, 2)
 
 
 def test_explain_names_the_call_or_a_line_that_leaves_through_numpy():
@@ -202,3 +226,32 @@ def test_a_stored_tensor_that_needs_no_gradient_is_allowed_and_not_kept():
     logged = weakref.ref(kept.pop("logged"))
     assert logged() is None
     assert tape.gradient(y, x) == 120
+
+
+def test_a_tape_from_outside_cannot_be_paused_or_asked_inside():
+    def paused(x):
+        with tape.stop_recording():
+            constant = x * x
+        return x * constant
+
+    x = pg.Variable(2.0)
+    with pg.GradientTape(persistent=True) as tape:
+        with pytest.raises(RuntimeError, match="stop_gradient"):
+            pg.recompute_grad(paused)(x)
+        with pytest.raises(RuntimeError, match="open a tape there"):
+            pg.recompute_grad(lambda x: tape.gradient(x * x, x, None, "zero"))(x)
+        with tape.stop_recording():
+            pg.recompute_grad(pg.sin)(x)
+        y = pg.recompute_grad(pg.grad(pg.square))(x)
+    assert tape.gradient(y, x) == 2
+
+
+@pytest.mark.parametrize(
+    "inner", [lambda x: scaled_gradient(x, 1.0) ** 2, pg.recompute_grad(pg.square)]
+)
+def test_vectorising_inside_is_no_change_between_the_calls(inner):
+    @pg.recompute_grad
+    def block(x):
+        return pg.vectorized_map(lambda factor: inner(x) * factor, pg.constant([1.0, 2.0]))
+
+    assert vjp(block, 5.0) == 30
