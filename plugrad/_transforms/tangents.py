@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, NoReturn
 
+import numpy as np
+
 from plugrad._transforms import rules
+from plugrad._transforms.batched import undifferentiated
 from plugrad_core import backward, conversion, dispatch
 from plugrad_core.errors import MissingGradientError
 from plugrad_core.loading import BUILT_IN
 from plugrad_core.ops import Rule
-from plugrad_core.plan import Plan
+from plugrad_core.plan import CUSTOM_GRADIENT, Plan
 from plugrad_core.raw import raw_ops as raw
 from plugrad_core.record import Binding, Record, bind, with_needs
 from plugrad_core.registry import Gradient
@@ -90,9 +93,7 @@ def _by_transposing(record: Record, tangents: Sequence[Tangent]) -> Sequence[Tan
     """A rule is linear in the upstream gradient, so its gradient for that is the forward map."""
     probes = [_probe(y) if y.dtype.is_floating else None for y in record.outputs]
     sources = [probe for probe in probes if probe is not None]
-    with _Transposer(watch_accessed_variables=False) as tape:
-        for probe in sources:
-            tape._watch(probe)
+    with _Transposer(sources) as tape:
         gradients = backward.pull_back(record, probes)
     pairs = [
         (g, _known(t))
@@ -100,7 +101,48 @@ def _by_transposing(record: Record, tangents: Sequence[Tangent]) -> Sequence[Tan
         if g is not None and g._id in tape._followed
     ]
     found = iter(tape._backward([g for g, _ in pairs], [t for _, t in pairs], sources))
-    return [None if probe is None else next(found) for probe in probes]
+    results = [None if probe is None else next(found) for probe in probes]
+    if tape.has_branched:
+        with undifferentiated():
+            _check_transpose(record, tangents, results)
+    return results
+
+
+def _check_transpose(
+    record: Record, tangents: Sequence[Tangent], results: Sequence[Tensor | None]
+) -> None:
+    """A branch that suits the probe, such as a solver's stopping early, may suit nothing else.
+
+    The true tangents have the same product with any weights as the given ones have with the
+    rule's gradients for those weights.
+    """
+    generator = np.random.default_rng(0)
+    weights = [
+        conversion.convert(generator.normal(size=y.shape), y.dtype, y._type.device)
+        if y.dtype.is_floating
+        else None
+        for y in record.outputs
+    ]
+    forward = _products(results, weights)
+    reverse = _products(tangents, backward.pull_back(record, weights))
+    coarse = any(each.dtype.size == 2 for each in (*record.inputs, *record.outputs))
+    scale = np.linalg.norm(forward) + np.linalg.norm(reverse)
+    if abs(forward.sum() - reverse.sum()) > (0.05 if coarse else 1e-3) * scale:
+        name = record.attrs["label"] if record.name == CUSTOM_GRADIENT else record.name
+        raise MissingGradientError(
+            f"At {record.location}, the gradient rule of {name} branches on its upstream gradient "
+            "and is not linear in it, so forward mode cannot follow from it. Use a GradientTape, "
+            "or give a loop in the rule a fixed number of steps."
+        )
+
+
+def _products(first: Sequence[Tangent], second: Sequence[Tangent]) -> Any:
+    parts = [
+        np.multiply(a._read(False), b._read(False), dtype=np.float64).ravel()
+        for a, b in zip(first, second, strict=True)
+        if isinstance(a, Tensor) and isinstance(b, Tensor)
+    ]
+    return np.concatenate([np.zeros(0), *parts])
 
 
 def _probe(like: Tensor) -> Any:
@@ -119,6 +161,25 @@ class _Transposer(Tape):
     """Records a rule. It needs the true derivative of each op there, whatever a script says."""
 
     _is_tape = False  # The dispatcher's fast path would bind the usual rules.
+
+    def __init__(self, probes: Sequence[Tensor]) -> None:
+        super().__init__(watch_accessed_variables=False)
+        for probe in probes:
+            self._watch(probe)
+        self._derived = {probe._id for probe in probes}  # Unlike `_followed`, with the bools.
+        self.has_branched = False
+
+    def _process(
+        self, plan: Plan, inputs: Sequence[Tensor], proceed: Any = dispatch.proceed
+    ) -> Sequence[Tensor]:
+        outputs = super()._process(plan, inputs, proceed)
+        if any(x._id in self._derived for x in inputs):
+            self._derived.update(y._id for y in outputs)
+        return outputs
+
+    def _notice_read(self, tensor: Tensor, as_data: bool) -> None:
+        self.has_branched |= tensor._id in self._derived
+        super()._notice_read(tensor, as_data)
 
     @staticmethod
     def _bind(plan: Plan, needs: tuple[bool, ...], overrides: Mapping[str, Any] | None) -> Binding:

@@ -136,3 +136,27 @@ def test_bad_arguments_are_refused():
         ForwardAccumulator([x], [x, x])
     with ForwardAccumulator(x, x) as acc, pytest.raises(RuntimeError, match="open already"):
         acc.__enter__()
+
+
+def solved_by_iteration(tolerance):
+    """`x / 4`, with a rule that solves `4 * gradient == upstream` until the residual is small."""
+
+    def rule(upstream):
+        gradient = upstream
+        while pg.reduce_max(abs(residual := 4 * gradient - upstream)) > tolerance:
+            gradient -= residual / 8
+        return gradient
+
+    return pg.custom_gradient(lambda x: (x / 4, rule))
+
+
+def test_a_rule_whose_branches_suit_only_the_probe_is_refused():
+    with pytest.raises(LookupError, match="branches on its upstream gradient"):
+        jvp(solved_by_iteration(1e-2), values(3), values(3))
+
+
+def test_a_rule_that_branches_and_is_linear_gives_a_tangent():
+    f, x = solved_by_iteration(1e-12), pg.constant(values(3), pg.float64)
+    assert_allclose(jvp(f, x, x), x / 4)
+    rows = pg.vectorized_map(lambda v: jvp(f, x, v), pg.eye(3, dtype=pg.float64))
+    assert_allclose(rows, np.eye(3) / 4)
