@@ -206,10 +206,32 @@ class Match:
             node.restored, node.value, node.slots = leaf, None, {}
         for node, layer in self.layers.values():
             node.restored = layer
-            if deferred(layer):
+            if earlier := deferred(layer):
+                self._inherit_slots(earlier.node, node)
                 del vars(layer)["build"]
             if naming.can_grow(layer) and not node.unbuilt:
                 vars(layer)["build"] = DeferredBuild(layer, node, self.path)
+
+    def _inherit_slots(self, earlier: Node, later: Node) -> None:
+        """Reading weights leaves other optimizers' state alone, also while that still waits."""
+        waiting, seen = [(earlier, later)], set()
+        while waiting:
+            old, new = pair = waiting.pop()
+            if old is new or pair in seen:
+                continue
+            seen.add(pair)
+            waiting += [
+                (old.children[n], new.children[n]) for n in old.children.keys() & new.children
+            ]
+            if (
+                old.value is None
+                or new.value is None
+                or _described(old.value) != _described(new.value)
+            ):
+                continue
+            for owner, slots in old.slots.items():
+                if owner.restored is not None and owner.restored not in self.optimizers.values():
+                    new.slots[owner] = slots
 
     def _values(self) -> list[tuple[Variable, Any]]:
         values = []

@@ -516,3 +516,18 @@ def test_save_and_restore_point_to_write_and_read():
     for name, instead in [("save", "write"), ("restore", "read")]:
         with pytest.raises(AttributeError, match=f"Use {instead}"):
             getattr(Checkpoint(), name)
+
+
+@pytest.mark.parametrize("is_written_again", [False, True])
+def test_reading_weights_keeps_the_slots_that_wait_for_a_build(path, tmp_path, is_written_again):
+    built, best = trained(path), tmp_path / "best.safetensors"
+    trained(best)
+    Checkpoint(model=built[0]).read(best)
+    model, optimizer = network(), pg.optimizers.Adam()
+    Checkpoint(model=model, optimizer=optimizer).read(path)
+    Checkpoint(model=model).read(best)
+    if is_written_again:
+        Checkpoint(model=model, optimizer=optimizer).write(path)
+        model, optimizer = network(), pg.optimizers.Adam()
+        Checkpoint(model=model, optimizer=optimizer).read(path)
+    assert_go_on_alike(built, (model, optimizer))
