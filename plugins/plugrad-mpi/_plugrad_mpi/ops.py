@@ -115,7 +115,8 @@ def layout(call: str, tensors: list[Any], what: str) -> str:
 
 def broadcast_variables(variables: Iterable[Any], root: int = 0) -> None:
     """Give each of `variables` the value that it has on rank `root`."""
-    listed = [] if isinstance(variables, pg.Variable) else list(variables)
+    is_list = isinstance(variables, Iterable) and not isinstance(variables, pg.Variable)
+    listed = list(variables) if is_list else []
     if not listed or not all(isinstance(each, pg.Variable) for each in listed):
         raise errors.InvalidArgumentError(
             "broadcast_variables takes a list of variables, such as model.variables. A layer has "

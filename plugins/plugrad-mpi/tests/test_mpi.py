@@ -175,6 +175,7 @@ def test_the_tape_buckets_by_dtype_fills_in_none_and_refuses_other_shapes(job):
         refused("combines only", tape.jacobian, y, w)
         refused("combines only", tape.batch_jacobian, y, w)
         refused("(3, 2) as variable 0", mpi.broadcast_variables, [w])
+        refused("such as model.variables", mpi.broadcast_variables, pg.layers.Dense(1))
     """
     succeeds(job(code))
 
