@@ -3,8 +3,10 @@
 The program walks over `shape`, and its reductions, if it has any, are over the axes `reduced`.
 """
 
+from collections.abc import Iterable
+
 from plugrad_devices.codegen import walk
-from plugrad_devices.codegen.program import Program
+from plugrad_devices.codegen.program import Input, Position, Program
 
 Shape = tuple[int, ...]
 
@@ -18,12 +20,33 @@ def output_shapes(program: Program, shape: Shape, reduced: Shape, keep_dims: boo
     return [result if place in reductions else shape for place in range(len(program.outputs))]
 
 
-def output_layouts(program: Program, shape: Shape, reduced: Shape) -> list[walk.Layout]:
-    """Outputs are row-major."""
-    return [_dense(own) for own in output_shapes(program, shape, reduced, keep_dims=True)]
+def layouts(
+    program: Program,
+    shape: Shape,
+    reduced: Shape,
+    inputs: Iterable[tuple[walk.Layout, Shape]],
+) -> list[walk.Layout]:
+    """Those of all operands, given each input's own layout and shape. Outputs are row-major."""
+    given = iter(inputs)
+    sources = [
+        _position_layout(program, shape, reduced)
+        if isinstance(program.nodes[index], Position)
+        else walk.broadcast(*next(given), len(shape))
+        for index in program.sources
+    ]
+    return sources + [_dense(own) for own in output_shapes(program, shape, reduced, True)]
 
 
-def position_layout(program: Program, shape: Shape, reduced: Shape) -> walk.Layout:
+def array_layouts(program: Program, strides: Iterable[Shape]) -> list[walk.Layout]:
+    """Of inputs that are NumPy or CuPy arrays. A view has a pointer of its own, and no offset."""
+    sizes = [node.dtype.size for node in program.nodes if isinstance(node, Input)]
+    return [
+        (0, tuple(stride // size for stride in in_bytes))
+        for in_bytes, size in zip(strides, sizes, strict=True)
+    ]
+
+
+def _position_layout(program: Program, shape: Shape, reduced: Shape) -> walk.Layout:
     """A `Position` counts the elements of the reduced axes, or all if there is no reduction."""
     if not program.reductions:
         return _dense(shape)

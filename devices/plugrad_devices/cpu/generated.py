@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from plugrad_devices.codegen import expressions, loops, render, walk
-from plugrad_devices.codegen.operands import output_layouts, output_shapes
+from plugrad_devices.codegen import expressions, loops, operands, render, walk
+from plugrad_devices.codegen.operands import Shape
 from plugrad_devices.codegen.program import Apply, Program, Reduce, computed_as
 from plugrad_devices.cpu import building, memory, threads
 from plugrad_devices.cpu.dialect import dialect
 
-Shape = tuple[int, ...]
 Launch = Callable[..., Any]
 
 # Additions' worth of work. Below this, waking a thread costs more than it saves.
@@ -120,14 +119,14 @@ def _in_parts(
     launch: Launch, parts: int, terms: int, reductions: dict[int, Reduce], *arrays: Any
 ) -> None:
     """A long reduction gives a partial result for each part. They are few, so NumPy joins them."""
-    operands = list(arrays)
+    targets = list(arrays)
     for k, node in reductions.items():
-        operands[k] = np.empty((parts, *arrays[k].shape), computed_as(node.dtype).dtype)
-    launch(*operands)
+        targets[k] = np.empty((parts, *arrays[k].shape), computed_as(node.dtype).dtype)
+    launch(*targets)
 
     def join(k: int, node: Reduce) -> None:
-        wide = np.float64 if node.dtype.is_floating else operands[k].dtype
-        result = _UFUNCS.get(node.op, np.add).reduce(operands[k], dtype=wide)
+        wide = np.float64 if node.dtype.is_floating else targets[k].dtype
+        result = _UFUNCS.get(node.op, np.add).reduce(targets[k], dtype=wide)
         arrays[k][...] = result / terms if node.op == "Mean" else result
 
     for k, node in reductions.items():
@@ -141,7 +140,7 @@ def kernel(
     compiler = building.find_compiler()
     if compiler is None or not _can_read_addresses():
         return None
-    rank, results = len(shape), output_shapes(program, shape, reduced, keep_dims)
+    results = operands.output_shapes(program, shape, reduced, keep_dims)
     sizes = [program.nodes[index].dtype.size for index in program.sources]
     makers = [
         _maker(result, program.nodes[index].dtype.dtype)
@@ -152,11 +151,8 @@ def kernel(
     def prepare(strides: tuple[Shape, ...]) -> Launch:
         if len(launches) >= _MOST_LAYOUTS:
             launches.clear()
-        steps = [tuple(n // size for n in each) for each, size in zip(strides, sizes, strict=True)]
-        layouts = [
-            walk.broadcast((0, each), own, rank) for each, own in zip(steps, inputs, strict=True)
-        ]
-        layouts += output_layouts(program, shape, reduced)
+        given = zip(operands.array_layouts(program, strides), inputs, strict=True)
+        layouts = operands.layouts(program, shape, reduced, given)
         launch = launches[strides] = _launcher(compiler, program, shape, layouts, reduced)
         return launch
 

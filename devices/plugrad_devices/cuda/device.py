@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plugrad_core.extend import Device, DType, Spec, as_ints, dtypes, errors
+from plugrad_devices.codegen.operands import Shape
 from plugrad_devices.codegen.program import Program
 from plugrad_devices.cuda import building, generated
 from plugrad_devices.cuda.faults import Faults
@@ -137,9 +138,9 @@ class CudaDevice(Device):
     def _program_kernel(
         self,
         program: Program,
-        shape: generated.Shape,
-        inputs: Sequence[generated.Shape],
-        reduced: generated.Shape = (),
+        shape: Shape,
+        inputs: Sequence[Shape],
+        reduced: Shape = (),
         keep_dims: bool = False,
     ) -> Callable[..., Any]:
         kernel = generated.kernel_of(self, program, shape, inputs, reduced, keep_dims)

@@ -1,13 +1,11 @@
 """Runs the generator's programs. What a launch needs is worked out once for each set of layouts."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from plugrad_core.extend import DType, dtypes
-from plugrad_devices.codegen import render, walk
-from plugrad_devices.codegen.operands import output_layouts, output_shapes, position_layout
-from plugrad_devices.codegen.program import Expression, Input, Position, Program, computed_as
+from plugrad_devices.codegen import launching, operands, render, walk
+from plugrad_devices.codegen.program import Expression, Input, Program
 from plugrad_devices.codegen.walk import Layout, row_major
 from plugrad_devices.opencl.buffers import Buffer, Shape
 from plugrad_devices.opencl.runtime import Launch, Runtime
@@ -34,51 +32,34 @@ class Memo(dict[Key, Made]):
         return made
 
 
-def launcher(
-    runtime: Runtime,
-    program: Program,
-    shape: Shape,
-    layouts: Sequence[Layout],
-    reduced: Shape = (),
-    count: int | None = None,
-) -> Launch:
-    """A function that runs `program` on its operands' memory. See `walk.plan` for the arguments."""
-    reduces = bool(program.reductions)
-    schedule = runtime.schedule(render.lanes(program, runtime.dialect), reduces)
-    route = walk.plan(shape, layouts, schedule, reduced if reduces else None, count)
-    if not route.items:
-        return lambda *memories: None
-    first, finishers = program.in_parts() if route.parts > 1 else (program, {})
-    source = render.render(first, runtime.dialect, route.rank)
-    own = not any(isinstance(node, Expression) for node in program.nodes)
-    kernel = runtime.compiler.kernel(source.text, render.NAME, own)
-    launch = runtime.launcher(
-        kernel, route.items, route.argument, source.can_fault, source.threads > 1
-    )
-    if not finishers:
-        return launch
+class _Target:
+    """See `launching.Target`."""
 
-    terms = math.prod(shape[axis] for axis in reduced)
-    parts = (route.parts, math.prod(shape) // terms)
-    ends = [(0, row_major(parts)), (0, (0, 1))]
-    steps = [
-        (
-            place - len(program.outputs),
-            runtime.allocator.maker(parts, computed_as(finisher.nodes[0].dtype)),
-            launcher(runtime, finisher, parts, ends, (0,), count or terms),
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self.dialect = runtime, runtime.dialect
+
+    def schedule(self, program: Program) -> walk.Schedule:
+        return self._runtime.schedule(render.lanes(program, self.dialect), bool(program.reductions))
+
+    def load(self, program: Program, source: render.Source, route: walk.Walk) -> Launch:
+        own = not any(isinstance(node, Expression) for node in program.nodes)
+        kernel = self._runtime.compiler.kernel(source.text, render.NAME, own)
+        return self._runtime.launcher(
+            kernel, route.items, route.argument, source.can_fault, source.threads > 1
         )
-        for place, finisher in finishers.items()
-    ]
 
-    def in_parts(*memories: Any) -> None:
-        operands, partials = list(memories), [make() for _, make, _ in steps]
-        for (place, _, _), partial in zip(steps, partials, strict=True):
-            operands[place] = partial.memory
-        launch(*operands)
-        for (place, _, finish), partial in zip(steps, partials, strict=True):
-            finish(partial.memory, memories[place])
+    def maker(self, shape: Shape, dtype: DType) -> Callable[[], Buffer]:
+        return self._runtime.allocator.maker(shape, dtype)
 
-    return in_parts
+    def memory_of(self, buffer: Buffer) -> Any:
+        return buffer.memory
+
+
+def launcher(
+    runtime: Runtime, program: Program, shape: Shape, layouts: Sequence[Layout], reduced: Shape = ()
+) -> Launch:
+    """A function that runs `program` on its operands' memory."""
+    return launching.launcher(_Target(runtime), program, shape, layouts, reduced)
 
 
 def copier(runtime: Runtime, dtype: DType, shape: Shape, source: Layout, target: Layout) -> Launch:
@@ -110,18 +91,11 @@ def kernel(
     keep_dims: bool,
 ) -> Callable[..., Any]:
     """See `codegen.calls.RunsPrograms`."""
-    rank, results = len(shape), output_shapes(program, shape, reduced, keep_dims)
+    results = operands.output_shapes(program, shape, reduced, keep_dims)
 
-    def prepare(layouts: tuple[Layout, ...]) -> Launch:
-        given = zip(layouts, inputs, strict=True)
-        operands = [
-            position_layout(program, shape, reduced)
-            if isinstance(program.nodes[index], Position)
-            else walk.broadcast(*next(given), rank)
-            for index in program.sources
-        ]
-        operands += output_layouts(program, shape, reduced)
-        return launcher(runtime, program, shape, operands, reduced)
+    def prepare(own: tuple[Layout, ...]) -> Launch:
+        layouts = operands.layouts(program, shape, reduced, zip(own, inputs, strict=True))
+        return launcher(runtime, program, shape, layouts, reduced)
 
     launches = Memo(prepare)
     makers = [

@@ -1,0 +1,71 @@
+"""Launches a program on a device with a queue, in two passes if it has a long reduction."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from plugrad_core.extend import DType
+from plugrad_devices.codegen import render, walk
+from plugrad_devices.codegen.dialect import Dialect
+from plugrad_devices.codegen.operands import Shape
+from plugrad_devices.codegen.program import Program
+
+Launch = Callable[..., None]
+
+
+class Target(Protocol):
+    """What differs between such devices."""
+
+    @property
+    def dialect(self) -> Dialect: ...
+
+    def schedule(self, program: Program) -> walk.Schedule: ...
+
+    def load(self, program: Program, source: render.Source, route: walk.Walk) -> Launch:
+        """A function of the operands' memory that queues the kernel."""
+
+    def maker(self, shape: Shape, dtype: DType) -> Callable[[], Any]:
+        """A function that gives a new buffer."""
+
+    def memory_of(self, buffer: Any) -> Any: ...
+
+
+def launcher(
+    target: Target,
+    program: Program,
+    shape: Shape,
+    layouts: Sequence[walk.Layout],
+    reduced: Shape = (),
+    count: int | None = None,
+) -> Launch:
+    """A function that runs `program` on its operands' memory. See `walk.plan` for the arguments."""
+    axes = reduced if program.reductions else None
+    route = walk.plan(shape, layouts, target.schedule(program), axes, count)
+    if not route.items:
+        return lambda *memories: None
+    first, finishers = program.in_parts() if route.parts > 1 else (program, {})
+    launch = target.load(first, render.render(first, target.dialect, route.rank), route)
+    if not finishers:
+        return launch
+
+    terms = math.prod(shape[axis] for axis in reduced)
+    parts = (route.parts, math.prod(shape) // terms)
+    ends = [(0, walk.row_major(parts)), (0, (0, 1))]
+    steps = [
+        (
+            place - len(program.outputs),
+            target.maker(parts, finisher.nodes[0].dtype),
+            launcher(target, finisher, parts, ends, (0,), count or terms),
+        )
+        for place, finisher in finishers.items()
+    ]
+
+    def twice(*memories: Any) -> None:
+        operands, partials = list(memories), [make() for _, make, _ in steps]
+        for (place, _, _), partial in zip(steps, partials, strict=True):
+            operands[place] = target.memory_of(partial)
+        launch(*operands)
+        for place, _, finish in steps:
+            finish(operands[place], memories[place])
+
+    return twice
