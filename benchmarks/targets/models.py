@@ -85,11 +85,12 @@ def digits(side: int) -> tuple[Any, Any]:
     return rng.random((64, side, side, 1), np.float32), rng.integers(0, 10, 64)
 
 
-def plugrad_convnet_step(side: int) -> Step:
+def plugrad_convnet_step(side: int, eager: bool = False) -> Step:
     import plugrad as pg
 
     example = runpy.run_path(str(EXAMPLES / "train_convnet.py"))
     step = example["training_step"](example["network"](), pg.optimizers.AdamW())
+    step = step.python_function if eager else step
     images, labels = map(pg.constant, digits(side))
     return lambda: step(images, labels)
 
@@ -120,6 +121,8 @@ WORKLOADS: dict[str, tuple[Any, Any, Any, int]] = {
     "gpt2_training": (plugrad_gpt2_step, torch_gpt2_step, True, 3),
     "convnet_8x8": (plugrad_convnet_step, torch_convnet_step, 8, 300),
     "convnet_28x28": (plugrad_convnet_step, torch_convnet_step, 28, 30),
+    "eager_8x8": (partial(plugrad_convnet_step, eager=True), torch_convnet_step, 8, 300),
+    "eager_28x28": (partial(plugrad_convnet_step, eager=True), torch_convnet_step, 28, 30),
 }
 
 
@@ -178,8 +181,8 @@ def agreement() -> Iterator[Figure]:
 
 
 def convnet() -> Iterator[Figure]:
-    yield from side_by_side("convnet_8x8", 2.0, rounds=3)
-    yield from side_by_side("convnet_28x28", 2.0, rounds=3)
+    for workload in ("convnet_8x8", "convnet_28x28", "eager_8x8", "eager_28x28"):
+        yield from side_by_side(workload, 2.0, rounds=3)
 
 
 # A child's peak memory starts at its parent's, so what fills this process comes last.
