@@ -60,7 +60,7 @@ def first_calls() -> float:
 
     rounds = [(measure("plugrad"), measure("jax")) for _ in range(3)]
     ours, theirs = map(min, zip(*rounds, strict=True))
-    return ours / theirs
+    return float(ours / theirs)
 
 
 def ten_times_the_ops() -> float:

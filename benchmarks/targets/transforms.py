@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from collections.abc import Callable
 
 import numpy as np
 
@@ -21,14 +22,17 @@ def jacobian_speed_up() -> float:
         tape.watch(x)
         y = model(x)
     seeds = [pg.constant(row[None]) for row in np.eye(256, dtype=np.float32)]
-    ways = [lambda: pg.stack([tape.gradient(y, x, s) for s in seeds]), lambda: tape.jacobian(y, x)]
-    best, results = [np.inf, np.inf], [None, None]
+    ways: list[Callable[[], pg.Tensor]] = [
+        lambda: pg.stack([tape.gradient(y, x, s) for s in seeds]),
+        lambda: tape.jacobian(y, x),
+    ]
+    best, results = [np.inf, np.inf], np.empty((2, 256, 256))
     for _ in range(10):
         for index, way in enumerate(ways):
             start = time.perf_counter()
             results[index] = way().numpy().reshape(256, 256)
             best[index] = min(best[index], time.perf_counter() - start)
-    np.testing.assert_allclose(*results, atol=1e-5)
+    np.testing.assert_allclose(results[0], results[1], atol=1e-5)
     return best[0] / best[1]
 
 

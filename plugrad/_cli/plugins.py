@@ -5,8 +5,8 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
+from plugrad._cli._clashes import clashes
 from plugrad._cli._output import add_json_flag, print_json, print_table
-from plugrad._diagnosis import clashes
 from plugrad_core import placement, registry
 from plugrad_core.dtypes import float32
 from plugrad_core.errors import PluginWarning, PlugradError
