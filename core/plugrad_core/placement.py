@@ -43,6 +43,8 @@ def open_backend(name: str) -> Opened:
                 listed = list(backend.devices())
                 for each in listed:
                     _check_device(each, name)
+                if len(set(map(_number, listed))) < len(listed):
+                    raise PluginError("two of its devices have the same number")
                 _opened[name] = Opened(info.plugin, listed, "" if listed else "it found no device")
             except (Exception, SystemExit) as error:
                 plain = isinstance(error, DeviceError | PluginError)
@@ -59,6 +61,10 @@ def _check_device(device: Any, backend: str) -> None:
     device.dtypes = tuple(map(dtypes.as_dtype, device.dtypes))
     if not {dtypes.bool, dtypes.int32, dtypes.float32} <= set(device.dtypes):
         raise PluginError(f"{device.name} must support bool, int32 and float32")
+
+
+def _number(device: Device) -> int:
+    return int(device.name.partition(":")[2] or 0)
 
 
 def all_devices() -> list[Device]:
@@ -85,24 +91,27 @@ def find_device(name: str | Device) -> Device:
 
 def _search(name: str) -> Device:
     match = re.fullmatch(r"(?:(?:/.*)?/)?(?:device:)?([\w-]+)(?::(\d+))?", name)
-    backend, index = (match[1], int(match[2] or 0)) if match else (name, 0)
+    backend, digits = match.groups() if match else (name, None)
     if backend not in registry.current().backend_names():
         backend = backend.lower()
     if backend == "gpu" and backend not in registry.current().backend_names():
         choices: Sequence[Device] = [device for device in all_devices() if device.is_gpu]
         if not choices:
             raise NotFoundError(f"No device is called {name!r}: there is no GPU.{_why_no_gpu()}")
+        numbered = dict(enumerate(choices))
     else:
         _, choices, reason = open_backend(backend)
         if reason:
             raise DeviceError(f"Device {name!r} is unavailable: {reason}")
-    if index >= len(choices):
+        numbered = {_number(device): device for device in choices}
+    index = int(digits) if digits else min(numbered)
+    if index not in numbered:
         listed = ", ".join(device.name for device in choices) or "none"
         raise NotFoundError(
             f"No device is called {name!r}. Those of its kind are: {listed}. "
             "`plugrad devices` lists all."
         )
-    return choices[index]
+    return numbered[index]
 
 
 def _why_no_gpu() -> str:

@@ -5,7 +5,7 @@ import pytest
 
 import plugrad as pg
 from plugrad.errors import DeviceError, FallbackWarning
-from plugrad.extend import Plugin, numpy_op
+from plugrad.extend import ALL_DTYPES, Device, Plugin, numpy_op
 from plugrad_core import placement
 from support.toy_device import Toy
 
@@ -22,6 +22,21 @@ def toy(register):
 def test_device_names(toy, name, found):
     with pg.device(name):
         assert pg.sin(1.0).device == found
+
+
+def test_a_device_goes_by_its_own_number_and_no_two_share_one(register):
+    def numbered(backend, *numbers):
+        members = {"dtypes": ALL_DTYPES, "upload": None, "download": None}
+        kinds = [type("Made", (Device,), {**members, "name": f"{backend}:{n}"}) for n in numbers]
+        register(Plugin()).add_backend(backend, lambda: [kind() for kind in kinds])
+
+    numbered("gaps", 1, 2)
+    numbered("twins", 0, 0)
+    assert [placement.find_device(name).name for name in ("gaps", "gaps:1")] == ["gaps:1"] * 2
+    with pytest.raises(ValueError, match="gaps:1, gaps:2"):
+        placement.find_device("gaps:0")
+    with pytest.raises(DeviceError, match="same number"):
+        placement.find_device("twins")
 
 
 @pytest.mark.parametrize("name", ["tpu", "toy:2", "cpu:1", ""])
