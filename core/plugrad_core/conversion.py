@@ -120,6 +120,8 @@ def _pack(values: Sequence[Any], dtype: DType, device: Device | None) -> Tensor:
 def _to_array(value: Any, dtype: DType | None, from_python: bool) -> tuple[NDArray[Any], DType]:
     if hasattr(value, "resolve_neg"):  # PyTorch will not export a lazily negated view.
         value = value.resolve_neg()
+    if hasattr(value, "filled") and np.ma.is_masked(value):
+        raise InvalidArgumentError("A tensor has no mask. Use the array's `filled` method first.")
     try:
         array = np.asarray(value)
     except ValueError as error:

@@ -119,6 +119,11 @@ class Operand:
             raise InvalidArgumentError("A tensor never changes, so NumPy can only have a copy.")
         return np.array(self._read(True), dtype, order="C")
 
+    @property
+    def __numpy_dtype__(self) -> np.dtype[Any]:
+        """Without it `np.result_type`, and so `jax.numpy.asarray`, stumbles over `dtype`."""
+        return self.dtype.dtype
+
     def __dlpack_device__(self) -> tuple[int, int]:
         from plugrad_core import dlpack
 

@@ -170,3 +170,13 @@ def test_numbers_that_numpy_holds_as_objects_convert_to_a_given_dtype():
 
 def test_dtypes_have_tensorflows_other_names():
     assert [*map(pg.as_dtype, ["half", "float", "double"])] == [pg.float16, pg.float32, pg.float64]
+
+
+def test_an_array_with_masked_elements_is_refused():
+    assert pg.constant(np.ma.log([1.0])).numpy().tolist() == [0]
+    with pytest.raises(ValueError, match="no mask"):
+        pg.constant(np.ma.log([-1.0, 2.0]))
+
+
+def test_numpy_finds_a_tensors_dtype():
+    assert np.result_type(pg.ones(2, pg.int32), pg.Variable(np.float32(1))) == np.float64
