@@ -23,6 +23,10 @@ from plugrad_devices.codegen.program import (
 Shape = tuple[int, ...]
 Function = Callable[..., Any]
 
+# Those that are likely names. `T` and `faults` are the generator's own.
+_KEYWORDS = {"T", "const", "constant", "default", "faults", "half", "kernel", "local", "long"}
+_KEYWORDS |= {"private", "short", "signed"}
+
 
 @runtime_checkable
 class RunsPrograms(Protocol):
@@ -163,10 +167,16 @@ def expression_kernel(expression: str) -> PreparedKernel:
         dtype, attrs = call.outputs[0].dtype, [name for name in call.attrs if name in used]
         floats = [spec.dtype for spec in (*call.outputs, *call.inputs) if spec.dtype.is_floating]
         numbers = [_number(call, name, floats[0] if floats else None) for name in attrs]
-        names = (*call.op.inputs, *attrs)
-        return _mapping(call, lambda args: Expression(expression, names, args, dtype), numbers)
+        text, names = _without_keywords(expression, (*call.op.inputs, *attrs))
+        return _mapping(call, lambda args: Expression(text, names, args, dtype), numbers)
 
     return PreparedKernel(prepare, direct=True)
+
+
+def _without_keywords(text: str, names: Sequence[str]) -> tuple[str, tuple[str, ...]]:
+    """Renames the parameters that Python allows and some C does not."""
+    new = {name: f"{name}_given" if name in _KEYWORDS else name for name in names}
+    return re.sub(r"\w+", lambda word: new.get(word[0], word[0]), text), tuple(new.values())
 
 
 def _number(call: Call, name: str, floating: DType | None) -> Any:

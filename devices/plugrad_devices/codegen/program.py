@@ -112,10 +112,14 @@ def check_expression(text: object) -> None:
     if not isinstance(text, str):
         raise errors.ArgumentTypeError(f"A C expression is a string, not {text!r}.")
     depth = 0
-    for bracket in re.findall(r"[()]", text):
-        depth += 1 if bracket == "(" else -1
+    for mark in re.findall(r"[(),]", text):
+        depth += {"(": 1, ")": -1, ",": 0}[mark]
         if depth < 0:
             break
+        if mark == "," and not depth:  # C would drop all before it.
+            raise errors.InvalidArgumentError(
+                f"{text!r} is not one C expression: it has a comma outside a call."
+            )
     stray = re.search(r"[^\w\s.,()+\-*/%<>=!&|^~?:]|/[/*]|<%|%[>:]|\?\?", text, re.ASCII)
     if stray or depth or not text.strip():
         why = f"it has {stray[0]!r}" if stray else "its parentheses do not pair up"

@@ -1,5 +1,6 @@
 """Checks what a kernel's author passes to `launch`. The driver checks only sizes."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +48,12 @@ class Parameter(NamedTuple):
             return value
         if wanted:
             raise self._mismatch("a buffer", f"np.{wanted}(x)")
+        floats = re.fullmatch(r"(half|float|double)\d*\s*\*", self.c_type)
+        if floats and value.dtype.name != _SCALARS[floats[1]]:  # Integers may stand for any bits.
+            raise self._mismatch(
+                f"a buffer of {value.dtype}",
+                f"one of {_SCALARS[floats[1]]}: register the kernel with `dtypes=`",
+            )
         if value.offset or not value._is_row_major():
             raise errors.InvalidArgumentError(
                 f"{self.where} is a strided view. Pass device.contiguous(buffer), or "

@@ -126,7 +126,7 @@ def test_literals_keep_their_sign_and_range(run):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "x; x", "x) + (x", "(x", "x // c", "x /* c", "{x}", "#x", '"x"']
+    "text", ["", "x; x", "x*2,5", "x) + (x", "(x", "x // c", "x /* c", "{x}", "#x", '"x"']
 )
 def test_text_that_is_not_one_expression_is_refused(text):
     with pytest.raises(pg.errors.InvalidArgumentError, match="not one C expression"):

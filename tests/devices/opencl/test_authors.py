@@ -49,6 +49,11 @@ def test_an_expression_may_give_a_bool_of_integers(opencl, define):
     assert_like_cpu(opencl, lambda x: op(x, n=512), np.int32([0, 1, 256, 512]))
 
 
+def test_parameters_may_have_the_names_of_c_keywords(opencl, define):
+    op = define("half / T + local", lambda half, local, T=1.0: half / T + local)
+    assert_like_cpu(opencl, lambda x: op(x, x, T=4.0), values(5))
+
+
 def test_an_expression_that_does_not_build_shows_its_line(opencl, define):
     op = define("x + typo", lambda x: x)
     with pg.device("opencl"):
@@ -109,5 +114,7 @@ def test_a_wrong_launch_is_a_clear_error(opencl):
             launch([4], None, out, out, wrong)
     with pytest.raises(TypeError, match=r"0 \(x\) of scale .* Pass a buffer"):
         launch([4], None, np.int64(1), out, np.float32(1))
+    with pytest.raises(TypeError, match=r"0 \(x\) of scale .* a buffer of float64.*dtypes="):
+        launch([4], None, opencl.empty([4], "float64"), out, np.float32(1))
     with pytest.raises(LookupError, match="It has: scale"):
         opencl.build(SOURCE, "shift")
