@@ -48,6 +48,13 @@ def test_nans_of_a_third_party_op_are_replaced_before_they_are_summed(undoes_bro
     assert strong(lambda x: op(x, [2.0, np.inf])[0], 1.0) == 2
 
 
+def test_a_square_root_that_is_not_taken_leaves_no_nan():
+    x = pg.Variable(-9.0)
+    with pg.GradientTape(strong_zeros=True) as tape:
+        y = pg.where(x > 0, pg.sqrt(x), 3 * x)
+    assert tape.gradient(y, x) == 3
+
+
 def test_a_jacobian_has_zeros_beside_an_infinite_slope():
     x = pg.Variable([0.0, 4.0])
     with pg.GradientTape(strong_zeros=True) as tape:
