@@ -21,7 +21,9 @@ def compile_trace(trace: Trace) -> None:
     compiler = _Compiler(trace)
     if compiler.impls:
         compiler.offer(grouping.whole_runs(trace), {}, fewest=1)
-        compiler.offer(grouping.fused_groups(trace), grouping.broadcasts(trace), fewest=2)
+        for most_ops in grouping.MOST_OPS:  # What one device takes is too long for another.
+            groups = grouping.fused_groups(trace, most_ops)
+            compiler.offer(groups, grouping.broadcasts(trace), fewest=2)
         constants = trace.constants  # The listing still shows those that are now in kernels.
         passes.drop_dead(trace)
         trace.constants = constants

@@ -7,7 +7,7 @@ from plugrad._function.trace import BROADCASTS, Step, Trace, needed_outside, tak
 from plugrad_core.tensor import TensorType
 
 # Groups stay within what the built-in compilers take: see `plugrad_devices.codegen.regions`.
-_MOST_OPS = 1024  # A C compiler's time grows faster than a function's length.
+MOST_OPS = (1 << 14, 1 << 10)
 _MOST_OPERANDS = 15
 
 Users = dict[int, list[Step | None]]
@@ -33,7 +33,7 @@ def _domain(step: Step) -> tuple[int, tuple[int, ...]] | None:
     return (id(step.plan.device), types[0].spec.shape) if types else None
 
 
-def fused_groups(trace: Trace) -> list[list[Step]]:
+def fused_groups(trace: Trace, most_ops: int) -> list[list[Step]]:
     """All steps, in groups of elementwise ops of one shape that may end in a reduction.
 
     A group runs where its last step stood. Going backwards, a step joins the earliest group that
@@ -47,7 +47,7 @@ def fused_groups(trace: Trace) -> list[list[Step]]:
         if _domain(step) and step.plan and step.plan.op.family == "elementwise":
             first = min(place[user] for user in users[step.outputs[0]])
             group = groups.get(first)
-            if group and len(group) < _MOST_OPS and _domain(group[0]) == _domain(step):
+            if group and len(group) < most_ops and _domain(group[0]) == _domain(step):
                 index = first
         place[step] = index
         groups.setdefault(index, []).append(step)

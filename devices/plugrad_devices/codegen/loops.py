@@ -2,17 +2,21 @@
 
 That loop has a fixed length and reads consecutive memory, so the C compiler makes vectors of it.
 The last step along an axis moves back until it is full, and so repeats some lanes. Only lanes that
-are strided, or on an axis shorter than one step, go through a small array.
+are strided, or on an axis shorter than one step, go through a small array. A long program is
+cut into stages, each a function with such a loop.
 """
 
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from plugrad_devices.codegen.dialect import Dialect
-from plugrad_devices.codegen.program import Input, Program, Reduce
+from plugrad_devices.codegen.program import Apply, Input, Program, Reduce
 from plugrad_devices.codegen.render import NAME, Kernel, Source, block, compensates
 from plugrad_devices.codegen.walk import Walk
 from plugrad_devices.codegen.writer import STORED
+
+_STAGE = 256  # Nodes. A C compiler's time grows faster than a function's length.
 
 
 class Form(NamedTuple):
@@ -46,6 +50,23 @@ def render(program: Program, dialect: Dialect, form: Form) -> Source:
     return _Loops(program, dialect, form).source()
 
 
+class _Stage(NamedTuple):
+    """The nodes that it computes, and the earlier ones that it needs."""
+
+    own: list[int]
+    earlier: list[int]
+
+
+def _stages(program: Program) -> tuple[list[_Stage], set[int]]:
+    """A long program in parts, and the results that pass between those."""
+    nodes, values = program.nodes, program.values
+    parts = [values[start : start + _STAGE] for start in range(0, len(values), _STAGE)]
+    needs = [{arg for i in part for arg in getattr(nodes[i], "args", ())} for part in parts]
+    needs[-1].update(getattr(nodes[i], "arg", i) for i in program.outputs)
+    stages = [_Stage(own, sorted(need - {*own})) for own, need in zip(parts, needs, strict=True)]
+    return stages, {i for stage in stages for i in stage.earlier if isinstance(nodes[i], Apply)}
+
+
 class _Loops(Kernel):
     """Operand k's lanes are at `q{k}`, and a reduction has one total for each lane.
 
@@ -56,6 +77,7 @@ class _Loops(Kernel):
         super().__init__(program, dialect, form.rank)
         self.form, self.lanes = form, form.lanes
         self.uniform = [k for k in range(self.first_output) if form.strides[k] == 0]
+        self._before: list[str] = []
 
     def _functions(self, parameters: list[str]) -> list[str]:
         listed = ", ".join([*parameters, "const Walk *given", "long item", "long last"])
@@ -63,7 +85,7 @@ class _Loops(Kernel):
         items = block(head, self._rows() if self.form.by_rows else self._body())
         # No store can change a copy, so its members may stay in registers.
         body = ["const Walk walk = *given, *w = &walk;", items]
-        return [block(f"{self.dialect.kernel} {NAME}({listed})", body)]
+        return [*self._before, block(f"{self.dialect.kernel} {NAME}({listed})", body)]
 
     def _rows(self) -> list[str]:
         """Finding an item takes divisions, so the rows after it are reached by adding."""
@@ -130,7 +152,35 @@ class _Loops(Kernel):
                 far = f"({scalar} *)p{k} + at{k} - back * w->of[{k}].lane"
                 before += [f"{scalar} q{k}[{self.lanes}], *far{k} = {far};"]
                 (before if k < self.first_output else after).append(self._move(k))
-        return [*before, self._each_lane(self._compute()), *after]
+        return [*before, *self._compute(), *after]
+
+    def _compute(self) -> list[str]:
+        """All but the last stage are functions, which hand values on in `kept`."""
+        stages, kept = _stages(self.program)
+        nodes, calls = self.program.nodes, []
+
+        def lines(stage: _Stage) -> Iterator[str]:
+            for i in stage.earlier:
+                yield self._define(i, f"kept->v{i}[l]" if i in kept else self._stored(i))
+            for i in stage.own:
+                yield self._define(i, self._stored(i))
+                if i in kept:
+                    yield f"kept->v{i}[l] = stored{i};"
+
+        if len(stages) > 1:
+            members = [f"{STORED[nodes[i].dtype]} v{i}[{self.lanes}];" for i in sorted(kept)]
+            self._before += [f"{block('typedef struct', members)} Kept;"]
+            calls += ["Kept room, *kept = &room;"]
+        parameters = ["Kept *kept", *["long *faults"] * self.can_fault] + [
+            f"const {STORED[nodes[i].dtype]} {'*' * (k not in self.uniform)}q{k}"
+            for k, i in enumerate(self.program.sources)
+        ]
+        names = ", ".join(each.split()[-1].lstrip("*") for each in parameters)
+        for number, stage in enumerate(stages[:-1]):
+            head = f"{self.dialect.apart} void stage{number}({', '.join(parameters)})"
+            self._before += [block(head, [self._each_lane([*lines(stage)])])]
+            calls += [f"stage{number}({names});"]
+        return [*calls, self._each_lane([*lines(stages[-1]), *self._outputs()])]
 
     def _stored(self, index: int) -> str:
         if not isinstance(self.program.nodes[index], Input):

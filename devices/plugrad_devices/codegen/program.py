@@ -87,6 +87,11 @@ class Program:
         return [i for i, node in enumerate(self.nodes) if isinstance(node, Input | Position)]
 
     @property
+    def values(self) -> list[int]:
+        """The nodes that have a value at each position."""
+        return [i for i, node in enumerate(self.nodes) if not isinstance(node, Reduce)]
+
+    @property
     def reductions(self) -> dict[int, Reduce]:
         """The `Reduce` nodes, by their place among the outputs."""
         stored = enumerate(self.nodes[index] for index in self.outputs)

@@ -17,19 +17,19 @@ from plugrad_devices.codegen.program import (
 )
 
 # A region beyond these is declined, so `plugrad._function.grouping` cuts its groups to fit.
-_MOST_NODES = 1100
+_MOST_NODES = 1100  # A compiler's time grows faster than a function's length.
 _MOST_OPERANDS = 15  # With their layouts, they fill the 1,024 bytes of arguments of OpenCL.
 _BROADCASTS = ("BroadcastTo", "Fill")
 _CONSTANTS = {"ZerosLike": 0, "OnesLike": 1}
 
 
 def compile_region(
-    region: Region, build: Callable[..., Any]
+    region: Region, build: Callable[..., Any], most_nodes: int = _MOST_NODES
 ) -> Callable[..., Sequence[Any]] | None:
     """The kernel for `region`, or None. `build` is like `RunsPrograms._program_kernel`."""
     last = region.nodes[-1]
     shape = region.specs[last.inputs[0] if last.op.family == "reduction" else last.outputs[0]].shape
-    program = _program(region, shape) if _is_worthwhile(region, shape) else None
+    program = _program(region, shape) if _is_worthwhile(region, shape, most_nodes) else None
     reductions = {
         (node.attrs["axis"], bool(node.attrs["keep_dims"]))
         for node in region.nodes
@@ -44,11 +44,11 @@ def compile_region(
     return lambda *buffers: [kernel(*buffers)]
 
 
-def _is_worthwhile(region: Region, shape: tuple[int, ...]) -> bool:
+def _is_worthwhile(region: Region, shape: tuple[int, ...], most_nodes: int) -> bool:
     computing = sum(node.op.name not in _BROADCASTS for node in region.nodes)
     most = _MOST_OPERANDS if sum(size > 1 for size in shape) <= 4 else 9  # Longer layouts.
     return (
-        2 <= computing <= _MOST_NODES
+        2 <= computing <= most_nodes
         and math.prod(shape) > 0
         and len(region.inputs) + len(region.outputs) <= most
         and all(spec.dtype.name != "string" for spec in region.specs.values())

@@ -61,27 +61,27 @@ class Kernel:
         self.counter = len(self.operands)  # The operand that counts along the lanes' axis.
         self.reductions = {self.first_output + i: node for i, node in program.reductions.items()}
         self.threads = dialect.threads if self.reductions else 1
+        self.can_fault = any(
+            expressions.code_for(node.op, program.nodes[node.args[-1]].dtype).fault
+            for node in program.nodes
+            if isinstance(node, Apply) and node.op != "Cast"
+        )
 
     def source(self) -> Source:
         dialect, nodes = self.dialect, self.program.nodes
-        can_fault = any(
-            expressions.code_for(node.op, nodes[node.args[-1]].dtype).fault
-            for node in nodes
-            if isinstance(node, Apply) and node.op != "Cast"
-        )
         parameters = [
             f"{dialect.memory} {'const ' * (k < self.first_output)}{STORED[nodes[i].dtype]} *p{k}"
             for k, i in enumerate(self.operands)
             if k >= self.first_output or isinstance(nodes[i], Input)
         ]
-        parameters += [f"{dialect.memory} long *faults"] * can_fault
+        parameters += [f"{dialect.memory} long *faults"] * self.can_fault
         functions = self._functions(parameters)
         members = [
             f"long {', '.join(walk.FIELDS)}, size[{self.rank}];",
             f"struct {{ long offset, lane, stride[{self.rank}]; }} of[{self.counter + 1}];",
         ]
         parts = [self.writer.definitions(), f"{block('typedef struct', members)} Walk;"]
-        return Source("\n".join([*parts, *functions, ""]), can_fault, self.threads)
+        return Source("\n".join([*parts, *functions, ""]), self.can_fault, self.threads)
 
     def _functions(self, parameters: list[str]) -> list[str]:
         dialect, listed, work, body = self.dialect, ", ".join(parameters), "", self._body()
@@ -165,17 +165,19 @@ class Kernel:
 
     def _step(self) -> list[str]:
         skip = ["if (live <= 0) continue;"] * bool(self.reductions)
-        return [self._live(), *skip, *self._compute()]
+        values = [self._define(index, self._stored(index)) for index in self.program.values]
+        return [self._live(), *skip, *values, *self._outputs()]
 
-    def _compute(self) -> list[str]:
-        writer, nodes, lines = self.writer, self.program.nodes, []
-        for index, node in enumerate(nodes):
-            if isinstance(node, Reduce):
-                continue
-            # Half precision is rounded after each op, as it is when the ops run one by one.
-            stored, type_ = writer.lanes_of(STORED[node.dtype]), writer.type(node.dtype)
-            lines += [f"const {stored} stored{index} = {self._stored(index)};"]
-            lines += [f"const {type_} v{index} = {writer.widen(f'stored{index}', node.dtype)};"]
+    def _define(self, index: int, stored: str) -> str:
+        """Half precision is rounded after each op, as it is when the ops run one by one."""
+        writer, dtype = self.writer, self.program.nodes[index].dtype
+        return (
+            f"const {writer.lanes_of(STORED[dtype])} stored{index} = {stored};\n"
+            f"const {writer.type(dtype)} v{index} = {writer.widen(f'stored{index}', dtype)};"
+        )
+
+    def _outputs(self) -> list[str]:
+        nodes, lines = self.program.nodes, []
         for k in range(self.first_output, self.counter):
             index = self.operands[k]
             if k in self.reductions:

@@ -82,4 +82,6 @@ def plugrad_compile(region: Region, device: Device) -> Callable[..., Any] | None
     from plugrad_devices.codegen.regions import compile_region
     from plugrad_devices.cpu import generated
 
-    return compile_region(region, generated.kernel) if device is _cpu else None
+    if device is not _cpu:
+        return None
+    return compile_region(region, generated.kernel, generated.MOST_NODES)

@@ -19,6 +19,8 @@ Launch = Callable[..., Any]
 # Additions' worth of work. Below this, waking a thread costs more than it saves.
 _THREADED = 1 << 22
 _MOST_LAYOUTS = 64
+MOST_NODES = 1 << 14
+_MOST_VALUES = 8 * MOST_NODES  # Nodes times lanes, which may all be on the stack at once.
 _UFUNCS = {
     "All": np.logical_and,
     "Any": np.logical_or,
@@ -80,6 +82,8 @@ def _launcher(
     threaded = threads.COUNT > 1 and _work(program, shape) >= _THREADED
     shares = 8 * threads.COUNT if threaded else 1
     lanes = _lanes(shape, reduced)
+    while lanes > 8 and lanes * len(program.nodes) > _MOST_VALUES:
+        lanes //= 2
     schedule = walk.Schedule(lanes, 1, shares)
     route = walk.plan(shape, layouts, schedule, reduced if program.reductions else None)
     first = program.in_parts()[0] if route.parts > 1 else program

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import plugrad as pg
 from plugrad.errors import PluginError, PluginWarning
 from plugrad.extend import PRIMITIVES, Call, formula_op, hookimpl
+from plugrad_devices.cpu import generated as cpu_generated
 from plugrad_devices.cpu import kernels
 from plugrad_ops import plugin as built_in
 from support import cupy_stand_in
@@ -74,7 +75,11 @@ def test_jit_compile_false_fuses_nothing():
     ]
 
 
-def test_a_long_chain_and_its_gradient_are_cut_into_kernels_that_fit():
+@pytest.mark.parametrize("most_nodes", [cpu_generated.MOST_NODES, 1100])
+def test_a_long_chain_and_its_gradient_are_one_kernel_or_cut_to_fit(monkeypatch, most_nodes):
+    need_program("cc")
+    monkeypatch.setattr(cpu_generated, "MOST_NODES", most_nodes)
+
     def gradient(x):
         with pg.GradientTape() as tape:
             tape.watch(x)
@@ -86,6 +91,24 @@ def test_a_long_chain_and_its_gradient_are_cut_into_kernels_that_fit():
     f, x = pg.function(gradient), pg.constant(np.linspace(0, 1, 5))
     f(x * 2)
     np.testing.assert_allclose(f(x), gradient(x), 1e-12)
+    sizes = [len(group) for group in kernels_of(f, x)]
+    assert len(sizes) == 1 if most_nodes > 2100 else 1 < len(sizes) < 200
+
+
+def test_a_program_in_stages_keeps_its_broadcasts_faults_and_reduction():
+    def body(x, column, divisor):
+        first = y = x // divisor
+        for _ in range(200):
+            y = (y * 3 + column) % 101
+        return first, pg.reduce_max(y + first + x, 1)
+
+    f, x = pg.function(body), pg.reshape(pg.range(21), [3, 7])
+    arguments = x, x[:, :1], x[0] + 1
+    f(*arguments)
+    for got, wanted in zip(f(*arguments), body(*arguments), strict=True):
+        np.testing.assert_array_equal(got, wanted)
+    with pytest.raises(ZeroDivisionError):
+        f(x, x[:, :1], x[0])
 
 
 def test_a_fused_fault_raises_and_spare_lanes_raise_none(device):
