@@ -91,3 +91,10 @@ def test_sums_of_equal_terms_stay_accurate_along_each_axis(shape):
     x = pg.fill(shape, 0.1) + 0
     for axis, size in enumerate(shape):
         np.testing.assert_allclose(pg.reduce_sum(x, axis), 0.1 * size, 1e-6)
+
+
+@pytest.mark.parametrize("sizes", [(1, 1, 3), (3, 1, 1), (2, 1, 2), (1, 2, 2), (2, 2, 2)], ids=str)
+def test_a_small_product_of_zeros_and_nans_is_nan(sizes):
+    left, right = pg.zeros(sizes[:2]), pg.zeros(sizes[1:])
+    for product in (left @ (right + np.nan), (left + np.inf) @ right):
+        assert np.isnan(product).all()

@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from plugrad_core.extend import Region
+from plugrad_core.extend import Device, Region
 from plugrad_devices.codegen import expressions
+from plugrad_devices.codegen.calls import RunsPrograms
 from plugrad_devices.codegen.program import (
     Apply,
     Input,
@@ -16,6 +17,8 @@ from plugrad_devices.codegen.program import (
     computed_as,
 )
 
+Kernel = Callable[..., Sequence[Any]]
+
 # A region beyond these is declined, so `plugrad._function.grouping` cuts its groups to fit.
 _MOST_NODES = 1100  # A compiler's time grows faster than a function's length.
 _MOST_OPERANDS = 15  # With their layouts, they fill the 1,024 bytes of arguments of OpenCL.
@@ -24,9 +27,12 @@ _CONSTANTS = {"ZerosLike": 0, "OnesLike": 1}
 
 
 def compile_region(
-    region: Region, build: Callable[..., Any], most_nodes: int = _MOST_NODES
-) -> Callable[..., Sequence[Any]] | None:
-    """The kernel for `region`, or None. `build` is like `RunsPrograms._program_kernel`."""
+    region: Region, build: Callable[..., Kernel | None], most_nodes: int = _MOST_NODES
+) -> Kernel | None:
+    """The kernel for `region`, or None.
+
+    `build` is like `RunsPrograms._program_kernel`, but what it builds always returns a list.
+    """
     last = region.nodes[-1]
     shape = region.specs[last.inputs[0] if last.op.family == "reduction" else last.outputs[0]].shape
     program = _program(region, shape) if _is_worthwhile(region, shape, most_nodes) else None
@@ -38,10 +44,19 @@ def compile_region(
     if program is None or len(reductions) > 1:
         return None
     shapes = [region.specs[value].shape for value in region.inputs]
-    kernel = build(program, shape, shapes, *next(iter(reductions), ((), False)))
-    if kernel is None or len(region.outputs) > 1:
-        return kernel  # type: ignore[no-any-return]
-    return lambda *buffers: [kernel(*buffers)]
+    return build(program, shape, shapes, *next(iter(reductions), ((), False)))
+
+
+def compile_on(device: Device, region: Region) -> Kernel | None:
+    """None also for a device of another plugin, which has overridden the backend."""
+    if not isinstance(device, RunsPrograms):
+        return None
+
+    def build(program: Program, *rest: Any) -> Kernel:
+        kernel = device._program_kernel(program, *rest)
+        return kernel if len(program.outputs) > 1 else lambda *buffers: [kernel(*buffers)]
+
+    return compile_region(region, build)
 
 
 def _is_worthwhile(region: Region, shape: tuple[int, ...], most_nodes: int) -> bool:

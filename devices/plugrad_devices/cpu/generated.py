@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -32,6 +33,7 @@ _UFUNCS = {
 # ctypes takes a microsecond to give an array's address, so C reads it from the array object, in
 # which NumPy's ABI puts it first.
 _DATA_OFFSET = object.__basicsize__
+_strides = operator.attrgetter("strides")
 
 
 def _can_read_addresses() -> bool:
@@ -140,7 +142,7 @@ def _in_parts(
 def kernel(
     program: Program, shape: Shape, inputs: Sequence[Shape], reduced: Shape, keep_dims: bool
 ) -> Launch | None:
-    """See `codegen.calls.RunsPrograms`. None if there is no C compiler."""
+    """See `codegen.regions.compile_region`. None if there is no C compiler."""
     compiler = building.find_compiler()
     if compiler is None or not _can_read_addresses():
         return None
@@ -169,9 +171,8 @@ def kernel(
     )
 
     def run(*arrays: Any) -> Any:
-        strides = tuple([array.strides for array in arrays])
-        outs = [make() for make in makers]
+        strides, outs = tuple(map(_strides, arrays)), [*map(operator.call, makers)]
         (launches.get(strides) or prepare(strides))(*arrays, *outs)
-        return outs if len(outs) > 1 else outs[0]
+        return outs
 
     return run

@@ -82,8 +82,14 @@ def _product(a: Any, b: Any) -> Any:
 
 
 def _matmul(call: Call) -> Function:
-    small = max(math.prod(spec.shape) for spec in (*call.inputs, *call.outputs)) < blocks.LARGE
-    return blocks.whole(structural.matmul_by(np.matmul if small else _product, call), call)
+    shapes = [spec.shape for spec in (*call.inputs, *call.outputs)]
+    product: Function = np.matmul
+    if max(map(math.prod, shapes)) >= blocks.LARGE:
+        product = _product
+    elif all(len(shape) == 2 and min(shape) > 1 for shape in shapes):
+        # It starts in half the time. With an axis of 1 it may skip zeros, and so lose a NaN.
+        product = np.ndarray.dot
+    return blocks.whole(structural.matmul_by(product, call), call)
 
 
 def _broadcast(call: Call) -> Function:

@@ -23,7 +23,6 @@ def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
 
 @hookimpl
 def plugrad_compile(region: Region, device: Device) -> Callable[..., Any] | None:
-    from plugrad_devices.codegen.regions import compile_region
+    from plugrad_devices.codegen.regions import compile_on
 
-    build = getattr(device, "_program_kernel", None)
-    return compile_region(region, build) if build and device.backend == "opencl" else None
+    return compile_on(device, region) if device.backend == "opencl" else None
