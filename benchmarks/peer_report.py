@@ -39,14 +39,15 @@ def _processor() -> str:
 
 
 def table(times: Times, versions: dict[str, str], rounds: int) -> str:
+    titles = {key: TITLES.get(key, ", ".join(key)) for key in times["plugrad"]}
     lines = [
-        f"| Milliseconds | {' | '.join(TITLES.values())} |",
-        "| --- |" + " ---: |" * len(TITLES),
+        f"| Milliseconds | {' | '.join(titles.values())} |",
+        "| --- |" + " ---: |" * len(titles),
     ]
     for name in _in_order(times):
         cells = [
             f"{number(1e3 * times[name][key])} ({number(times[name][key] / times['plugrad'][key])})"
-            for key in TITLES
+            for key in titles
         ]
         lines.append(f"| {name} | {' | '.join(cells)} |")
     libraries = ", ".join(f"{library} {version}" for library, version in versions.items())

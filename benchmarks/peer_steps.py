@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from peer_formulas import FORMULAS
 
 from plugrad._bench.suite.workloads import WORKLOADS, Workload
 
@@ -39,10 +40,10 @@ def _plain(step: Any) -> Any:
 
 
 def _plugrad(pg: Any) -> Makers:
-    makers: Makers = {"plugrad": partial(_with_tape, pg, _plain)}
-    if hasattr(pg, "function"):
-        makers["plugrad.function"] = partial(_with_tape, pg, pg.function)
-    return makers
+    return {
+        "plugrad": partial(_with_tape, pg, _plain),
+        "plugrad.function": partial(_with_tape, pg, pg.function),
+    }
 
 
 def _tensorflow(tf: Any) -> Makers:
@@ -82,10 +83,13 @@ def _jax(jax: Any) -> Makers:
 
 def _autograd(autograd: Any) -> Makers:
     numpy = importlib.import_module("autograd.numpy")
+
     # The gradient of its own mean is float64, which would double the work of the backward pass.
-    ops = SimpleNamespace(
-        exp=numpy.exp, tanh=numpy.tanh, sum=numpy.sum, mean=lambda x: numpy.sum(x) / x.size
-    )
+    def mean(x: Any, **along: Any) -> Any:
+        total = numpy.sum(x, **along)
+        return total / (x.size // total.size)
+
+    ops = SimpleNamespace(exp=numpy.exp, tanh=numpy.tanh, sum=numpy.sum, mean=mean)
 
     def make(workload: Workload) -> Step:
         differentiated = autograd.value_and_grad(partial(workload.loss, ops))
@@ -120,7 +124,7 @@ def load(library: str) -> tuple[str, list[str]]:
 
 @cache
 def _step(name: str, key: Key) -> Step:
-    return _makers[name](WORKLOADS[key]())
+    return _makers[name]((WORKLOADS | FORMULAS)[key]())
 
 
 def evaluate(name: str, key: Key) -> Arrays:

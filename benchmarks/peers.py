@@ -1,6 +1,6 @@
 """Time a loss and its gradients in plugrad and in whichever peers are installed, on the CPU.
 
-python benchmarks/peers.py [--rounds N] [--print-only]
+python benchmarks/peers.py [--rounds N] [--print-only] [--formulas]
 
 It rewrites the table in docs/performance.md, and docs/peers.svg.
 """
@@ -10,6 +10,7 @@ import importlib.util
 import multiprocessing
 import os
 import sys
+from collections.abc import Collection
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import peer_report
 import peer_steps
+from peer_formulas import FORMULAS
 
 from plugrad._bench.suite.workloads import WORKLOADS
 
@@ -31,7 +33,9 @@ def disagreement(found: peer_steps.Arrays, wanted: peer_steps.Arrays) -> float:
     return float(np.max(errors))
 
 
-def measure(rounds: int) -> tuple[peer_report.Times, dict[str, str]]:
+def measure(
+    keys: Collection[peer_steps.Key], rounds: int
+) -> tuple[peer_report.Times, dict[str, str]]:
     """Each contender's best time for each workload, and each library's version."""
     os.environ.update(CUDA_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu", TF_CPP_MIN_LOG_LEVEL="3")
     os.environ["PLUGRAD_DEVICE"] = "cpu"
@@ -50,7 +54,7 @@ def measure(rounds: int) -> tuple[peer_report.Times, dict[str, str]]:
             name: workers[library] for library in workers for name in loading[library].result()[1]
         }
         times: peer_report.Times = {name: {} for name in contenders}
-        for key in WORKLOADS:
+        for key in keys:
             wanted = workers["plugrad"].submit(peer_steps.evaluate, "plugrad", key).result()
             for name, pool in contenders.items():
                 error = disagreement(pool.submit(peer_steps.evaluate, name, key).result(), wanted)
@@ -58,7 +62,7 @@ def measure(rounds: int) -> tuple[peer_report.Times, dict[str, str]]:
                     sys.exit(f"{name} and plugrad disagree on {' '.join(key)}, by {error:.1e}.")
         for number in range(rounds):
             print(f"round {number + 1} of {rounds}", file=sys.stderr)
-            for key in WORKLOADS:
+            for key in keys:
                 for name, pool in contenders.items():
                     seconds = pool.submit(peer_steps.best_time, name, key).result()
                     times[name][key] = min(seconds, times[name].get(key, seconds))
@@ -69,10 +73,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=(__doc__ or "").partition("\n")[0])
     parser.add_argument("--rounds", type=int, default=5, choices=range(1, 101), metavar="N")
     parser.add_argument("--print-only", action="store_true", help="leave the docs as they are")
+    parser.add_argument("--formulas", action="store_true", help="print other workloads instead")
     args = parser.parse_args()
-    times, versions = measure(args.rounds)
+    times, versions = measure(FORMULAS if args.formulas else WORKLOADS, args.rounds)
     table = peer_report.table(times, versions, args.rounds)
     print(table)
+    if args.formulas:
+        return
     if len(versions) == 1:
         print("No peer is installed, so the docs stay as they are. See docs/benchmarking.md.")
     elif not args.print_only:

@@ -24,7 +24,7 @@ def peers(monkeypatch):
 
 def test_plugrad_gives_the_same_gradients_with_and_without_function(peers):
     assert peers.peer_steps.load("plugrad")[1] == ["plugrad", "plugrad.function"]
-    for key in [("chain", "small"), ("mlp", "small")]:
+    for key in [("chain", "small"), ("mlp", "small"), *peers.FORMULAS]:
         eager, traced = (peers.peer_steps.evaluate(n, key) for n in ("plugrad", "plugrad.function"))
         assert peers.disagreement(traced, eager) < 1e-4
 

@@ -17,20 +17,20 @@ class Workload(NamedTuple):
     data: list[NDArray[np.float32]]
 
 
-def _noise(seed: int, *shape: int, scale: float = 1.0) -> NDArray[np.float32]:
+def noise(seed: int, *shape: int, scale: float = 1.0) -> NDArray[np.float32]:
     return np.random.default_rng(seed).standard_normal(shape, np.float32) * np.float32(scale)
 
 
-def chain() -> Workload:
-    """300 ops on 8 numbers: 75 Euler steps of x' = rate * exp(decay * x)."""
+def chain(steps: int = 75) -> Workload:
+    """Four ops on 8 numbers for each Euler step of x' = rate * exp(decay * x)."""
 
     def loss(ops: Any, parameters: Sequence[Any], data: Sequence[Any]) -> Any:
         x, rate, decay = parameters
-        for _ in range(75):
+        for _ in range(steps):
             x = x + rate * ops.exp(decay * x)
         return ops.sum(x)
 
-    return Workload(loss, [_noise(0, 8), abs(_noise(1, 8, scale=0.02)), -abs(_noise(2, 8))], [])
+    return Workload(loss, [noise(0, 8), abs(noise(1, 8, scale=0.02)), -abs(noise(2, 8))], [])
 
 
 def mlp(batch: int, widths: Sequence[int]) -> Workload:
@@ -45,9 +45,9 @@ def mlp(batch: int, widths: Sequence[int]) -> Workload:
 
     parameters = []
     for layer, (rows, columns) in enumerate(pairwise(widths)):
-        parameters.append(_noise(layer, rows, columns, scale=rows**-0.5))
-        parameters.append(_noise(10 + layer, columns, scale=0.1))
-    return Workload(loss, parameters, [_noise(20, batch, widths[0]), _noise(21, batch, widths[-1])])
+        parameters.append(noise(layer, rows, columns, scale=rows**-0.5))
+        parameters.append(noise(10 + layer, columns, scale=0.1))
+    return Workload(loss, parameters, [noise(20, batch, widths[0]), noise(21, batch, widths[-1])])
 
 
 def gelu() -> Workload:
@@ -58,7 +58,7 @@ def gelu() -> Workload:
         gate = ops.tanh((x * x * x * 0.044715 + x) * 0.7978846)
         return ops.sum((gate + 1.0) * x * 0.5)
 
-    return Workload(loss, [_noise(0, 4 << 20)], [])
+    return Workload(loss, [noise(0, 4 << 20)], [])
 
 
 WORKLOADS: dict[tuple[str, str], Callable[[], Workload]] = {
