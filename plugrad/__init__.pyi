@@ -97,7 +97,7 @@ from ._transforms.batching import vectorized_map as vectorized_map
 from ._transforms.gradients import grad as grad
 from ._transforms.gradients import value_and_grad as value_and_grad
 from ._transforms.recompute import recompute_grad as recompute_grad
-from .layers._base import Sequential as Sequential
+from .layers._models import Sequential as Sequential
 from .linalg import einsum as einsum
 from .linalg import matmul as matmul
 from .linalg import norm as norm

@@ -7,7 +7,8 @@ from urllib.parse import quote
 
 from plugrad._module import Module, contents, held_in, unwrapped
 from plugrad.data import Dataset, DatasetIterator
-from plugrad.layers._base import Layer, Sequential
+from plugrad.layers._base import Layer
+from plugrad.layers._models import Sequential
 from plugrad.optimizers import Optimizer
 from plugrad_core.errors import InvalidArgumentError
 from plugrad_core.variable import Variable

@@ -3,7 +3,7 @@
 import sys
 
 from plugrad import layers, optimizers
-from plugrad.layers._base import Model, Sequential
+from plugrad.layers._models import Model, Sequential
 
 __all__ = ["Model", "Sequential", "layers", "optimizers"]
 

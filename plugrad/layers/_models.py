@@ -1,0 +1,93 @@
+"""The models that are made of layers."""
+
+from collections.abc import Iterable, Iterator
+from functools import reduce
+from typing import Any
+
+from plugrad._creation import zeros
+from plugrad._module import Module
+from plugrad.layers._base import Layer, members_among
+from plugrad_core import scope
+from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
+from plugrad_core.tensor import Operand
+
+_MOST_REHEARSED = 256 * 256
+
+
+def _layers_in(module: Module, seen: set[int]) -> Iterator[Layer]:
+    """The layers that `module` holds, directly or in modules that are no layers."""
+    for member in members_among(vars(module).values(), seen):
+        if isinstance(member, Layer):
+            yield member
+        elif isinstance(member, Module):
+            yield from _layers_in(member, seen)
+
+
+class Model(Layer):
+    """A layer to subclass for a whole model. Train it with a tape and an optimizer."""
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The layers that this model holds directly."""
+        return list(_layers_in(self, {id(self)}))
+
+    def _cast(self, value: Any) -> Any:
+        # Its layers cast for themselves, and may be wider than the model's default dtype.
+        return value if isinstance(value, Operand) else super()._cast(value)
+
+
+class Sequential(Model):
+    """Layers, or any functions of one tensor, that are applied one after another."""
+
+    def __init__(
+        self, layers: Iterable[Any] | None = None, trainable: bool = True, name: str | None = None
+    ) -> None:
+        super().__init__(trainable=trainable, name=name)
+        self._layers: list[Any] = []
+        if not isinstance(layers, Iterable | None):
+            raise ArgumentTypeError(f"Sequential takes a list of layers, not {layers!r}.")
+        for layer in layers or ():
+            self.add(layer)
+
+    @property
+    def layers(self) -> list[Any]:
+        """The layers, in order."""
+        return list(self._layers)
+
+    def add(self, layer: Any) -> None:
+        """Append a layer."""
+        if not callable(layer) or isinstance(layer, type):
+            raise ArgumentTypeError(f"Sequential takes layers or functions, not {layer!r}.")
+        if shape := getattr([*self._layers, layer][0], "_input_shape", None):
+            with scope.unseen():  # First, so that a layer that does not fit is not kept.
+                self._rehearse([*self._layers, layer], [1, *shape])
+            self.built = True
+        self._layers.append(layer)
+        self.dtype = next(
+            (each.dtype for each in self._layers if isinstance(each, Layer)), self.dtype
+        )
+
+    def build(self, input_shape: Any) -> None:
+        """Make all variables now, for inputs of this shape. A size may be None."""
+        self._rehearse([self.call], input_shape)
+
+    def _rehearse(self, steps: Iterable[Any], shape: Any, open_size: int = 1) -> None:
+        """Run `steps` on zeros. The sizes that are None grow until every window fits."""
+        sizes = [(open_size if axis else 1) if n is None else n for axis, n in enumerate(shape)]
+        try:
+            reduce(lambda inputs, step: step(inputs), steps, zeros(sizes, self.dtype))
+        except InvalidArgumentError:
+            open_axes = list(shape)[1:].count(None)
+            if not open_axes or (open_size * 4) ** open_axes > _MOST_REHEARSED:
+                raise
+        else:
+            return
+        self._rehearse(steps, shape, open_size * 4)
+
+    def _build_for(self, inputs: Any) -> None:
+        """Each layer builds itself when its turn comes."""
+
+    def call(self, inputs: Any) -> Any:
+        for layer in self._layers:
+            inputs = layer(inputs)
+        return inputs
