@@ -272,7 +272,7 @@ def function(
 
     Args:
         input_signature: A `TensorSpec`, or a nest of them, for each of the first arguments. Those
-            are converted to fit, or refused. There is still a trace for each shape.
+            must fit it, once arrays and numbers are converted. Each shape still has its own trace.
         jit_compile: False replays the ordinary kernels, and fuses none.
         strict: Raise `TracingError` where the function would otherwise run eagerly.
         autograph, reduce_retracing: TensorFlow's. They change nothing.

@@ -1,16 +1,19 @@
 """Watches the Python values that a trace has frozen: those that `reach` finds."""
 
 import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plugrad._function import signature
-from plugrad._function.reach import Address, Place
+from plugrad._function.reach import MOST_ITEMS, Address, Place
 
 _LARGEST_COMPARED = 1 << 16  # Bytes. A larger array is watched only for being replaced.
+_GROWING = (list, set, deque)
 _UNREADABLE = (AttributeError, LookupError, ReferenceError, TypeError)
 
 
@@ -23,7 +26,10 @@ def _test_for(value: Any) -> Callable[[Any], bool]:
     if isinstance(value, np.ndarray) and value.nbytes <= _LARGEST_COMPARED:
         held = value.shape, value.dtype, value.tobytes()
         return lambda now: type(now) is kind and (now.shape, now.dtype, now.tobytes()) == held
-    if isinstance(value, dict | list | tuple):  # Its items are places of their own.
+    if isinstance(value, set) and len(value) <= MOST_ITEMS:
+        members = hash(frozenset(value))
+        return lambda now: type(now) is kind and hash(frozenset(now)) == members
+    if isinstance(value, (dict, tuple, *_GROWING)):  # Its items are places of their own.
         size = len(value)
         return lambda now: type(now) is kind and len(now) == size
     try:
@@ -56,20 +62,53 @@ class Guard:
         return None
 
 
-class Tallies:
-    """Finds the numbers that a body counts with, and the containers that it adds to.
+class Writes(NamedTuple):
+    """What a body has done to the places that it may use.
 
-    If those were watched, a trace for one signature would spoil those for all others.
+    Attributes:
+        tallies: The numbers that it counts with, and the sequences and sets that it adds to. If
+            those were watched, a trace for one signature would spoil those for all others.
+        grown: The dicts that it adds to. Only their sizes are such tallies.
+        replaced: The name of some other value that it reads and has changed, so that it may take
+            another way in the next call.
     """
 
+    tallies: set[Address]
+    grown: set[Address]
+    replaced: str
+
+
+class Before:
+    """Some places, before a body runs."""
+
     def __init__(self, places: Sequence[Place]) -> None:
-        self._before = [
-            (place, Guard([place]))
+        self._places = [
+            (place, Guard([place]), set(place.value) if isinstance(place.value, dict) else set())
             for place in places
-            if type(place.value) in (int, float) or isinstance(place.value, dict | list)
         ]
 
-    def take(self) -> set[Address]:
-        """The addresses of those that have changed. This lets go of all values."""
-        before, self._before = self._before, []
-        return {place.address for place, guard in before if guard.changed()}
+    def writes(self) -> Writes:
+        """This lets go of all values."""
+        before, self._places = self._places, []
+        tallies, grown, replaced = set(), set(), ""
+        for place, guard, keys in before:
+            if not guard.changed():
+                continue
+            old, now = place.value, _now(place)
+            if now is old and isinstance(now, dict):
+                grown.add(place.address)
+                tallies |= {(id(now), key) for key in now.keys() - keys if _is_number(now[key])}
+            elif isinstance(now, _GROWING) if now is old else _is_number(old) and _is_number(now):
+                tallies.add(place.address)
+            elif place.key != "built":  # A layer builds itself out of the tracer's sight.
+                replaced = replaced or place.name
+        return Writes(tallies, grown, replaced)
+
+
+def _now(place: Place) -> Any:
+    with suppress(*_UNREADABLE):
+        return place.read()
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float)

@@ -8,10 +8,10 @@ It does not enter a library's code, but it knows what a library's layers and opt
 import inspect
 import sys
 import weakref
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Set
 from functools import partial
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from plugrad._function import mentions
@@ -23,9 +23,9 @@ from plugrad_core.tensor import Operand
 Reader = Callable[[], Any]
 Address = tuple[int, Any]
 
-_MOST_ITEMS = 1024  # Each place costs every call a little, so a longer container is not entered.
+MOST_ITEMS = 1024  # Each place costs every call a little, so a longer container is not entered.
 _MOST_PLACES = 1 << 14
-_ENDS = (bool, int, float, str, bytes, type(None), Operand)
+_ENDS = (bool, int, float, str, bytes, type(None), CodeType, Operand)
 _RUN_UNMENTIONED = ("__call__", "__enter__", "__getitem__", "__iter__", "__len__", "call")
 _PRIVATE_SETTINGS = ("_layers", "_schedule", "_trainable")
 _WRAPPED = {
@@ -124,7 +124,7 @@ class _Search:
             return
         if isinstance(value, FunctionType):
             yield from self._variables(value, read)
-        elif isinstance(value, dict | list | tuple) and len(value) <= _MOST_ITEMS:
+        elif isinstance(value, dict | list | tuple | deque) and len(value) <= MOST_ITEMS:
             yield from self._items(value, name, read)
         yield from self._attributes(value, name, read)
 
@@ -135,6 +135,10 @@ class _Search:
         used = self._mentioned["read"]
         for key in sorted(key for what, key in own if what == "global" and key in known):
             yield Place(known, key, known[key], key, partial(known.get, key), key in used)
+        for key in ("__code__", "__defaults__", "__kwdefaults__"):  # Reloading replaces these.
+            if value := getattr(function, key):
+                name = f"{function.__name__}.{key}"
+                yield Place(function, key, value, name, partial(_attribute, read, key))
         for index, cell in enumerate(function.__closure__ or ()):
             key, content = function.__code__.co_freevars[index], partial(_content, read, index)
             yield Place(cell, key, content(), key, content, key in used)

@@ -1,6 +1,8 @@
 """Runs a function's body once under a tracer, and judges whether the trace may be replayed."""
 
-from collections.abc import Callable, Sequence
+import io
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from plugrad import _random_state, nest
 from plugrad._function import arguments, passes, reach, signature
-from plugrad._function.guards import Guard, Tallies
+from plugrad._function.guards import Before, Guard
 from plugrad._function.replay import Replay
 from plugrad._function.trace import Trace
 from plugrad._function.tracer import Tracer
@@ -92,11 +94,12 @@ def record(
     fresh = [wrap(tensor._buffer, tensor._type, tensor._id) for tensor in tensors]
     tracer, remaining = Tracer(fresh, strict), iter(fresh)
     objects = [leaf for leaf in arguments.leaves(call) if not isinstance(leaf, np.ndarray)]
-    tallies = Tallies(reach.places(body, objects))
+    outside = Before(reach.places(body, objects))
     try:
         with scope.Changed(interpreters=(tracer,)):
             result = run_body(body, call, lambda leaf: next(remaining))
-        leaves, places = nest.flatten(result), reach.places(body, objects, but=tallies.take())
+        leaves, writes = nest.flatten(result), outside.writes()
+        places = reach.places(body, objects, but=writes.tallies)
         if odd := [leaf for leaf in leaves if not isinstance(leaf, (Tensor, *signature.PLAIN))]:
             tracer.obstruct(f"returns a {type(odd[0]).__name__}, which a replay cannot make")
         if signature.contents(call) != before:
@@ -105,6 +108,10 @@ def record(
             if isinstance(place.value, Tensor) and not tracer.is_static(place.value):
                 tracer.obstruct(
                     f"stores a tensor in {place.name!r}, where only a variable would keep up"
+                )
+            if place.is_read and _is_stream(place.value):
+                tracer.obstruct(
+                    f"uses the iterator {place.name!r}, which a replay would not advance"
                 )
         tracer.finish([leaf for leaf in leaves if isinstance(leaf, Tensor)])
     except TracingError:
@@ -121,4 +128,12 @@ def record(
         result, [_RESULT if isinstance(x, Tensor) else x for x in leaves]
     )
     changed = "registers a plugin, an op or a gradient" if generation != caches.generation else ""
-    return result, Recording("", tracer.one_off or changed, tracer.trace, template, Guard(places))
+    if writes.replaced:
+        changed = changed or f"reads {writes.replaced!r} and changes it in each call"
+    guard = Guard([place for place in places if place.address not in writes.grown])
+    return result, Recording("", tracer.one_off or changed, tracer.trace, template, guard)
+
+
+def _is_stream(value: Any) -> bool:
+    """A file is there to be written to, and a `count` is a tally."""
+    return isinstance(value, Iterator) and not isinstance(value, io.IOBase | itertools.count)

@@ -1,5 +1,6 @@
 """A Python value that a function reads without being passed it never goes stale."""
 
+import collections
 import dataclasses
 import functools
 import gc
@@ -190,6 +191,83 @@ def test_a_result_that_a_called_layer_keeps_makes_the_function_run_eagerly():
     with pytest.warns(TracingWarning, match=r"stores a tensor in 'layer\.last'"):
         f(ONE), f(ONE * 3)
     assert layer.last == 6
+
+
+def accumulate(state, x):
+    state.total += x
+    return state.total
+
+
+def store(state, x):
+    state.metrics["loss"] = x * 2
+    return x
+
+
+def decay(state, x):
+    state.rate = state.rate * 0.5
+    return x * state.rate
+
+
+def swap(state, x):
+    state.a, state.b = state.b, state.a
+    return x * state.a
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (accumulate, "stores a tensor in 'state.total'"),
+        (store, "stores a tensor in .*'loss'"),
+        (decay, "reads 'state.rate' and changes it"),
+        (swap, "reads 'state.a' and changes it"),
+        (lambda state, x: x * next(state.batches), "iterator 'state.batches'"),
+    ],
+)
+def test_a_body_that_moves_python_state_on_runs_eagerly(body, words):
+    def results(wrap):
+        state = types.SimpleNamespace(total=0.0, metrics={}, rate=ONE, batches=iter(range(9)))
+        state.a, state.b = pg.Variable(1.0), pg.Variable(2.0)
+        f = wrap(lambda x: body(state, x))
+        return [f(ONE * n) for n in range(1, 6)], state.metrics
+
+    with pytest.warns(TracingWarning, match=words):
+        assert results(pg.function) == results(lambda f: f)
+
+
+def test_a_flag_that_the_body_clears_acts_once():
+    total, reset = pg.Variable(5.0), True
+
+    @pg.function
+    def add(x):
+        nonlocal reset
+        if reset:
+            total.assign(0.0)
+            reset = False
+        return total.assign_add(x)
+
+    assert [add(ONE) for _ in range(3)] == [1, 2, 3]
+    reset = True
+    assert [add(ONE) for _ in range(3)] == [1, 2, 3]
+
+
+def test_defaults_sets_reloaded_code_and_a_dict_that_the_body_adds_to_are_watched():
+    config, frozen, counts = {"beta": 1.0}, {"a"}, collections.Counter()
+
+    def helper(x, *, config=config):
+        return x * config.setdefault("gain", 1.0) * config["beta"]
+
+    @pg.function
+    def f(x):
+        counts[x.shape] += 1
+        return helper(x) + ("b" in frozen)
+
+    assert [f(ONE), f(ONE[None]), f(ONE), counts.total()] == [1, 1, 1, 2]
+    config["beta"] = 3.0
+    assert f(ONE) == 3
+    frozen ^= {"a", "b"}
+    assert f(ONE) == 4
+    helper.__code__ = (lambda x, *, config: -x).__code__
+    assert f(ONE) == 0
 
 
 def test_watching_runs_no_property_and_keeps_nothing_alive():
