@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 Block = TypeVar("Block")
 
 _ALWAYS_KEPT = 2  # Blocks of each size: enough for a chain of ops to take turns.
-_HEADROOM = 1.25
+_HEADROOM, _LEAST_HEADROOM = 0.25, 32 << 20
 
 
 class Pool(Generic[Block]):
@@ -16,7 +16,8 @@ class Pool(Generic[Block]):
 
     A block of some size is kept beyond the first two only after one was let go and then needed
     again. So one pass over a tape frees its memory, and a loop soon allocates none. Blocks in use
-    and idle together stay within a quarter above the most that was ever in use.
+    and idle together stay within a quarter above the most that was ever in use, or 32 MiB above it
+    if that is more: a small model's blocks have many sizes, and few of those are in use at once.
     """
 
     def __init__(self, allocate: Callable[[int], Block]) -> None:
@@ -48,9 +49,8 @@ class Pool(Generic[Block]):
                 block = idle.pop()
                 self._idle_bytes -= size
             else:
-                self._shrink_to(
-                    _HEADROOM * max(self._peak, self._in_use + size) - self._in_use - size
-                )
+                peak = max(self._peak, self._in_use + size)
+                self._shrink_to(peak + max(_HEADROOM * peak, _LEAST_HEADROOM) - self._in_use - size)
                 try:
                     block = self._allocate(size)
                 except MemoryError:

@@ -1,5 +1,7 @@
 """The pool of memory blocks."""
 
+import pytest
+
 from plugrad_devices.pool import Pool
 
 
@@ -11,6 +13,16 @@ def test_a_loop_soon_allocates_nothing():
         for block in [pool.take(64) for _ in range(10)]:
             pool.give_back(64, block)
     assert not made
+
+
+@pytest.mark.parametrize(("unit", "allocates"), [(1 << 17, False), (1 << 27, True)])
+def test_blocks_of_many_sizes_are_all_kept_only_while_they_are_small(unit, allocates):
+    made, sizes = [], [count * unit for count in range(1, 9)]
+    pool = Pool(lambda size: made.append(size) or object())
+    for size in sizes * 2:
+        pool.give_back(size, pool.take(size))
+        assert pool.held <= max(1.25 * sizes[-1], sizes[-1] + (32 << 20))
+    assert (len(made) > len(sizes)) == allocates
 
 
 def test_one_pass_keeps_almost_nothing():
