@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from operator import itemgetter
-from types import MethodType, SimpleNamespace
+from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 from plugrad_core.dtypes import DType
@@ -84,7 +84,7 @@ class Module:
             return
         seen = {id(self)} if seen is None else seen
         sets: list[tuple[Path, Any]] = []
-        values = [((*path, name), value) for name, value in self._attributes()]
+        values = [((*path, name), x) for name, x in self._attributes() if may_hold(x)]
         # Sets go last, so that what is also held elsewhere keeps a place that does not vary.
         for group in (values, sets):
             members = [
@@ -96,8 +96,18 @@ class Module:
                     yield from member._walk(where, seen, skip_frozen)
 
 
+def may_hold(value: Any) -> bool:
+    """False for most attributes. A training loop may list a model's variables in every step."""
+    kind = type(value)
+    if kind is tuple:
+        return any(map(may_hold, value))
+    return kind not in _PLAIN and (kind is not FunctionType or hasattr(value, "__wrapped__"))
+
+
 def unwrapped(value: Any) -> Any:
     """The module behind a decorator, a bound method or a partial function, else `value`."""
+    if type(value) is Variable:
+        return value
     inner = value
     for _ in range(_MOST_WRAPPERS):
         if isinstance(inner, Module):
@@ -128,7 +138,7 @@ def held_in(
     value: Any, path: Path, seen: set[int], sets: list[tuple[Path, Any]]
 ) -> Iterator[tuple[Path, Variable | Module]]:
     """The variables and modules in `value`. The items of its sets are only added to `sets`."""
-    if type(value) in _PLAIN or id(value := unwrapped(value)) in seen:
+    if not may_hold(value) or id(value := unwrapped(value)) in seen:
         return
     if isinstance(value, Variable | Module):
         seen.add(id(value))

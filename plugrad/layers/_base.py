@@ -11,7 +11,7 @@ import numpy as np
 
 from plugrad import nest
 from plugrad._creation import beside, cast
-from plugrad._module import Module, contents, unwrapped
+from plugrad._module import Module, contents, may_hold, unwrapped
 from plugrad._training import training_flag
 from plugrad.layers._initializers import initializer_for
 from plugrad_core import conversion, dtypes, scope
@@ -45,8 +45,8 @@ def _set_trainable(variable: Variable, trainable: bool) -> None:
 
 def members_among(values: Iterable[Any], seen: set[int]) -> Iterator[Variable | Module]:
     """The variables and modules among `values` and in their containers. No dict is sorted."""
-    for value in values:
-        if isinstance(value, int | float | str | None) or id(value := unwrapped(value)) in seen:
+    for value in filter(may_hold, values):
+        if id(value := unwrapped(value)) in seen:
             continue
         if isinstance(value, Variable | Module):
             seen.add(id(value))
