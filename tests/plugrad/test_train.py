@@ -330,8 +330,9 @@ def version_1_objects():
 def test_a_file_of_version_1_still_loads(path):
     """Never write this file anew: it stands for those that users have."""
     source = Path(__file__).with_name("checkpoint-version-1.safetensors")
-    stored, checkpoint = safetensors.numpy.load_file(source), version_1_objects()
+    checkpoint = version_1_objects()
     checkpoint.read(source)
+    stored = safetensors.numpy.load_file(source)  # Only now does NumPy know bfloat16.
     checkpoint.model(X)
     assert_array_equal(checkpoint.model.layers[0].first.kernel, stored["model/layers/0/kernel"])
     assert (
