@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from plugrad_core.dtypes import DType
@@ -73,6 +73,18 @@ def as_ints(values: Any, what: str) -> tuple[int, ...]:
     if isinstance(values, Iterable) and getattr(values, "ndim", 1) != 0 and type(values) is not str:
         return tuple(as_int(value, f"Each entry of {what}") for value in values)
     return (as_int(values, what),)
+
+
+def as_open_sizes(sizes: Iterable[Any], what: str) -> tuple[int | None, ...]:
+    """Sizes of which some may be None, for any size; `what` names one in the error."""
+    return tuple(None if size is None else as_int(size, what) for size in sizes)
+
+
+def shapes_agree(first: Sequence[int | None], second: Sequence[int | None]) -> bool:
+    """Whether some shape fits both, where a size of None fits any."""
+    return len(first) == len(second) and all(
+        a is None or b is None or a == b for a, b in zip(first, second, strict=True)
+    )
 
 
 def as_axis(axis: Any, rank: int) -> int:

@@ -15,7 +15,7 @@ from plugrad_core.devices import HOST, Device
 from plugrad_core.dtypes import DType
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
 from plugrad_core.identity import next_id
-from plugrad_core.shapes import Spec, TensorShape, as_int
+from plugrad_core.shapes import Spec, TensorShape, as_open_sizes, shapes_agree
 
 
 class TensorType:
@@ -94,9 +94,8 @@ class Operand:
         """Raise unless this is the shape already. None, for a size or for all, matches any."""
         if shape is None:
             return
-        sizes = tuple(size if size is None else as_int(size, "A size") for size in shape)
-        pairs = zip(sizes, self.shape, strict=False)
-        if len(sizes) != self.ndim or any(size not in (None, own) for size, own in pairs):
+        sizes = as_open_sizes(shape, "A size")
+        if not shapes_agree(sizes, self.shape):
             raise InvalidArgumentError(
                 f"The shape is {self.shape}, not {sizes}. set_shape only checks it: use pg.reshape."
             )

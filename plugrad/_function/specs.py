@@ -8,7 +8,7 @@ from typing import Any
 from plugrad import nest
 from plugrad_core import conversion, dtypes
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, PlugradError
-from plugrad_core.shapes import TensorShape, as_int
+from plugrad_core.shapes import TensorShape, as_open_sizes, shapes_agree
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class TensorSpec:
         if self.shape is None:
             return
         given = self.shape if hasattr(self.shape, "__iter__") else [self.shape]
-        sizes: Any = [None if size is None else as_int(size, "A size") for size in given]
+        sizes: Any = list(as_open_sizes(given, "A size"))
         if any(size is not None and size < 0 for size in sizes):
             raise InvalidArgumentError(f"A size is 0 or more, or None for any; got {sizes}.")
         object.__setattr__(self, "shape", TensorShape(sizes))
@@ -37,11 +37,7 @@ class TensorSpec:
         own, other = self.shape, spec_or_tensor.shape
         if self.dtype is not dtypes.as_dtype(spec_or_tensor.dtype):
             return False
-        if own is None or other is None:
-            return True
-        return len(own) == len(other) and all(
-            a is None or b is None or a == b for a, b in zip(own, other, strict=True)
-        )
+        return own is None or other is None or shapes_agree(own, other)
 
 
 class InputSignature:

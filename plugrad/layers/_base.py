@@ -21,7 +21,7 @@ from plugrad_core.errors import (
     InvalidArgumentError,
     UnimplementedError,
 )
-from plugrad_core.shapes import as_int, as_ints
+from plugrad_core.shapes import as_int, as_ints, as_open_sizes
 from plugrad_core.tensor import Operand
 from plugrad_core.variable import Variable
 
@@ -114,10 +114,7 @@ class Layer(Module):
         self._trainable = bool(trainable)
         self.dtype = dtypes.as_dtype(dtype or dtypes.float32)
         if input_shape is not None:
-            self._input_shape = tuple(
-                size if size is None else as_int(size, "Each entry of input_shape")
-                for size in np.ravel(input_shape)
-            )
+            self._input_shape = as_open_sizes(np.ravel(input_shape), "Each entry of input_shape")
 
     @property
     def trainable(self) -> bool:
