@@ -13,6 +13,9 @@ IndexCheck = Callable[[str, Any, int], None]
 Preparer = TypeVar("Preparer", bound=Prepare)
 KERNELS: dict[str, Prepare] = {}
 
+LONG_SUM = 1 << 12
+"""Terms from which one running float32 total drifts too far."""
+
 
 def kernel(*names: str) -> Callable[[Preparer], Preparer]:
     def register(prepare: Preparer) -> Preparer:

@@ -110,12 +110,12 @@ def _scatter_add(call: Call) -> Function:
     """`np.add.at` is fast for single elements only, so wide rows are added one by one."""
     shape, dtype = call.outputs[0]
     width, count = math.prod(shape[1:]), math.prod(call.inputs[1].shape)
-    may_be_long = dtype.is_floating and count >= reductions.LONG_SUM
+    may_be_long = dtype.is_floating and count >= structural.LONG_SUM
 
     def run(updates: Any, indices: Any) -> Any:
         structural.check_indices("ScatterAddRows", indices, shape[0])
         rows, updates = indices.reshape(-1), updates.reshape(count, width)
-        long = may_be_long and np.bincount(rows).max() >= reductions.LONG_SUM
+        long = may_be_long and np.bincount(rows).max() >= structural.LONG_SUM
         out = memory.empty((shape[0], width), np.dtype(np.float64) if long else updates.dtype)
         out[...] = 0
         if width >= 256:

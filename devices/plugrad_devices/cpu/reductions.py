@@ -9,12 +9,10 @@ import numpy as np
 from plugrad_core.extend import Call
 from plugrad_devices.arrays import structural
 from plugrad_devices.arrays.elementwise import Function, widened
+from plugrad_devices.arrays.structural import LONG_SUM
 from plugrad_devices.cpu import blocks
 
 Axes = tuple[int, ...]
-
-LONG_SUM = 1 << 12
-"""Terms from which one running float32 total drifts too far."""
 
 _FEW = 1 << 12  # Elements. Below this, the cheapest call wins.
 _SHORT_ROW = 32

@@ -14,7 +14,6 @@ from plugrad_devices.arrays.elementwise import HALVES, Function, widened
 from plugrad_devices.codegen import calls
 from plugrad_devices.cuda.device import CudaDevice
 
-_LONG_SUM = 1 << 12  # From this many terms, a running float32 total loses too much.
 _MOVES = {"BooleanMask", "ConcatV2", "Gather", "Pack", "SelectV2", "StridedSliceGrad"}
 _NEEDS_VALUES = {"BooleanMask", "Gather", "ScatterAddRows"}
 
@@ -98,7 +97,9 @@ def _reduction(device: CudaDevice, call: Call) -> Any:
     keywords, cupy = structural.reducing(call), device._cupy
 
     def total(x: Any) -> Any:
-        result = cupy.sum(x, dtype="float64" if terms >= _LONG_SUM else x.dtype, **keywords)
+        result = cupy.sum(
+            x, dtype="float64" if terms >= structural.LONG_SUM else x.dtype, **keywords
+        )
         return (result / terms if name == "Mean" else result).astype(x.dtype, copy=False)
 
     return widened(total, call)
@@ -126,7 +127,7 @@ def _scatter_add(device: CudaDevice, call: Call) -> Function:
     """The GPU adds atomically, to one running total for each element, and not in 8 bits."""
     dtype, count = call.outputs[0].dtype, math.prod(call.inputs[1].shape)
     wide = dtypes.int32 if dtype is dtypes.uint8 else dtypes.float32 if dtype in HALVES else dtype
-    if dtype.is_floating and count >= _LONG_SUM:
+    if dtype.is_floating and count >= structural.LONG_SUM:
         wide = dtypes.float64
     add = structural.scatter_add_by(device._cupy, call, device._faults.check_indices)
 
