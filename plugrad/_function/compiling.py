@@ -21,7 +21,7 @@ def compile_trace(trace: Trace) -> None:
     compiler = _Compiler(trace)
     if compiler.impls:
         compiler.offer(grouping.whole_runs(trace), {}, fewest=1)
-        for most_ops in grouping.MOST_OPS:  # What one device takes is too long for another.
+        for most_ops in grouping.group_limits(trace):
             groups = grouping.fused_groups(trace, most_ops)
             compiler.offer(groups, grouping.broadcasts(trace), fewest=2)
         constants = trace.constants  # The listing still shows those that are now in kernels.

@@ -7,7 +7,7 @@ from plugrad._function.trace import BROADCASTS, Step, Trace, needed_outside, tak
 from plugrad_core.tensor import TensorType
 
 # Groups stay within what the built-in compilers take: see `plugrad_devices.codegen.regions`.
-MOST_OPS = (1 << 14, 1 << 10)
+_MOST_OPS_ON_CPU, _MOST_OPS = 1 << 14, 1 << 10
 _MOST_OPERANDS = 15
 
 Users = dict[int, list[Step | None]]
@@ -31,6 +31,11 @@ def _domain(step: Step) -> tuple[int, tuple[int, ...]] | None:
         "reduction": step.plan.inputs,
     }.get(step.plan.op.family, ())
     return (id(step.plan.device), types[0].spec.shape) if types else None
+
+
+def group_limits(trace: Trace) -> tuple[int, ...]:
+    """The lengths to try in turn: what one device takes is too long for another."""
+    return (_MOST_OPS_ON_CPU, _MOST_OPS) if len(trace.steps) > _MOST_OPS else (_MOST_OPS,)
 
 
 def fused_groups(trace: Trace, most_ops: int) -> list[list[Step]]:
