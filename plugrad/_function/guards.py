@@ -98,7 +98,7 @@ class Before:
             if now is old and isinstance(now, dict):
                 grown.add(place.address)
                 tallies |= {(id(now), key) for key in now.keys() - keys if _is_number(now[key])}
-            elif isinstance(now, _GROWING) if now is old else _is_number(old) and _is_number(now):
+            elif _is_tally(old, now):
                 tallies.add(place.address)
             elif place.key != "built":  # A layer builds itself out of the tracer's sight.
                 replaced = replaced or place.name
@@ -108,6 +108,12 @@ class Before:
 def _now(place: Place) -> Any:
     with suppress(*_UNREADABLE):
         return place.read()
+
+
+def _is_tally(old: Any, now: Any) -> bool:
+    if now is old:  # It has changed in place.
+        return isinstance(now, _GROWING)
+    return _is_number(old) and _is_number(now)
 
 
 def _is_number(value: Any) -> bool:

@@ -161,9 +161,7 @@ class _Search:
         for key in sorted({key for holder in holders for key in wanted.intersection(holder)}):
             if _is_stored(value, key):
                 path, get = f"{name}.{key}" if name else key, partial(_attribute, read, key)
-                if isinstance(
-                    read, weakref.ref
-                ):  # The same with no Python frame, at half the cost.
+                if isinstance(read, weakref.ref):  # A proxy needs no Python frame.
                     get = partial(getattr, weakref.proxy(value), key, None)
                 is_read = key in settings or key in self._mentioned["read"]
                 yield Place(value, key, get(), path, get, is_read)
