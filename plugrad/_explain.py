@@ -259,6 +259,8 @@ class _Inquiry:
                 f"The source has {_kind(source.dtype.name)}, and the tape opened at {self.block} "
                 "follows floats only. Make it a float."
             )
+        if target._id == source._id:
+            return CONNECTED
         mark = self.marks.get(target._id)
         if mark is None and not target.dtype.is_floating:
             return (
@@ -272,8 +274,6 @@ class _Inquiry:
             if mark is None and (reset := self._reset_after(source._id)):
                 return f"{self._unwatched()} The tape was reset at {describe(reset.location)}."
             return self._unwatched()
-        if mark == CONNECTED and source._id not in tape._followed:
-            return self.unused
         if mark is not None:
             return mark
         ancestors = self._ancestors(target._id)

@@ -6,6 +6,7 @@ import copy
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from plugrad_core import conversion, dispatch, registry
@@ -59,7 +60,9 @@ def run(
     frees: bool,
 ) -> list[Tensor | None]:
     """The gradient of `targets`, weighted by `seeds`, for each source."""
-    wanted = {source._id for source in sources if source._id in tape._followed}
+    # A target that is itself a source has a gradient whether or not an op has read it.
+    own = {target._id for target in targets if target._type.dtype.is_floating}
+    wanted = {each._id for each in sources if each._id in tape._followed or each._id in own}
     records = tape._records[:]  # An open, persistent tape goes on growing.
     if tape._irregular or not tape._watched <= wanted:
         records = _downstream(records, wanted, frees)
@@ -68,7 +71,7 @@ def run(
     gradients: dict[int, Tensor] = {}
     try:
         for target, seed in zip(targets, seeds, strict=True):
-            if target._id in tape._followed:
+            if target._id in tape._followed or target._id in wanted:
                 activate(outer.replace(device=target._type.device, backward=state))
                 if seed is None:
                     seed = filled(1, target._type)
@@ -108,9 +111,8 @@ def _downstream(records: Sequence[Record], sources: set[int], frees: bool) -> li
     reached, found = set(sources), []
     for record in records:
         needs = record.needs
-        for index, tensor_id in enumerate(record._input_ids):
-            if needs[index] and tensor_id not in reached:
-                needs = (*needs[:index], False, *needs[index + 1 :])
+        if not reached.issuperset(compress(record._input_ids, needs)):
+            needs = tuple(map(operator.and_, needs, map(reached.__contains__, record._input_ids)))
         if True in needs and record._binding.flows:
             reached.update(record._output_ids)
             if frees:

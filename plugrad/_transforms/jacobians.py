@@ -71,7 +71,8 @@ def _rows(
     def gradients(seed: Tensor | None) -> Results:
         return tape._backward([target], [seed], sources, keep=True)
 
-    if not count or target._id not in tape._followed:
+    is_source = target.dtype.is_floating and any(each._id == target._id for each in sources)
+    if not count or not (is_source or target._id in tape._followed):
         return [g if g is None else _zeros((0, *g.shape), g) for g in gradients(None)]
     # A first guess. The batcher sees each value that the rules make, and so corrects it.
     least = sum(bytes_of(each._type) for each in (target, target, *sources))
