@@ -118,11 +118,10 @@ class CudaDevice(Device):
         a contiguous buffer, a NumPy scalar, or whatever else CuPy takes. `shared` is the bytes of
         dynamic shared memory. Builds are cached, in the process and on disk.
         """
-        kernel = self._built(source, name)
+        kernel, parameters = self._built(source, name), building.parameters(source, name)
 
         def launch(grid: Any, block: Any, *args: Any, shared: int = 0) -> None:
-            for index, value in enumerate(args):
-                building.check_argument(self._cupy, name, index, value)
+            building.check_arguments(self._cupy, name, parameters, args)
             grid, block = as_ints(grid, "grid"), as_ints(block, "block")
             if all(grid):  # CuPy would run one block in place of none.
                 self._call(lambda: kernel(grid, block, args, shared_mem=shared))

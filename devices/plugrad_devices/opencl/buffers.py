@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from plugrad_core.extend import DType, dtypes, errors
 from plugrad_devices.codegen.walk import Layout, row_major
+from plugrad_devices.opencl.gate import Gate, Memory
 from plugrad_devices.pool import Pool
 
 Shape = tuple[int, ...]
@@ -18,6 +19,7 @@ Shape = tuple[int, ...]
 _SMALL = 1 << 16  # Bytes. Up to here the pool's bookkeeping would cost as much as the launch.
 _SMALL_KEPT = 1 << 22  # Bytes of idle blocks of each small size.
 _SMALLEST = 1 << 9
+_MOST_DROPPED = 256
 
 
 class Buffer:
@@ -75,10 +77,12 @@ class _Pooled(Buffer):
 
 
 class Allocator:
-    """The memory of one device."""
+    """The memory of one device. `flush` opens the `gate`."""
 
-    def __init__(self, name: str, context: cl.Context) -> None:
-        self._name, self._context = name, context
+    def __init__(
+        self, name: str, context: cl.Context, gate: Gate, flush: Callable[[], None]
+    ) -> None:
+        self._name, self._context, self._gate, self._flush = name, context, gate, flush
         (device,) = context.devices
         self._largest, self._capacity = device.max_mem_alloc_size, device.global_mem_size
         self._flags: int = cl.mem_flags.READ_WRITE
@@ -131,7 +135,11 @@ class Allocator:
     def _create(self, size: int, content: NDArray[Any] | None) -> cl.Buffer:
         flags = self._flags | (0 if content is None else cl.mem_flags.COPY_HOST_PTR)
         try:
-            return cl.Buffer(self._context, flags, size, content)
+            if size > _SMALL or len(self._gate.dropped) > _MOST_DROPPED:
+                self._flush()  # So that what has been dropped makes room.
+            memory = Memory(self._context, flags, size, content)
+            memory.gate = self._gate
+            return memory
         except cl.Error as error:
             raise self._exhausted(size, str(error)) from error
 

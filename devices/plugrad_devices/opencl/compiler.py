@@ -1,5 +1,6 @@
 """Builds OpenCL C, at most once for each user and driver."""
 
+import os
 import re
 import threading
 import warnings
@@ -11,6 +12,15 @@ import pyopencl as cl
 from plugrad_core.extend import errors
 from plugrad_devices import build_cache
 from plugrad_devices.opencl import pocl
+
+# pyopencl, and some drivers, add what these hold to each build's options.
+_OPTION_VARIABLES = (
+    "PYOPENCL_BUILD_OPTIONS",
+    "POCL_EXTRA_BUILD_FLAGS",
+    "AMD_OCL_BUILD_OPTIONS",
+    "AMD_OCL_BUILD_OPTIONS_APPEND",
+    "OCLGRIND_BUILD_OPTIONS",
+)
 
 
 class Compiler:
@@ -25,6 +35,7 @@ class Compiler:
         exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
         self._kernels: dict[tuple[str, str], cl.Kernel] = {}
+        self._programs: list[cl.Program] = []  # None is released: see `Gate`.
         self._lock = threading.Lock()
 
     def kernel(self, source: str, name: str, own: bool = False) -> cl.Kernel:
@@ -48,7 +59,8 @@ class Compiler:
         elif self._is_wheel:
             text = pocl.declarations(source, self._width) + source
             options = [*options, pocl.WITHOUT_HEADER]
-        entry = build_cache.Entry("opencl", text, *options, *self._identity)
+        added = [f"{name}={os.environ.get(name, '')}" for name in _OPTION_VARIABLES]
+        entry = build_cache.Entry("opencl", text, *options, *added, *self._identity)
         if binary := entry.read():
             with suppress(cl.Error):  # A driver may refuse what it once made.
                 return self._built(cl.Program(self._context, self._devices, [binary]), options)
@@ -64,8 +76,8 @@ class Compiler:
         entry.write(program.get_info(cl.program_info.BINARIES)[0])
         return program
 
-    @staticmethod
-    def _built(program: cl.Program, options: list[str]) -> Any:
+    def _built(self, program: cl.Program, options: list[str]) -> Any:
+        self._programs.append(program)
         with warnings.catch_warnings():  # Some drivers' logs are never empty.
             warnings.simplefilter("ignore", cl.CompilerWarning)
             return program.build(options)

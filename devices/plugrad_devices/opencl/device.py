@@ -91,7 +91,7 @@ class OpenClDevice(Device):
         def launch(global_size: Any, local_size: Any, *args: Any) -> None:
             if len(args) != count:
                 raise errors.ArgumentTypeError(f"{name} takes {count} arguments, not {len(args)}.")
-            values = [each.checked(arg) for each, arg in zip(parameters, args, strict=True)]
+            values = list(map(arguments.checked, parameters, args))
             total = as_ints(global_size, "global_size")
             local = None if local_size is None else as_ints(local_size, "local_size")
             if math.prod(total):

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from plugrad_core.extend import DType, dtypes
 from plugrad_devices.codegen import launching, operands, render, walk
+from plugrad_devices.codegen.dialect import Dialect
 from plugrad_devices.codegen.program import Expression, Input, Program
 from plugrad_devices.codegen.walk import Layout, row_major
 from plugrad_devices.opencl.buffers import Buffer, Shape
@@ -35,8 +36,8 @@ class Memo(dict[Key, Made]):
 class _Target:
     """See `launching.Target`."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self.dialect = runtime, runtime.dialect
+    def __init__(self, runtime: Runtime, dialect: Dialect) -> None:
+        self._runtime, self.dialect = runtime, dialect
 
     def schedule(self, program: Program) -> walk.Schedule:
         return self._runtime.schedule(render.lanes(program, self.dialect), bool(program.reductions))
@@ -44,9 +45,8 @@ class _Target:
     def load(self, program: Program, source: render.Source, route: walk.Walk) -> Launch:
         own = not any(isinstance(node, Expression) for node in program.nodes)
         kernel = self._runtime.compiler.kernel(source.text, render.NAME, own)
-        return self._runtime.launcher(
-            kernel, route.items, route.argument, source.can_fault, source.threads > 1
-        )
+        group = source.threads if source.threads > 1 else None
+        return self._runtime.launcher(kernel, route.items, route.argument, source.can_fault, group)
 
     def maker(self, shape: Shape, dtype: DType) -> Callable[[], Buffer]:
         return self._runtime.allocator.maker(shape, dtype)
@@ -59,7 +59,11 @@ def launcher(
     runtime: Runtime, program: Program, shape: Shape, layouts: Sequence[Layout], reduced: Shape = ()
 ) -> Launch:
     """A function that runs `program` on its operands' memory."""
-    return launching.launcher(_Target(runtime), program, shape, layouts, reduced)
+    return runtime.in_groups_that_fit(
+        lambda dialect: launching.launcher(
+            _Target(runtime, dialect), program, shape, layouts, reduced
+        )
+    )
 
 
 def copier(runtime: Runtime, dtype: DType, shape: Shape, source: Layout, target: Layout) -> Launch:

@@ -48,23 +48,24 @@ def launcher(
     source: str,
     dtype: DType,
     tasks: int,
-    cost: int | None,
+    cost: int,
     numbers: dict[str, int],
     contracts: bool = False,
+    group: int | None = None,
     **constants: object,
 ) -> Launch:
     """A function that launches the kernel `run` of `source` on blocks of memory.
 
     The kernel's last parameter is `Numbers n`, after `faults` if it reports any. It covers `tasks`
-    of `cost` elements each with `EACH_TASK`; if `cost` is None, each task is a work-group.
+    of `cost` elements each with `EACH_TASK`; with `group`, each task is so many threads.
     `Stored` and `T` are the types of `dtype`, and `$name` stands for one of the `constants`.
     """
     if not tasks:
         return lambda *memories: None
-    items, chunk = (tasks, 1) if cost is None else runtime.share(tasks, cost)
+    items, chunk = (tasks, 1) if group else runtime.share(tasks, cost)
     numbers = {"tasks": tasks, "chunk": chunk, **numbers}
     writer = Writer(runtime.dialect, 1)
-    text = Template(_FRAME + (source if cost is None else _with_item(runtime, source))).substitute(
+    text = Template(_FRAME + (source if group else _with_item(runtime, source))).substitute(
         widen=writer.widen("(x)", dtype),
         narrow=writer.narrow("(x)", dtype),
         definitions=writer.definitions(),
@@ -77,4 +78,4 @@ def launcher(
     )
     kernel = runtime.compiler.kernel(text, "run", own=True)
     argument = struct.pack(f"{len(numbers)}q", *numbers.values())
-    return runtime.launcher(kernel, items, argument, "*faults" in source, cost is None)
+    return runtime.launcher(kernel, items, argument, "*faults" in source, group)

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from plugrad_core.extend import Call, DType
 from plugrad_devices.codegen import walk
+from plugrad_devices.codegen.dialect import Dialect
 from plugrad_devices.codegen.program import Apply, Input, Program, Reduce, computed_as
 from plugrad_devices.codegen.walk import Layout, row_major
 from plugrad_devices.codegen.writer import Writer
@@ -222,15 +224,26 @@ def _by_panels(runtime: Runtime, dtype: DType, batch: Shape, a: _Operand, b: _Op
     return multiply
 
 
-def _by_tiles(runtime: Runtime, dtype: DType, batch: Shape, a: _Operand, b: _Operand) -> Launch:
-    side = math.isqrt(runtime.dialect.threads)
+def _by_tiles(
+    runtime: Runtime, dtype: DType, batch: Shape, a: _Operand, b: _Operand, dialect: Dialect
+) -> Launch:
+    side = math.isqrt(dialect.threads)
     a_tiles, b_tiles = (-(-x.lines // (4 * side)) for x in (a, b))
     numbers = {"rows": a.lines, "columns": b.lines, "depth": a.depth}
     numbers |= {"a_tiles": a_tiles, "a_across": a.across, "a_down": a.down}
     numbers |= {"b_tiles": b_tiles, "b_across": b.across, "b_down": b.down}
     tasks = math.prod(batch) * a_tiles * b_tiles
     launch = handwritten.launcher(
-        runtime, _TILES, dtype, tasks, None, numbers, contracts=True, side=side, stretch=_STRETCH
+        runtime,
+        _TILES,
+        dtype,
+        tasks,
+        1,
+        numbers,
+        True,
+        dialect.threads,
+        side=side,
+        stretch=_STRETCH,
     )
     pairs = [_places(x.start, x.batch, batch) for x in (a, b)]
     offsets = runtime.allocator.holding(np.stack(pairs, axis=1))
@@ -249,7 +262,9 @@ def matmul(runtime: Runtime, call: Call) -> Callable[..., Buffer]:
         thin = min(a.lines, b.lines) <= _THIN or not a.depth * math.prod(shape)
         if thin or not dtype.is_floating:
             return _by_reduction(runtime, dtype, batch, a, b)
-        return (_by_tiles if runtime.tiled else _by_panels)(runtime, dtype, batch, a, b)
+        if runtime.tiled:
+            return runtime.in_groups_that_fit(partial(_by_tiles, runtime, dtype, batch, a, b))
+        return _by_panels(runtime, dtype, batch, a, b)
 
     launches, make = generated.Memo(prepare), runtime.allocator.maker(shape, dtype)
 

@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 from plugrad_core.extend import errors
 from plugrad_devices.arrays.structural import index_error
 from plugrad_devices.codegen import expressions
-from plugrad_devices.codegen.dialect import OPENCL, OPENCL_ON_CPU
+from plugrad_devices.codegen.dialect import OPENCL, OPENCL_ON_CPU, Dialect
 from plugrad_devices.codegen.walk import Schedule
 from plugrad_devices.deferred import DeferredErrors
 from plugrad_devices.opencl import pocl
 from plugrad_devices.opencl.buffers import Allocator
 from plugrad_devices.opencl.compiler import Compiler
+from plugrad_devices.opencl.gate import Gate
 
 Launch = Callable[..., None]
 
@@ -29,8 +30,12 @@ GATHER_FAULT, SCATTER_FAULT = -1, -2
 
 _INDEXED = {GATHER_FAULT: "Gather", SCATTER_FAULT: "ScatterAddRows"}
 _ITEMS_PER_CORE = 8  # So that a core that starts late holds the others up only a little.
-_BATCH = 128  # Brief kernels that are released together.
+_GROUP_SIZES = (256, 64, 16, 4, 1)  # Squares, for the tiles of a matrix product.
 _WORTH_AN_ITEM = 1 << 14  # Elements, on a CPU.
+
+
+class _GroupTooLargeError(Exception):
+    """A kernel was written for more threads than it can have."""
 
 
 class Runtime:
@@ -47,19 +52,18 @@ class Runtime:
         self.cores = device.max_compute_units
         dialect = OPENCL_ON_CPU if device.type & cl.device_type.CPU else OPENCL
         if tiled:
-            threads = next(n for n in (256, 64, 16, 4, 1) if n <= device.max_work_group_size)
+            threads = next(n for n in _GROUP_SIZES if n <= device.max_work_group_size)
             self.dialect = replace(dialect, threads=threads)
         else:
             self.dialect = replace(dialect, width=16 if device.native_vector_width_float > 8 else 8)
-        context = self._context = cl.Context([device])
+        context, self._device = cl.Context([device]), device
         self.queue = cl.CommandQueue(context)
-        self.allocator = Allocator(name, context)
+        self._gate = Gate(context)
+        self.allocator = Allocator(name, context, self._gate, self._flush)
         self.compiler = Compiler(name, context, self.dialect.width)
-        self.lock = threading.Lock()  # A kernel holds its arguments until it is queued.
+        self.lock = threading.RLock()  # A kernel holds its arguments until it is queued.
         self._errors = DeferredErrors(name, self.lock, self._new_record, self._fetch)
         self._batches = not tiled and pocl.has_threads(device)
-        self._gate: cl.UserEvent | None = None
-        self._room = 0  # For more kernels behind the gate.
         self._process = os.getpid()
         atexit.register(self._drain)
 
@@ -76,23 +80,39 @@ class Runtime:
         chunk = 1 if self.tiled else max(least, count // (_ITEMS_PER_CORE * self.cores), 1)
         return -(-count // chunk), chunk
 
+    def in_groups_that_fit(self, prepare: Callable[[Dialect], Launch]) -> Launch:
+        """`prepare(dialect)`, with fewer threads while its kernel allows less than the device."""
+        for threads in (n for n in _GROUP_SIZES[:-1] if n <= self.dialect.threads):
+            with suppress(_GroupTooLargeError):
+                return prepare(replace(self.dialect, threads=threads))
+        return prepare(replace(self.dialect, threads=1))
+
+    def largest_group(self, kernel: cl.Kernel) -> int:
+        """A kernel that needs many registers allows fewer threads than its device."""
+        return int(
+            kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
+        )
+
     def launcher(
         self,
         kernel: cl.Kernel,
         items: int,
         last: bytes,
         can_fault: bool = False,
-        grouped: bool = False,
+        group: int | None = None,
     ) -> Launch:
         """A function that queues `kernel` on blocks of memory, then `faults` and then `last`.
 
-        Each of the `items` is a whole work-group if `grouped`. If not, there may be a few more.
+        With `group`, each of the `items` is a work-group of so many threads: call this through
+        `in_groups_that_fit`. Without it, there may be a few more items.
         """
         if not items:
             return lambda *memories: None
-        threads = self.dialect.threads
-        total, local = (items * threads if grouped else -(-items // threads) * threads,), (threads,)
-        record = self._errors.record
+        threads = group or min(self.dialect.threads, self.largest_group(kernel))
+        if threads > self.largest_group(kernel):
+            raise _GroupTooLargeError
+        total, local = (items * threads if group else -(-items // threads) * threads,), (threads,)
+        record, gate = self._errors.record, self._gate
         # `set_arg` finds out that it has bytes through C++ exceptions, which take 15 microseconds.
         set_bytes = getattr(kernel, "_set_arg_buf", kernel.set_arg)
         brief = items == 1 and self._batches
@@ -106,12 +126,12 @@ class Runtime:
                         set_arg(index, argument)
                         index += 1
                     set_bytes(index, last)
-                    if self._room and brief:
+                    if gate.room and brief:
                         enqueue(queue, kernel, total, local)
-                        self._room -= 1
+                        gate.room -= 1
                     else:
-                        self._release()
-                        enqueue(queue, kernel, total, local, None, self._hold() if brief else None)
+                        gate.open()
+                        enqueue(queue, kernel, total, local, None, gate.close() if brief else None)
             except cl.Error as error:
                 raise self.failure(error) from error
 
@@ -135,28 +155,17 @@ class Runtime:
                             f"Argument {index} of {kernel.function_name} does not have the size "
                             f"or the type that the kernel declares: {argument!r:.60} ({error})."
                         ) from error
-                self._release()
+                self._gate.open()
                 _enqueue(self.queue, kernel, tuple(total), local and tuple(local))
         except cl.Error as error:
             failure = self.failure(error)
             failure.add_note(f"In {kernel.function_name}, with sizes {total} and {local}.")
             raise failure from error
 
-    def _hold(self) -> list[cl.UserEvent]:
-        """Start a batch of brief kernels, which the driver will not run until `_release`.
-
-        Waking a CPU driver's threads for each of them would take longer than they do.
-        """
-        self._gate, self._room = cl.UserEvent(self._context), _BATCH
-        return [self._gate]
-
-    def _release(self) -> None:
-        """In this order, a KeyboardInterrupt at any point leaves no kernel held for ever."""
-        if self._gate is not None:
-            self._room = 0
-            if self._gate.command_execution_status != cl.command_execution_status.COMPLETE:
-                self._gate.set_status(cl.command_execution_status.COMPLETE)
-            self._gate = None
+    def _flush(self) -> None:
+        if self._gate.dropped:
+            with self.lock:
+                self._gate.open()
 
     def wait(self, into: NDArray[Any] | None = None, memory: Any = None, start: int = 0) -> None:
         """Finish the queued work and raise its fault, if any. Read bytes on the way, if asked."""
@@ -167,7 +176,7 @@ class Runtime:
             )
         try:
             with self.lock:  # What is queued after the release may be held, so wait for no more.
-                self._release()
+                self._gate.open()
                 if into is None:
                     done = cl.enqueue_marker(self.queue)
                 else:
@@ -184,7 +193,7 @@ class Runtime:
 
     def _fetch(self, record: cl.Buffer) -> Exception | None:
         report = np.zeros(3, np.int64)
-        self._release()
+        self._gate.open()
         cl.enqueue_copy(self.queue, report, record)
         fault, index, size = int(report.view(np.int32)[0]), int(report[1]), int(report[2])
         if fault in _INDEXED:
@@ -203,7 +212,7 @@ class Runtime:
         """A driver may crash if it is unloaded under running kernels."""
         if os.getpid() == self._process:
             with suppress(cl.Error):
-                self._release()
+                self._gate.open()
                 self.queue.finish()
 
 

@@ -193,3 +193,28 @@ def test_an_argument_that_a_kernel_would_misread_is_refused(cupy):
         launch(1, 4, x, x, 4)
     with pytest.raises(pg.errors.InvalidArgumentError, match=r"Argument 0 .* device\.contiguous"):
         launch(1, 4, x[::2], x, np.int32(2))
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "const float *x, float* __restrict__ y, long long count",
+        "const Real *x, /* out, */ T *y, Size count",
+    ],
+)
+def test_an_argument_of_another_type_than_the_kernel_declares_is_refused(cupy, head):
+    source = "#define T float\ntypedef T Real;\ntypedef unsigned long long Size;\n"
+    source += f'extern "C" __global__ void copy({head}) {{ if (count) y[0] = x[0]; }}'
+    device = placement.find_device("cuda:1")
+    launch, x = device.build(source, "copy"), device.upload(np.full(1, 3, np.float32))
+    y, wide = device.empty([1], "float32"), device.empty([1], "float64")
+    for args, words in [
+        ((x, wide, np.int64(1)), r"\(y\) of copy is declared as float\*.*float64"),
+        ((x, y, np.int32(1)), "count.*np.int32"),
+        ((x, y, x), "given a buffer"),
+        ((x, y), "takes 3 arguments"),
+    ]:
+        with pytest.raises(TypeError, match=words):
+            launch(1, 1, *args)
+    launch(1, 1, x, y, np.int64(1))
+    assert device.download(y) == 3

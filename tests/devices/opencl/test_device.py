@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import plugrad as pg
-from support.opencl_forms import Forms, rows, values
+from support.opencl_forms import CALLS, Forms, assert_like_cpu, rows, values
 from support.requirements import need_module
 
 
@@ -160,3 +160,52 @@ def test_a_forked_process_gets_an_error_and_does_not_hang(opencl, monkeypatch):
     monkeypatch.setattr(opencl._runtime, "_process", -1)
     with pytest.raises(pg.errors.DeviceError, match="'spawn'"):
         opencl.synchronize()
+
+
+@pytest.mark.parametrize("limit", [1, 48])
+@pytest.mark.parametrize("name", ["sums", "sum in parts", "softmax", "matmul", "gather", "scans"])
+def test_no_launch_exceeds_its_kernel_s_own_group_size(opencl, register, monkeypatch, name, limit):
+    from plugrad_devices.opencl import runtime
+
+    groups, enqueue = [], runtime._enqueue
+
+    def counting(queue, kernel, total, local, *rest):
+        groups.append(local[0])
+        return enqueue(queue, kernel, total, local, *rest)
+
+    monkeypatch.setattr(runtime.Runtime, "largest_group", lambda self, kernel: limit)
+    monkeypatch.setattr(runtime, "_enqueue", counting)
+    assert_like_cpu(register(Forms()).devices["tiled"], *CALLS[name])
+    assert groups and max(groups) <= limit
+
+
+def test_no_memory_is_released_while_kernels_are_held_back(opencl):
+    with pg.device(opencl.name):
+        x = pg.constant([1.0, 2.0])
+        float(pg.reduce_sum(x))
+        gate, y = opencl._runtime._gate, x + x
+        assert gate.event is not None
+        del x
+        assert len(gate.dropped) == 1
+        for _ in range(600):  # They do not pile up, though no kernel follows.
+            pg.constant([3.0])
+        assert len(gate.dropped) < 300 and y.numpy().tolist() == [2, 4]
+    assert gate.event is None and not gate.dropped
+
+
+def test_a_build_with_the_user_s_options_is_not_served_to_other_runs(opencl, run_python, tmp_path):
+    code = """
+        import plugrad as pg
+        from plugrad_core.placement import find_device
+
+        device = find_device("opencl:0")
+        out = device.empty([1], "int32")
+        source = "#ifndef N\\n#define N 1\\n#endif\\n__kernel void put(__global int *y) { *y = N; }"
+        device.build(source, "put")(1, None, out)
+        print(device.download(out)[0])
+    """
+    runs = [
+        run_python(code, PLUGRAD_CACHE_DIR=str(tmp_path), PYOPENCL_BUILD_OPTIONS=options)
+        for options in ("-DN=2", "")
+    ]
+    assert [each.stdout.strip() for each in runs] == ["2", "1"]
