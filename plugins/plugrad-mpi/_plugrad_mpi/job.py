@@ -2,11 +2,12 @@
 
 import atexit
 import hashlib
+import json
 import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import zip_longest
@@ -104,6 +105,27 @@ def _disagreement(call: str) -> list[str] | None:
     everyone = bytearray(len(own) * size())
     world().Allgather(own, everyone)
     return None if everyone == own * size() else list(world().allgather(call))
+
+
+def check_order(names: Sequence[str]) -> None:
+    """Raise on all ranks if two have a name equally often, and in other places.
+
+    A name that a rank lacks tells nothing: each may name its variables after itself.
+    """
+    if not (listed := size() > 1 and _disagreement(json.dumps(names))):
+        return
+    first_seen: dict[tuple[str, int], tuple[int, list[int]]] = {}
+    for number, theirs in enumerate(map(json.loads, listed)):
+        places: dict[str, list[int]] = {}
+        for index, name in enumerate(theirs):
+            places.setdefault(name, []).append(index)
+        for name, own in places.items():
+            other, before = first_seen.setdefault((name, len(own)), (number, own))
+            if before != own:
+                raise errors.InvalidArgumentError(
+                    f"The ranks disagree: rank {other} lists {name or 'its tensors'!r} at "
+                    f"{before}, and rank {number} at {own}. All must list them in the same order."
+                )
 
 
 @contextmanager

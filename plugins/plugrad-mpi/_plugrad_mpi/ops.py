@@ -1,6 +1,6 @@
 """The collectives, as ops. They run on the host, so they serve tensors of any device."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,15 @@ from plugrad.extend import NUMBERS, Op, Plugin, Record, Spec, Tensor, as_int, dt
 
 plugin = Plugin()
 
+LARGEST_MESSAGE = 1 << 30  # Bytes.
+
 
 def check_reduction(op: object) -> None:
     if op not in ("sum", "mean"):
         raise errors.InvalidArgumentError(f"op is 'sum' or 'mean', not {op!r}.")
 
 
-def _infer_all_reduce(x: Spec, op: str, context: str) -> Spec:
+def _infer_all_reduce(x: Spec, op: str, context: str, names: Any) -> Spec:
     check_reduction(op)
     if op == "mean" and not x.dtype.is_floating:
         raise errors.ArgumentTypeError(f"a mean needs floats, not {x.dtype}. Use pg.cast.")
@@ -29,13 +31,14 @@ def _infer_all_reduce(x: Spec, op: str, context: str) -> Spec:
 ALL_REDUCE: Op = plugin.add_op(
     Op(
         "MpiAllReduce",
-        attrs={"op": "sum", "context": ""},
+        attrs={"op": "sum", "context": "", "names": ()},
         family="linear",
         dtypes=NUMBERS,
         infer=_infer_all_reduce,
         stateful=True,
         on_host=True,
-        doc="The sum or mean of `x` over all MPI ranks, which must agree on `context`.",
+        doc="The sum or mean of `x` over all MPI ranks, which must agree on `context`, and on "
+        "the order of the `names` that they share.",
     )
 )
 
@@ -53,15 +56,24 @@ BROADCAST: Op = plugin.add_op(
 )
 
 
+def _pieces(array: NDArray[Any]) -> list[NDArray[Any]]:
+    """Views that cover a contiguous array. MPI counts a message's elements in 32 bits."""
+    flat, step = array.reshape(-1), LARGEST_MESSAGE // array.itemsize
+    return [flat[start : start + step] for start in range(0, flat.size, step)]
+
+
 @plugin.kernel(ALL_REDUCE)
-def _all_reduce(x: NDArray[Any], op: str, context: str) -> NDArray[Any]:
+def _all_reduce(x: NDArray[Any], op: str, context: str, names: Sequence[str]) -> NDArray[Any]:
     call = f"{context}takes the {op} of {x.dtype.name} of shape {x.shape}"
     with job.agreed(call) as world:
         from mpi4py import MPI
 
+        if names:
+            job.check_order(names)
         # MPI has no half precision, which is also too coarse to sum in.
         total = np.array(x, np.float32 if x.dtype.itemsize == 2 else x.dtype, order="C")
-        world.Allreduce(MPI.IN_PLACE, total.reshape(-1), MPI.SUM)
+        for piece in _pieces(total):
+            world.Allreduce(MPI.IN_PLACE, piece, MPI.SUM)
     if op == "mean":
         total /= world.size
     with np.errstate(over="ignore"):
@@ -74,7 +86,8 @@ def _broadcast(x: NDArray[Any], root: int) -> NDArray[Any]:
         if not 0 <= root < world.size:
             raise errors.InvalidArgumentError(f"There is no rank {root} among {world.size}.")
         result = np.array(x, order="C")
-        world.Bcast(result.reshape(-1).view(np.uint8), root)
+        for piece in _pieces(result):
+            world.Bcast(piece.view(np.uint8), root)
     return result
 
 
@@ -113,6 +126,10 @@ def layout(call: str, tensors: list[Any], what: str) -> str:
     return "".join(lines)
 
 
+def names_of(tensors: list[Any]) -> tuple[str, ...]:
+    return tuple(getattr(each, "name", "") for each in tensors)
+
+
 def broadcast_variables(variables: Iterable[Any], root: int = 0) -> None:
     """Give each of `variables` the value that it has on rank `root`."""
     is_list = isinstance(variables, Iterable) and not isinstance(variables, pg.Variable)
@@ -122,6 +139,6 @@ def broadcast_variables(variables: Iterable[Any], root: int = 0) -> None:
             "broadcast_variables takes a list of variables, such as model.variables. A layer has "
             "none before its first call."
         )
-    ALL_REDUCE(0, context=layout("broadcast_variables", listed, "variable"))
+    ALL_REDUCE(0, context=layout("broadcast_variables", listed, "variable"), names=names_of(listed))
     for variable, value in [(each, broadcast(each, root)) for each in listed]:
         variable.assign(value)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn, Self
 
 import numpy as np
-from _plugrad_mpi.ops import ALL_REDUCE, check_reduction, layout
+from _plugrad_mpi.ops import ALL_REDUCE, check_reduction, layout, names_of
 
 import plugrad as pg
 from plugrad import errors
@@ -63,7 +63,7 @@ class DistributedGradientTape:
         context += f"has buckets of {self._bucket_bytes} bytes\n"
         with pg.device("cpu"):
             present = np.array([each is not None for each in gradients], np.int32)
-            counts = ALL_REDUCE(present, context=context).numpy()
+            counts = ALL_REDUCE(present, context=context, names=names_of(leaves)).numpy()
             wanted = {i: leaf for i, leaf in enumerate(leaves) if counts[i] and _is_float(leaf)}
             for bucket in _buckets(wanted, self._bucket_bytes):
                 parts = [

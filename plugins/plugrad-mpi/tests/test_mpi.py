@@ -227,3 +227,31 @@ def test_so_does_one_that_fails_before_it_has_started_mpi(job, failure):
     """
     result = job(code)
     assert result.returncode == 1 and "out of luck" in result.stderr
+
+
+def test_sources_of_one_shape_in_another_order_are_told_by_their_names(job):
+    succeeds(
+        job("""
+        a, b = pg.Variable(1.0, name="a"), pg.Variable(2.0, name="b")
+        own = pg.Variable(3.0, name=f"own{mpi.rank()}")
+        with mpi.DistributedGradientTape(pg.GradientTape(persistent=True)) as tape:
+            loss = a * b * own
+        crosswise = [a, b][:: 1 if mpi.rank() else -1]
+        refused("the same order", tape.gradient, loss, crosswise)
+        refused("the same order", mpi.broadcast_variables, crosswise)
+        assert tape.gradient(loss, [a, own, b]) == [6, 2, 3]
+        """)
+    )
+
+
+def test_a_tensor_beyond_the_largest_message_travels_in_pieces(job):
+    succeeds(
+        job("""
+        from _plugrad_mpi import ops
+
+        ops.LARGEST_MESSAGE = 24
+        x = np.arange(35.0).reshape(5, 7)
+        assert_array_equal(mpi.broadcast(x + mpi.rank(), 1), x + 1)
+        assert_array_equal(mpi.all_reduce(x + mpi.rank()), 2 * x + 1)
+        """)
+    )
