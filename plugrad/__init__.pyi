@@ -60,6 +60,7 @@ from ._core_names import int32 as int32
 from ._core_names import int64 as int64
 from ._core_names import newaxis as newaxis
 from ._core_names import raw_ops as raw_ops
+from ._core_names import register_tensor_conversion_function as register_tensor_conversion_function
 from ._core_names import string as string
 from ._core_names import synchronize as synchronize
 from ._core_names import uint8 as uint8

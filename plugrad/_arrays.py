@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from plugrad._creation import beside, cast
-from plugrad_core import conversion, dispatch, dtypes
+from plugrad_core import conversion, dispatch, dtypes, foreign
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
 from plugrad_core.raw import raw_ops as raw
 from plugrad_core.shapes import as_axis, as_int, as_ints
-from plugrad_core.tensor import Operand, Tensor
+from plugrad_core.tensor import Tensor
 
 
 def identity(input: Any, name: str | None = None) -> Tensor:
@@ -54,6 +54,8 @@ def listed(values: Any) -> Sequence[Any]:
     """The tensors of a list argument. One tensor in its place stands for its rows."""
     if isinstance(values, Mapping):
         raise ArgumentTypeError("Expected a list of tensors, not a dict. Pass its values().")
+    if foreign.is_array(values) and not isinstance(values, np.generic):
+        values = conversion.convert(values)  # Iterating over a table would give its labels.
     if not isinstance(values, Iterable):
         raise ArgumentTypeError(f"Expected a list of tensors, not {values!r}.")
     return list(values)
@@ -67,7 +69,7 @@ def check_scalar(value: Any, what: str) -> None:
 
 def concat(values: Any, axis: Any, name: str | None = None) -> Tensor:
     """The tensors joined along an axis."""
-    tensors = [values] if isinstance(values, Operand | np.ndarray) else listed(values)
+    tensors = [values] if foreign.is_array(values) else listed(values)
     return dispatch.apply("ConcatV2", tensors, {"axis": axis})
 
 

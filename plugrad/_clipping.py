@@ -1,15 +1,17 @@
 """Clipping values and norms."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
-from plugrad import linalg
 from plugrad import math as pm
 from plugrad._arrays import where
-from plugrad._creation import as_float, at_least_float32, beside, cast
+from plugrad._creation import as_float, at_least_float32, beside, cast, in_one_float, ones_like
+from plugrad._scaling import scaled_norm
 from plugrad_core import conversion
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
+from plugrad_core.shapes import as_axes
 from plugrad_core.tensor import Tensor
 
 
@@ -21,14 +23,24 @@ def _same_shape(clipped: Tensor, original: Tensor) -> Tensor:
     return clipped
 
 
-def _shrinkage(size: Tensor, clip_norm: Any) -> Tensor:
-    """The factor that brings a norm down to `clip_norm`, which may be 0 or infinite."""
+def _shrinker(size: Tensor, scale: Tensor, clip_norm: Any) -> Callable[[Tensor], Tensor]:
+    """A function that scales down by what brings the norm `size * scale` to `clip_norm`.
+
+    The limit may be 0 or infinite. Neither the norm nor the factor need be in range.
+    """
     if isinstance(clip_norm, Real) and not float(clip_norm) >= 0:
         raise InvalidArgumentError(f"clip_norm must be 0 or more, not {clip_norm}.")
     with beside(size):
         limit = pm.maximum(as_float(clip_norm, size.dtype).to(size.device), 0)
-    fits = (size < limit) | (size == 0)
-    return where(fits, 1, limit) / where(fits, 1, size)
+    shrinks = pm.maximum(scale, 1)  # Only divisions by at least 1, which cannot overflow.
+    fits = (size * (scale / shrinks) < limit / shrinks) | (size == 0)
+    steps = [where(fits, 1, each) for each in (scale, size, limit)]
+
+    def shrink(x: Tensor) -> Tensor:
+        scale, size, limit = (each.to(x.device) for each in steps)
+        return x / scale / size * limit
+
+    return shrink
 
 
 def clip_by_value(
@@ -43,10 +55,8 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = No
     """`t` scaled down, if need be, to a Euclidean norm over `axes` of at most `clip_norm`."""
     t = conversion.convert(t)
     wide = at_least_float32(t)
-    squares = pm.reduce_sum(wide * wide, axes, True)
-    # The root's slope at 0 is infinite, so it must not see a 0, even one that is not selected.
-    size = where(squares > 0, pm.sqrt(where(squares > 0, squares, 1)), squares)
-    return _same_shape(cast(wide * _shrinkage(size, clip_norm), t.dtype), t)
+    shrink = _shrinker(*scaled_norm([wide], as_axes(axes, t.ndim)), clip_norm)
+    return _same_shape(cast(shrink(wide), t.dtype), t)
 
 
 def clip_by_global_norm(
@@ -54,11 +64,19 @@ def clip_by_global_norm(
 ) -> tuple[list[Tensor | None], Tensor]:
     """The tensors scaled so that their joint norm is at most `clip_norm`, and that norm before.
 
-    If the norm is not finite, every element becomes NaN.
+    If an element is not finite, every element becomes NaN.
     """
     if not isinstance(t_list, Sequence):
         raise ArgumentTypeError(f"t_list must be a list of tensors, not {type(t_list).__name__}.")
     tensors = [each if each is None else conversion.convert(each) for each in t_list]
-    size = linalg.global_norm(tensors) if use_norm is None else conversion.convert(use_norm)
-    scale = _shrinkage(at_least_float32(size), clip_norm) + at_least_float32(size - size)
-    return [t if t is None else t * cast(scale, t.dtype).to(t.device) for t in tensors], size
+    present = [each for each in tensors if each is not None]
+    if use_norm is not None or not present:
+        norm = conversion.convert(0.0 if use_norm is None else use_norm)
+        size, *wide = in_one_float([norm, *present])
+        scale = ones_like(size)
+    else:
+        size, scale = scaled_norm(wide := in_one_float(present))
+        norm = size * scale
+        norm = cast(norm, present[0].dtype) if len({t.dtype for t in present}) == 1 else norm
+    shrunk = map(_shrinker(where(pm.is_finite(size), size, math.nan), scale, clip_norm), wide)
+    return [t if t is None else cast(next(shrunk), t.dtype) for t in tensors], norm

@@ -13,6 +13,7 @@ from plugrad_core.dtypes import (
     string,
     uint8,
 )
+from plugrad_core.foreign import register_tensor_conversion_function
 from plugrad_core.placement import device, devices, synchronize
 from plugrad_core.raw import raw_ops
 from plugrad_core.shapes import TensorShape
@@ -38,6 +39,7 @@ __all__ = [
     "int64",
     "newaxis",
     "raw_ops",
+    "register_tensor_conversion_function",
     "string",
     "synchronize",
     "uint8",

@@ -2,6 +2,7 @@
 
 import builtins
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -62,12 +63,26 @@ def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
 
 def as_float(value: Any, dtype: dtypes.DType) -> Tensor:
     """Like `cast`, but a Python number does not pass through float32 on its way."""
-    return cast(value, dtype) if isinstance(value, Operand) else conversion.convert(value, dtype)
+    own = value if isinstance(value, Operand) else conversion.by_registered_function(value)
+    return conversion.convert(value, dtype) if own is None else cast(own, dtype)
 
 
 def at_least_float32(x: Tensor) -> Tensor:
     """Sums of half-precision exponentials and squares overflow long before their results do."""
     return cast(x, dtypes.float32) if x.dtype.is_floating and x.dtype.size < 4 else x
+
+
+def in_one_float(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Floats in the widest of their dtypes, and at least in float32."""
+    wide = [at_least_float32(each) for each in tensors]
+    widest = max((each.dtype for each in wide), key=lambda dtype: dtype.size)
+    return [cast(each, widest) if each.dtype.is_floating else each for each in wide]
+
+
+def span_divisor(start: Tensor, stop: Tensor) -> Tensor:
+    """1, or 2 where the distance from `start` to `stop` would overflow."""
+    far = abs(stop * 0.5 - start * 0.5) > float(start.dtype.max) / 2
+    return cast(far, start.dtype) + 1
 
 
 def fill(dims: Any, value: Any, name: str | None = None) -> Tensor:
@@ -154,17 +169,21 @@ def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: int
     start, stop = conversion.operand_pair("linspace", start, stop)
     if not start.dtype.is_floating:
         start, stop = cast(start, dtypes.float64), cast(stop, dtypes.float64)
-    step = (stop - start) / builtins.max(count - 1, 1)
+    dtype = start.dtype
+    if stop.dtype is dtype:
+        start, stop = at_least_float32(start), at_least_float32(stop)
+    divisor = span_divisor(start, stop)
+    step = (stop / divisor - start / divisor) / builtins.max(count - 1, 1)
     axis = as_axis(axis, step.ndim + 1)
     with beside(step):
-        start, stop, step = (
+        start, stop, step, divisor = (
             raw.ExpandDims(raw.BroadcastTo(each, shape=step.shape), axis=axis)
-            for each in (start, stop, step)
+            for each in (start, stop, step, divisor)
         )
         index = raw.Reshape(raw.Iota(size=count), shape=(count, *[1] * (step.ndim - 1 - axis)))
         is_last = index == (count - 1 or -1)  # It is `stop` exactly, unless it is the only one.
-        result: Tensor = raw.SelectV2(is_last, stop, start + step * cast(index, step.dtype))
-    return result
+        spaced = (start / divisor + step * cast(index, step.dtype)) * divisor
+        return cast(raw.SelectV2(is_last, stop, spaced), dtype)
 
 
 def one_hot(

@@ -2,8 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from plugrad_core.tensor import Operand, Tensor, wrap
 from plugrad_core.variable import READ, Variable
 
 
-class Watcher(scope.Interpreter):
+class Watcher(scope.BlockInterpreter):
     """Notes the trainable variables that a function reads, and what it derives from NumPy."""
 
     def __init__(self, tainted: set[int] | None = None) -> None:
@@ -46,14 +45,6 @@ class Watcher(scope.Interpreter):
             )
         return outputs
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        scope.push(self)
-        try:
-            yield
-        finally:
-            scope.remove(self)
-
 
 def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
     """Decorate a function that returns its result and that result's gradient function.
@@ -75,7 +66,7 @@ def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         arguments = nest.flatten(_in_parameter_order(f, args, kwargs))
         watcher = Watcher()
-        with watcher.active():
+        with watcher:
             returned = f(*args, **kwargs)
         if not (
             isinstance(returned, tuple | list) and len(returned) == 2 and callable(returned[1])
@@ -140,7 +131,7 @@ class _Rule:
         # The forward pass went through NumPy. If the gradient uses what it computed there, it
         # depends on the arguments in a way that an outer tape cannot see.
         watcher = Watcher(self.tainted)
-        with watcher.active():
+        with watcher:
             gradients = self._gradients(upstream)
         if any(
             not isinstance(g, Tensor) or watcher.is_tainted(g) for g in gradients if g is not None

@@ -8,7 +8,7 @@ import numpy as np
 
 from plugrad import random
 from plugrad._arrays import where
-from plugrad._creation import beside, cast
+from plugrad._creation import at_least_float32, beside, cast
 from plugrad_core import conversion
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
 from plugrad_core.shapes import as_int
@@ -54,4 +54,6 @@ def dropout(
         kept = random.uniform(sizes, seed=seed) >= (
             cast(rate, "float32") if isinstance(rate, Operand) else rate
         )
-        return where(kept, x / (1 - rate), 0)
+        wide = at_least_float32(x)
+        share = 1 - (cast(rate, wide.dtype) if isinstance(rate, Operand) else rate)
+        return cast(where(kept, wide / share, 0), x.dtype)

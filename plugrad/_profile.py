@@ -4,7 +4,6 @@ import json
 import os
 import threading
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 
 from plugrad._tool import Tool
 from plugrad_core import placement, transfers
+from plugrad_core.blocks import reusable
 from plugrad_core.devices import Device
 from plugrad_core.hookspecs import hookimpl
 from plugrad_core.ops import Op
@@ -101,7 +101,7 @@ class Profile:
             }
             for span in sorted(self._spans, key=lambda span: span.start)
         ]
-        Path(path).write_text(json.dumps({"traceEvents": events}), "utf-8")
+        Path(path).expanduser().write_text(json.dumps({"traceEvents": events}), "utf-8")
 
 
 @dataclass
@@ -141,12 +141,13 @@ class _Profiler(Tool):
         if origin is not None:
             details["gradient of"] = f"{origin.name} at {origin.location}"
         span = _Span(op.name, device.name, "native", perf_counter(), details)
-        token = _running.set(span)
+        outer = _running.get()
         try:
+            _running.set(span)
             outputs = yield
             device.synchronize()  # Else a queued kernel's time would go to whoever next waits.
         finally:
-            _running.reset(token)
+            _running.set(outer)
         collector.finish(span)
         return outputs
 
@@ -154,7 +155,7 @@ class _Profiler(Tool):
 _profiler = _Profiler("profile")
 
 
-@contextmanager
+@reusable
 def profile() -> Iterator[Profile]:
     """Time the ops in this block, forward and backward.
 
@@ -163,16 +164,18 @@ def profile() -> Iterator[Profile]:
         print(p)
         p.export_chrome_trace("step.json")
 
-    It waits for the device after each op, so the block runs slower than it otherwise would.
+    Each use of the block gives a new profile. It waits for the device after each op, so the block
+    runs slower than it otherwise would.
     """
     placement.synchronize()
     result, outer = Profile(), _collector()
     others = [each for each in transfers.observers.get() if each is not outer]
     with _profiler.in_use():
         collector = _Collector((*(outer.profiles if outer else ()), result))
-        token = transfers.observers.set((*others, collector))
+        before = transfers.observers.get()
         try:
+            transfers.observers.set((*others, collector))
             yield result
         finally:
             result._open = False
-            transfers.observers.reset(token)
+            transfers.observers.set(before)

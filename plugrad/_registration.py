@@ -1,10 +1,10 @@
 """Registering gradients from a script, and overriding them for a block."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from plugrad_core import registry, scope
+from plugrad_core.blocks import reusable
 from plugrad_core.errors import ArgumentTypeError
 from plugrad_core.ops import Op, Reads, Rule
 from plugrad_core.plugin import script
@@ -20,11 +20,13 @@ class RegisterGradient:
             return upstream * 3 * op.inputs[0] ** 2
 
     `reads` names the inputs, and `"outputs"`, whose values the rule needs. The tape then keeps only
-    those. By default it keeps all.
+    those. By default it keeps all. With `in_float32`, half precision is computed in float32.
     """
 
-    def __init__(self, op_type: str | Op, *, reads: Reads | None = None) -> None:
-        self._register = script.gradient(op_type, reads=reads)
+    def __init__(
+        self, op_type: str | Op, *, reads: Reads | None = None, in_float32: bool = False
+    ) -> None:
+        self._register = script.gradient(op_type, reads=reads, in_float32=in_float32)
 
     def __call__(self, f: Function) -> Function:
         return self._register(f)
@@ -35,7 +37,7 @@ def no_gradient(op_type: str | Op) -> None:
     script.no_gradient(op_type)
 
 
-@contextmanager
+@reusable
 def override_gradients(rules: Mapping[str, Callable[..., Any] | Rule | None]) -> Iterator[None]:
     """Use other rules for the ops that are recorded in this block. None means no gradient.
 

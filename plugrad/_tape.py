@@ -34,15 +34,19 @@ class _NotATensorError(ArgumentTypeError, InvalidArgumentError):
 
 def tensors_of(structure: Any, what: str) -> list[Tensor | Variable]:
     """The leaves of `structure`, which must be tensors or variables."""
-    leaves = [structure] if isinstance(structure, Operand) else nest.flatten(structure)
-    for leaf in leaves:
-        if not isinstance(leaf, Operand):
+    leaves: list[Any] = [structure] if isinstance(structure, Operand) else nest.flatten(structure)
+    for index, leaf in enumerate(leaves):
+        if isinstance(leaf, Operand):
+            continue
+        # A tensor that a conversion function makes anew would be a source of nothing.
+        leaves[index] = conversion.by_registered_function(leaf)
+        if not isinstance(leaves[index], Variable):
             kind = f"{type(leaf).__module__}.{type(leaf).__name__}".removeprefix("builtins.")
             raise _NotATensorError(
                 f"{what} must be tensors or variables, not {kind}. A tape follows what plugrad ops "
                 "compute, and nothing that NumPy does. For a model, pass its trainable_variables."
             )
-    return leaves  # type: ignore[return-value]
+    return leaves
 
 
 def zeros_for(source: Tensor | Variable) -> Tensor:

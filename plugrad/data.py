@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import itertools
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -28,6 +29,8 @@ __all__ = ["AUTOTUNE", "Dataset"]
 AUTOTUNE = -1
 """For `num_parallel_calls` and `prefetch`, which are accepted and have no effect."""
 
+_RUN = 1024  # A shuffle reads so many elements ahead. Checkpoints' places depend on it.
+
 
 @dataclass(eq=False)
 class _Shuffle:
@@ -37,14 +40,20 @@ class _Shuffle:
     iterators: int = 0
 
 
-# For each shuffle, the seeds of the passes that one iterator makes over it.
-_Seeds = Mapping[_Shuffle, Iterator[tuple[int, ...]]]
+@dataclass
+class _Passes:
+    """One iterator's way over the shuffles: each one's entropy, and its count of passes so far."""
+
+    entropy: Mapping[_Shuffle, tuple[int, int]]
+    counts: Counter[_Shuffle] = field(default_factory=Counter)
 
 
 @dataclass(frozen=True)
 class _Pipeline:
     size: int | None  # None if endless.
-    picks: Callable[[_Seeds], Iterator[Any]]
+    # One pass, without its first so many picks, which are fewer than `size` or none. Leaving them
+    # out costs little, and moves the counts of the passes on as taking them would have.
+    picks: Callable[[_Passes, int], Iterator[Any]]
     load: Callable[[Any], Any]
     load_batch: Callable[[list[Any]], Any]
     sources: tuple[int, ...]  # The ids of the tensors that were sliced.
@@ -107,7 +116,9 @@ class Dataset:
         sources = tuple(column._id for column in columns)
         made, steps = locations.here(), (f"rows({size})",)
         return Dataset(
-            _Pipeline(size, lambda _: iter(range(size)), load, load, sources, made, steps)
+            _Pipeline(
+                size, lambda _, skip: iter(range(skip, size)), load, load, sources, made, steps
+            )
         )
 
     def shuffle(
@@ -126,10 +137,14 @@ class Dataset:
         state = _Shuffle(_fresh_seed() if seed is None else as_int(seed, "seed") % 2**63)
         fixed = reshuffle_each_iteration is not None and not reshuffle_each_iteration
 
-        def picks(seeds: _Seeds) -> Iterator[Any]:
-            entropy = next(seeds[state])
+        def picks(passes: _Passes, skip: int) -> Iterator[Any]:
+            entropy = (*passes.entropy[state], passes.counts[state])
+            passes.counts[state] += 1
             generator = np.random.default_rng(entropy[0] if fixed else entropy)
-            return _shuffled(inner.picks(seeds), room, generator)
+            places, oldest, skip = _buffer_after(skip, room, inner.size, generator)
+            return itertools.islice(
+                _shuffled(inner.picks(passes, oldest), places, room, generator), skip, None
+            )
 
         step = f"shuffle({room}{', fixed' if fixed else ''})"
         return Dataset(inner.then(step, picks=picks, shuffles=(*inner.shuffles, state)))
@@ -146,8 +161,8 @@ class Dataset:
         inner, count = self._pipeline, _at_least(1, batch_size, "batch_size")
         fewest = count if drop_remainder else 1
 
-        def picks(seeds: _Seeds) -> Iterator[Any]:
-            source = inner.picks(seeds)
+        def picks(passes: _Passes, skip: int) -> Iterator[Any]:
+            source = inner.picks(passes, skip * count)
             while len(batch := list(itertools.islice(source, count))) >= fewest:
                 yield batch
 
@@ -190,9 +205,15 @@ class Dataset:
         if times == 0 or inner.size == 0:
             return self.take(0)
 
-        def picks(seeds: _Seeds) -> Iterator[Any]:
-            passes = itertools.count() if times < 0 else range(times)
-            return itertools.chain.from_iterable(inner.picks(seeds) for _ in passes)
+        def picks(passes: _Passes, skip: int) -> Iterator[Any]:
+            done, skip = (0, skip) if inner.size is None else divmod(skip, inner.size)
+            if done and inner.size:  # Each pass starts as many of the shuffles' as this one does.
+                trial = _Passes(passes.entropy)
+                list(inner.picks(trial, inner.size - 1))
+                passes.counts.update({key: done * each for key, each in trial.counts.items()})
+            yield from inner.picks(passes, skip)
+            for _ in itertools.count() if times < 0 else range(done + 1, times):
+                yield from inner.picks(passes, 0)
 
         size = None if inner.size is None or times < 0 else inner.size * times
         return Dataset(inner.then(f"repeat({times})", size=size, picks=picks))
@@ -219,8 +240,11 @@ class Dataset:
     def _sliced(self, label: str, start: int, stop: int | None, step: int) -> Dataset:
         inner = self._pipeline
 
-        def picks(seeds: _Seeds) -> Iterator[Any]:
-            return itertools.islice(inner.picks(seeds), start, stop, step)
+        def picks(passes: _Passes, skip: int) -> Iterator[Any]:
+            first = start + skip * step
+            skipped = first if skip else 0  # `start` may lie beyond the end.
+            end = None if stop is None else stop - skipped
+            return itertools.islice(inner.picks(passes, skipped), first - skipped, end, step)
 
         size = stop if inner.size is None else len(range(inner.size)[start:stop:step])
         return Dataset(inner.then(label, size=size, picks=picks))
@@ -258,6 +282,7 @@ class DatasetIterator:
     """One run through a dataset. Threads may share it, and a checkpoint can keep its place."""
 
     _counting = threading.Lock()
+    _picks: Iterator[Any] | None
 
     def __init__(self, pipeline: _Pipeline, as_numpy: bool = False) -> None:
         scope.announce_effect("iterates over a dataset")
@@ -278,14 +303,17 @@ class DatasetIterator:
 
     def _start(self, state: Sequence[int]) -> None:
         position, *orders = state
-        pairs = zip(self._pipeline.shuffles, orders[::2], orders[1::2], strict=True)
-        seeds = {
-            shuffle: zip(itertools.repeat(seed), itertools.repeat(number), itertools.count())
-            for shuffle, seed, number in pairs
-        }
         with self._lock:
-            self._position, self._orders = position, orders
-            self._picks = itertools.islice(self._pipeline.picks(seeds), position, None)
+            self._position, self._orders, self._picks = position, orders, None
+
+    def _rest(self) -> Iterator[Any]:
+        """The picks from the present place on."""
+        pipeline, orders, position = self._pipeline, self._orders, self._position
+        entropy = dict(
+            zip(pipeline.shuffles, zip(orders[::2], orders[1::2], strict=True), strict=True)
+        )
+        skip = position if pipeline.size is None else max(min(position, pipeline.size - 1), 0)
+        return itertools.islice(pipeline.picks(_Passes(entropy), skip), position - skip, None)
 
     def __iter__(self) -> Self:
         return self
@@ -294,8 +322,10 @@ class DatasetIterator:
         scope.announce_effect("takes from a dataset")
         pipeline = self._pipeline
         with self._lock:
-            pick = next(self._picks)
-            self._position += 1
+            # Ctrl-C ends the generators that it passes through, so they are then made anew.
+            picks, self._picks = self._picks or self._rest(), None
+            pick = next(picks)
+            self._position, self._picks = self._position + 1, picks
         with scope.unseen():
             element = pipeline.load(pick)
         places = (pipeline.made, *pipeline.maps, locations.here())
@@ -339,9 +369,36 @@ def _as_tensors(value: Any) -> Any:
     return _barriers.admit(value)
 
 
-def _shuffled(source: Iterator[Any], room: int, generator: np.random.Generator) -> Iterator[Any]:
-    buffer = list(itertools.islice(source, room))
-    while arrivals := list(itertools.islice(source, 1024)):
+def _buffer_after(
+    skip: int, room: int, size: int | None, generator: np.random.Generator
+) -> tuple[list[int] | None, int, int]:
+    """Draws a shuffle's slots for the whole runs among its first `skip` elements, without those.
+
+    Returns where the buffer's elements then stand in the source, counted from the oldest, or None
+    if there is no such run; that oldest one's place; and how many elements are still to skip.
+    """
+    drawn = min(skip, skip if size is None else max(size - room, 0)) // _RUN * _RUN
+    if not drawn:
+        return None, 0, skip
+    places = np.arange(room)
+    for start in range(0, drawn, 256 * _RUN):
+        count = min(256 * _RUN, drawn - start)
+        arrivals = np.arange(room + start, room + start + count)
+        np.maximum.at(places, generator.integers(room, size=count), arrivals)
+    return (places - places.min()).tolist(), int(places.min()), skip - drawn
+
+
+def _shuffled(
+    source: Iterator[Any], places: list[int] | None, room: int, generator: np.random.Generator
+) -> Iterator[Any]:
+    if places is None:
+        buffer = list(itertools.islice(source, room))
+    else:
+        kept = dict.fromkeys(places)
+        passed = enumerate(itertools.islice(source, max(places) + 1))
+        kept.update((place, pick) for place, pick in passed if place in kept)
+        buffer = [kept[place] for place in places]
+    while arrivals := list(itertools.islice(source, _RUN)):
         slots = generator.integers(room, size=len(arrivals)).tolist()
         for slot, arrival in zip(slots, arrivals, strict=True):
             yield buffer[slot]

@@ -1,7 +1,7 @@
 """Finding the op that makes a NaN or an infinity."""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, overload
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from plugrad._tool import Tool
 from plugrad_core import dispatch, locations
+from plugrad_core.blocks import reusable
 from plugrad_core.devices import Device
 from plugrad_core.errors import ArgumentTypeError, NumericsError
 from plugrad_core.hookspecs import hookimpl
@@ -31,11 +32,11 @@ class _Checker(Tool):
         if not _checking.get():
             return (yield)
         # The steps of a decomposition may overflow on their way to a finite result.
-        token = _checking.set(False)
         try:
+            _checking.set(False)
             outputs = yield
         finally:
-            _checking.reset(token)
+            _checking.set(True)
         for output in outputs if isinstance(outputs, list | tuple) else [outputs]:
             if output.dtype.is_floating and (problem := _problem(op, inputs, output)):
                 call = f"{op.name}({', '.join(str(x._type.spec) for x in inputs)}) on {device}"
@@ -78,14 +79,15 @@ def _first(mask: NDArray[Any]) -> tuple[int, ...]:
 _checker = _Checker("check_numerics")
 
 
-@contextmanager
-def _block() -> Iterator[None]:
+@reusable
+def _checked_block() -> Iterator[None]:
     with _checker.in_use():
-        token = _checking.set(True)
+        outer = _checking.get()
         try:
+            _checking.set(True)
             yield
         finally:
-            _checking.reset(token)
+            _checking.set(outer)
 
 
 @overload
@@ -102,7 +104,7 @@ def check_numerics(tensor: Any = ..., message: str = "", name: str | None = None
     alone and returns it, as in TensorFlow.
     """
     if tensor is ... and not message:
-        return _block()
+        return _checked_block()
     if tensor is ...:
         raise ArgumentTypeError("check_numerics takes a message only together with a tensor.")
     if tensor is None:

@@ -5,9 +5,10 @@ import math
 from typing import Any
 
 from plugrad import math as pm
-from plugrad._arrays import check_scalar, listed, pad, reshape, transpose, where
-from plugrad._creation import at_least_float32, cast, eye
+from plugrad._arrays import check_scalar, listed, pad, reshape, transpose
+from plugrad._creation import at_least_float32, cast, eye, in_one_float
 from plugrad._factorizations import cholesky, det, inv, slogdet, solve, triangular_solve
+from plugrad._scaling import scaled_norm
 from plugrad_core import conversion, dispatch
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, UnimplementedError
 from plugrad_core.raw import raw_ops as raw
@@ -109,7 +110,7 @@ def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
 
 
 def einsum(equation: str, *inputs: Any, optimize: Any = None, name: str | None = None) -> Tensor:
-    """A sum of products in Einstein's notation. Operands are contracted from left to right."""
+    """A sum of products in Einstein's notation, in a cheap order whatever `optimize` is."""
     if not isinstance(equation, str):
         raise ArgumentTypeError('einsum: the equation is missing. It comes first, as in "ij,j->i".')
     return dispatch.apply("Einsum", inputs, {"equation": equation})
@@ -177,13 +178,6 @@ def band_part(input: Any, num_lower: Any, num_upper: Any, name: str | None = Non
     return raw.MatrixBandPart(input, num_lower=num_lower, num_upper=num_upper)
 
 
-def _root(total: Tensor, degree: Any) -> Tensor:
-    """A root's slope at 0 is infinite, so it must not see a 0, even one that is not selected."""
-    vanishes = total == 0
-    safe = where(vanishes, 1, total)
-    return where(vanishes, 0, pm.sqrt(safe) if degree == 2 else safe ** (1 / degree))
-
-
 def norm(
     tensor: Any,
     ord: Any = "euclidean",
@@ -200,7 +194,7 @@ def norm(
     wide, axes = at_least_float32(x), as_axes(axis, x.ndim)
     of_matrix = axis is not None and len(axes) == 2
     if ord == "euclidean" or ord == ("fro" if of_matrix else 2):
-        result = _root(pm.reduce_sum(pm.square(wide), axes, True), 2)
+        result = pm.multiply(*scaled_norm([wide], axes))
     elif of_matrix and ord in (1, math.inf):
         summed, other = as_ints(axis, "axis")[:: 1 if ord == 1 else -1]
         result = pm.reduce_max(pm.reduce_sum(abs(wide), summed, True), other, True)
@@ -215,7 +209,7 @@ def norm(
     elif ord == 1:
         result = pm.reduce_sum(abs(wide), axes, True)
     else:
-        result = _root(pm.reduce_sum(abs(wide) ** ord, axes, True), ord)
+        result = pm.multiply(*scaled_norm([wide], axes, float(ord)))
     return cast(result if keepdims or not axes else raw.Squeeze(result, axis=axes), x.dtype)
 
 
@@ -224,7 +218,5 @@ def global_norm(t_list: Any, name: str | None = None) -> Tensor:
     tensors = [conversion.convert(each) for each in listed(t_list) if each is not None]
     if not tensors:
         return conversion.convert(0.0)
-    squares = [pm.reduce_sum(pm.square(at_least_float32(each))) for each in tensors]
-    widest = max((each.dtype for each in squares), key=lambda dtype: dtype.size)
-    total = _root(pm.add_n([cast(each, widest).to(squares[0].device) for each in squares]), 2)
+    total = pm.multiply(*scaled_norm(in_one_float(tensors)))
     return cast(total, tensors[0].dtype) if len({each.dtype for each in tensors}) == 1 else total

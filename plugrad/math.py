@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from plugrad._arrays import listed, stop_gradient, where
 from plugrad._creation import at_least_float32, cast
+from plugrad._scaling import peak_of, root, scale_for
 from plugrad._sorting import top_k
 from plugrad_core import conversion, dispatch, dtypes
 from plugrad_core.errors import ArgumentTypeError
@@ -255,11 +256,15 @@ def reduce_logsumexp(
     return cast(total + raw.Reshape(peak, shape=total.shape), x.dtype)
 
 
-def _variance(x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+def _scaled_variance(x: Tensor, axis: Any, keepdims: bool, *bounds: float) -> tuple[Tensor, Tensor]:
+    """The variance of `x` over a scale that lies within `bounds`, and that scale."""
     if not x.dtype.is_floating:
         raise ArgumentTypeError(f"A variance takes floats, not {x.dtype}. Convert with pg.cast.")
     x = at_least_float32(x)
-    return reduce_mean(square(x - reduce_mean(x, axis, True)), axis, keepdims)
+    centered = x - reduce_mean(x, axis, True)
+    scale = scale_for(peak_of(stop_gradient(centered), axis), *bounds)
+    variance = reduce_mean(square(centered / scale), axis, keepdims)
+    return variance, raw.Reshape(scale, shape=variance.shape)
 
 
 def reduce_variance(
@@ -267,15 +272,18 @@ def reduce_variance(
 ) -> Tensor:
     """The mean squared distance from the mean."""
     x = conversion.convert(input_tensor)
-    return cast(_variance(x, axis, keepdims), x.dtype)
+    # The result is a square itself, so only the sum on the way to it needs room.
+    variance, scale = _scaled_variance(x, axis, keepdims, 1, 2**20)
+    return cast(variance * scale * scale, x.dtype)
 
 
 def reduce_std(
     input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
 ) -> Tensor:
-    """The square root of `reduce_variance`."""
+    """The square root of `reduce_variance`. Where it is zero, so is its gradient."""
     x = conversion.convert(input_tensor)
-    return cast(sqrt(_variance(x, axis, keepdims)), x.dtype)
+    variance, scale = _scaled_variance(x, axis, keepdims)
+    return cast(root(variance) * scale, x.dtype)
 
 
 def argmax(

@@ -3,7 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
@@ -18,8 +18,20 @@ _seen_types: set[type] = set()
 _lock = threading.Lock()
 
 
+class _TooDeepError(InvalidArgumentError, RecursionError):
+    """Python's own error for it is the second."""
+
+
 class _StructureError(InvalidArgumentError, ArgumentTypeError):
     """TensorFlow raises a `ValueError` for some mismatches and a `TypeError` for others."""
+
+
+@contextmanager
+def _within_the_stack() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise _TooDeepError("The structure is nested too deeply, or holds itself.") from None
 
 
 def _learn(value: Any) -> bool:
@@ -89,7 +101,10 @@ def flatten(structure: Any, expand_composites: bool = False) -> list[Any]:
     """The leaves, depth first. None is a leaf."""
     if _is_flat_list(structure):
         return list(structure)
-    return _leaves(structure) if is_nested(structure) else [structure]
+    if not is_nested(structure):
+        return [structure]
+    with _within_the_stack():
+        return _leaves(structure)
 
 
 def pack_sequence_as(
@@ -123,9 +138,10 @@ def assert_same_structure(
     nest1: Any, nest2: Any, check_types: bool = True, expand_composites: bool = False
 ) -> None:
     """Raise unless both are nested alike. Without `check_types`, a list may match a tuple."""
-    first, second = _outline(nest1, check_types), _outline(nest2, check_types)
-    if first != second:
-        raise _StructureError(f"The structures differ: {first!r:.200} and {second!r:.200}.")
+    with _within_the_stack():
+        first, second = _outline(nest1, check_types), _outline(nest2, check_types)
+        if first != second:
+            raise _StructureError(f"The structures differ: {first!r:.200} and {second!r:.200}.")
 
 
 def map_structure(

@@ -3,6 +3,8 @@
 # mypy: disable-error-code="no-any-return"
 import math
 import re
+from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from plugrad._sorting import top_k
 from plugrad._windows import avg_pool2d, conv2d, max_pool2d
 from plugrad.math import log_softmax, sigmoid, softmax, softplus, tanh
 from plugrad_core import conversion, dispatch, dtypes
+from plugrad_core.dtypes import DType
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, UnimplementedError
 from plugrad_core.raw import raw_ops as raw
 from plugrad_core.shapes import broadcast_shapes
@@ -51,6 +54,8 @@ __all__ = [
 # TensorFlow rounds the last two to float32 whatever the dtype, and float64 results should match.
 _GELU_SCALE = math.sqrt(2 / math.pi)
 _GELU_CUBIC, _ROOT_HALF = np.array([0.044715, math.sqrt(0.5)], np.float32).tolist()
+# Beyond these, float64 rounds the function to 0 or 1.
+_SIGMOID_REACH, _NORMAL_REACH = 800.0, 40.0
 
 
 def relu(features: Any, name: str | None = None) -> Tensor:
@@ -62,9 +67,9 @@ def leaky_relu(features: Any, alpha: float = 0.2, name: str | None = None) -> Te
     """`features` where positive, else `alpha` times them."""
     x = conversion.convert(features)
     x = cast(x, dtypes.float32) if x.dtype.is_integer else x
-    return (
-        where(x > 0, x, x * alpha) if isinstance(alpha, Operand) else raw.LeakyRelu(x, alpha=alpha)
-    )
+    if isinstance(alpha, Operand):
+        return where(x > 0, x, where(x > 0, 0, x) * alpha)
+    return relu(x) if isinstance(alpha, Real) and alpha == 0 else raw.LeakyRelu(x, alpha=alpha)
 
 
 def elu(features: Any, name: str | None = None) -> Tensor:
@@ -75,7 +80,14 @@ def elu(features: Any, name: str | None = None) -> Tensor:
 def silu(features: Any, beta: Any = 1.0, name: str | None = None) -> Tensor:
     """features * sigmoid(beta * features)."""
     x = conversion.convert(features)
-    return x * sigmoid(x if type(beta) is float and beta == 1 else beta * x)
+    wide = at_least_float32(x)
+    if type(beta) is float and beta == 1:
+        return cast(_gated(wide, sigmoid, _SIGMOID_REACH), x.dtype)
+    with beside(x):
+        beta = as_float(beta, wide.dtype)
+    far = abs(beta * wide) > _SIGMOID_REACH
+    near = where(far, 0, wide)
+    return cast(where(far, where(beta * wide > 0, wide, 0), near * sigmoid(beta * near)), x.dtype)
 
 
 swish = silu
@@ -84,15 +96,31 @@ swish = silu
 def gelu(features: Any, approximate: bool = False, name: str | None = None) -> Tensor:
     """`features` times the normal distribution function, or with `approximate` its tanh form."""
     x = conversion.convert(features)
-    if approximate:
-        return x * (0.5 + 0.5 * tanh(x * (_GELU_SCALE + _GELU_SCALE * _GELU_CUBIC * pm.square(x))))
-    return x * (0.5 * pm.erfc(x * -_ROOT_HALF))
+    gate = _nearly_normal_distribution if approximate else _normal_distribution
+    return cast(_gated(at_least_float32(x), gate, _NORMAL_REACH), x.dtype)
 
 
-def _labels_and_logits(what: str, labels: Any, logits: Any) -> tuple[Tensor, Tensor]:
+def _normal_distribution(x: Tensor) -> Tensor:
+    return 0.5 * pm.erfc(x * -_ROOT_HALF)
+
+
+def _nearly_normal_distribution(x: Tensor) -> Tensor:
+    """(1 + tanh(z)) / 2 as sigmoid(2 z), which does not cancel in the lower tail."""
+    return sigmoid(x * (2 * _GELU_SCALE + 2 * _GELU_SCALE * _GELU_CUBIC * pm.square(x)))
+
+
+def _gated(x: Tensor, gate: Callable[[Tensor], Tensor], reach: float) -> Tensor:
+    """x * gate(x), for a gate that is 0 or 1 beyond `reach`. No infinity meets a zero there."""
+    x = where(x < -reach, -reach, x)
+    return x * gate(where(x > reach, reach, x))
+
+
+def _labels_and_logits(what: str, labels: Any, logits: Any) -> tuple[Tensor, Tensor, DType]:
+    """Both at least in float32, but for sparse labels, and the dtype of the loss."""
     if labels is None or logits is None:
         raise InvalidArgumentError(f"{what} needs both labels and logits.")
     logits = conversion.convert(logits)
+    dtype, logits = logits.dtype, at_least_float32(logits)
     with beside(logits):
         labels = conversion.convert(labels) if "sparse" in what else as_float(labels, logits.dtype)
     wanted = logits.shape[:-1] if "sparse" in what else logits.shape
@@ -104,37 +132,44 @@ def _labels_and_logits(what: str, labels: Any, logits: Any) -> tuple[Tensor, Ten
             f"{what}: logits of shape {logits.shape} need labels of shape {wanted}, "
             f"not {labels.shape}."
         )
-    return labels, logits
+    return labels, logits, dtype
+
+
+def _weighted(weights: Tensor, losses: Tensor) -> Tensor:
+    """A class that an infinite logit rules out, and that has no weight, adds nothing."""
+    return weights * where((weights == 0) & pm.is_inf(losses), 0, losses)
 
 
 def sparse_softmax_cross_entropy_with_logits(
     labels: Any, logits: Any, name: str | None = None
 ) -> Tensor:
     """The loss of each row of `logits`, given its class as an integer."""
-    labels, logits = _labels_and_logits("sparse_softmax_cross_entropy_with_logits", labels, logits)
+    labels, logits, dtype = _labels_and_logits(
+        "sparse_softmax_cross_entropy_with_logits", labels, logits
+    )
     if labels.dtype is dtypes.uint8:
         labels = cast(labels, dtypes.int32)
     if not labels.dtype.is_integer:
         raise ArgumentTypeError(f"Sparse labels are integers, not {labels.dtype}.")
-    return -gather(log_softmax(logits), labels, batch_dims=labels.ndim)
+    return cast(-gather(log_softmax(logits), labels, batch_dims=labels.ndim), dtype)
 
 
 def softmax_cross_entropy_with_logits(
     labels: Any, logits: Any, axis: int = -1, name: str | None = None
 ) -> Tensor:
     """The loss of each row of `logits`, given a probability for each class."""
-    labels, logits = _labels_and_logits("softmax_cross_entropy_with_logits", labels, logits)
-    logs = log_softmax(logits, axis)
-    # A class that is masked out with -inf, and has no weight, adds nothing.
-    return -pm.reduce_sum(labels * where((labels == 0) & pm.is_inf(logs), 0, logs), axis)
+    labels, logits, dtype = _labels_and_logits("softmax_cross_entropy_with_logits", labels, logits)
+    return cast(-pm.reduce_sum(_weighted(labels, log_softmax(logits, axis)), axis), dtype)
 
 
 def sigmoid_cross_entropy_with_logits(
     labels: Any = None, logits: Any = None, name: str | None = None
 ) -> Tensor:
     """The loss of each logit, given the probability that it stands for "yes"."""
-    labels, logits = _labels_and_logits("sigmoid_cross_entropy_with_logits", labels, logits)
-    return (1 - labels) * softplus(logits) + labels * softplus(-logits)
+    labels, logits, dtype = _labels_and_logits("sigmoid_cross_entropy_with_logits", labels, logits)
+    return cast(
+        _weighted(1 - labels, softplus(logits)) + _weighted(labels, softplus(-logits)), dtype
+    )
 
 
 def embedding_lookup(

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Iterable, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -17,9 +18,11 @@ from plugrad_core.errors import (
     PlugradWarning,
 )
 from plugrad_core.tensor import Operand, Tensor
-from plugrad_core.variable import Variable
+from plugrad_core.variable import Variable, transaction
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
+
+_NO_SLOTS: tuple[None, dict[str, Variable]] = (None, {})
 
 
 class Optimizer:
@@ -92,7 +95,7 @@ class Optimizer:
     @property
     def variables(self) -> list[Variable]:
         """The optimizer's own state."""
-        slots = [slot for _, named in self._slots.values() for slot in named.values()]
+        slots = [slot for _, named in list(self._slots.values()) for slot in named.values()]
         return [self.iterations, self._learning_rate, *slots]
 
     def build(self, variables: Iterable[Variable]) -> None:
@@ -104,12 +107,18 @@ class Optimizer:
     def _make_slots(self, variables: Iterable[Variable]) -> None:
         wanted = self._slot_names()  # Setting `momentum` or `amsgrad` later on asks for more.
         for variable in variables:
-            named = self._slots.setdefault(variable._id, (variable, {}))[1]
-            for slot in wanted:
-                if slot not in named:
-                    with scope.unseen(device=variable._type.device):
-                        start = zeros(variable.shape, _working_dtype(variable))
-                        named[slot] = Variable(start, False, name=f"{variable._name}_{slot}")
+            named = self._slots.get(variable._id, _NO_SLOTS)[1]
+            if variable._id not in self._slots or not all(map(named.__contains__, wanted)):
+                with scope.unseen(device=variable._type.device):
+                    start = zeros(variable.shape, _working_dtype(variable)) if wanted else None
+                    new = {
+                        slot: Variable(start, False, name=f"{variable._name}_{slot}")
+                        for slot in wanted
+                        if slot not in named
+                    }
+                with self.iterations._lock:  # Another thread may have been first.
+                    named = self._slots.get(variable._id, _NO_SLOTS)[1]
+                    self._slots[variable._id] = variable, {**named, **new, **named}
 
     def exclude_from_weight_decay(
         self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
@@ -152,11 +161,18 @@ class Optimizer:
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> Variable:
         """Take one step, given `(gradient, variable)` pairs. Returns `iterations`.
 
-        A gradient of None is skipped with a warning. If any pair is wrong, nothing changes.
+        A gradient of None is skipped with a warning. The step is applied whole or not at all,
+        also after an error or Ctrl-C, and the steps of several threads take turns.
         """
         gradients, variables = _checked(grads_and_vars)
         self.build(variables)
         self._has_stepped = True
+        slots = [slot for each in variables for slot in self._slots[each._id][1].values()]
+        written = [self.iterations, *variables, *slots]
+        return transaction(written, partial(self._step, gradients, variables))
+
+    def _step(self, gradients: Sequence[Tensor], variables: Sequence[Variable]) -> Variable:
+        exempt = set(map(id, self._exempt))
         with scope.Changed(device=None):
             gradients = self._clipped(gradients)
             rate, step = self.learning_rate, self.iterations + 1
@@ -169,7 +185,7 @@ class Optimizer:
                     factors[dtype, device] = local[0], self._step_size(*local)
                 local_rate, step_size = factors[dtype, device]
                 value = cast(variable, dtype)
-                if self.weight_decay and self._decays(variable):
+                if self.weight_decay and id(variable) not in exempt and self._decays(variable):
                     value = value - value * (self.weight_decay * local_rate)
                 change = self._change(
                     cast(gradient, dtype), step_size, **self._slots[variable._id][1]
@@ -187,8 +203,7 @@ class Optimizer:
         return list(gradients)
 
     def _decays(self, variable: Variable) -> bool:
-        listed = any(variable is each for each in self._exempt)
-        return not (listed or any(each.search(variable._name) for each in self._exempt_names))
+        return not any(each.search(variable._name) for each in self._exempt_names)
 
     def _slot_names(self) -> Sequence[str]:
         return ()
@@ -325,7 +340,8 @@ class Adam(Optimizer):
     def _change(self, gradient: Tensor, step_size: Tensor, **slots: Variable) -> Tensor:
         first, second = slots["momentum"], slots["velocity"]
         first.assign(first + (gradient - first) * (1 - self.beta_1))
-        second.assign(second + (pm.square(gradient) - second) * (1 - self.beta_2))
+        # In this order no square overflows before the moment does, and that then stays infinite.
+        second.assign(second * self.beta_2 + gradient * (1 - self.beta_2) * gradient)
         if self.amsgrad:
             second = slots["velocity_hat"].assign(pm.maximum(slots["velocity_hat"], second))
         return first * step_size / (pm.sqrt(second) + self.epsilon)

@@ -6,7 +6,7 @@ make each call give the same numbers.
 
 from typing import Any
 
-from plugrad._creation import beside
+from plugrad._creation import beside, span_divisor
 from plugrad_core import conversion, dispatch, dtypes, placement, scope
 from plugrad_core.dtypes import as_dtype
 from plugrad_core.errors import InvalidArgumentError
@@ -87,7 +87,11 @@ def uniform(
         low, high = (
             conversion.convert(each, dtype) for each in (minval, 1 if maxval is None else maxval)
         )
-        drawn = _draw("StatelessRandomUniform", seed, shape=shape, dtype=dtype) * (high - low) + low
+        unit, divisor = (
+            _draw("StatelessRandomUniform", seed, shape=shape, dtype=dtype),
+            span_divisor(low, high),
+        )
+        drawn = (unit * (high / divisor - low / divisor) + low / divisor) * divisor
         below: Tensor = raw.SelectV2(drawn == high, low, drawn)  # Rounding can reach `maxval`.
     return below
 

@@ -114,7 +114,7 @@ def _check_slots(match: reading.Match, in_file: list[graph.Node], kept: set[grap
 def _as_path(path: Any) -> str:
     if not isinstance(path, str | bytes | os.PathLike):
         raise ArgumentTypeError(f"A checkpoint's path is a string or a Path, not {path!r}.")
-    text = os.fsdecode(path)
+    text = os.path.expanduser(os.fsdecode(path))
     if not os.path.basename(text) or os.path.isdir(text):
         raise InvalidArgumentError(f"A checkpoint is one file, and {text!r} names a folder.")
     return text

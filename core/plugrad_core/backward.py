@@ -10,6 +10,7 @@ from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from plugrad_core import conversion, dispatch, registry
+from plugrad_core.dtypes import DType, float32, is_half
 from plugrad_core.errors import (
     ArgumentTypeError,
     InvalidArgumentError,
@@ -19,7 +20,7 @@ from plugrad_core.errors import (
 from plugrad_core.identity import FROM_PYTHON, next_id
 from plugrad_core.plan import COPY, CUSTOM_GRADIENT
 from plugrad_core.record import Dropped, Record, with_needs
-from plugrad_core.scope import Scope, activate, current
+from plugrad_core.scope import Changed, Scope, activate, current
 from plugrad_core.shapes import broadcast_shapes
 from plugrad_core.tensor import Operand, Tensor, TensorType, tensor_type, wrap
 
@@ -132,8 +133,12 @@ def _walk(
     """Call each rule that has an upstream gradient, and add its results to `gradients`."""
     device = current().device if current().backward is state else None
     add, strong_zeros = dispatch.binary, state.strong_zeros
+    parts: dict[int, _Parts] = {}  # By the id of the tensor that they were taken from.
     for record in reversed(records):
         ids = record._output_ids
+        if parts:
+            for tensor_id in parts.keys() & ids:
+                parts.pop(tensor_id).add_to(gradients, state)
         upstream: Any
         if len(ids) == 1:
             upstream = gradients.get(ids[0]) if ids[0] in wanted else gradients.pop(ids[0], None)
@@ -141,14 +146,19 @@ def _walk(
             upstream = [gradients.get(i) if i in wanted else gradients.pop(i, None) for i in ids]
             upstream = upstream if any(each is not None for each in upstream) else None
         if upstream is not None:
-            plan = record._plan
+            plan, binding = record._plan, record._binding
+            if binding.joint is not None:
+                _defer(record, upstream, parts, gradients, state)
+                continue
             # The gradient of a copy belongs where the copy came from.
             place = plan.inputs[0].device if plan.op.name == COPY else plan.device
             if place is not device:
                 device = place
                 activate(state.outer.replace(device=device, backward=state))
             state.origin = record
-            function = record._binding.function or _late_rule(record)
+            function = binding.function or _late_rule(record)
+            if binding.widens:
+                function = partial(_in_float32, function)
             if strong_zeros and plan.op.family == "elementwise":
                 function = partial(_with_strong_zeros, function)
             try:
@@ -182,6 +192,82 @@ def _walk(
             results = result = known = None
         if frees:
             record.inputs = record.outputs = ()
+    for each in parts.values():
+        each.add_to(gradients, state)
+
+
+class _Parts:
+    """Calls that took small parts of one tensor, and wait for their rule's `joint` function."""
+
+    def __init__(self) -> None:
+        self.records: list[Record] = []
+        self.upstream: list[Tensor] = []
+        self.size = 0
+
+    def add_to(self, gradients: dict[int, Tensor], state: BackwardPass) -> None:
+        state.origin = last = self.records[-1]
+        assert last._binding.joint is not None
+        with Changed(device=last._plan.device, backward=state):
+            total = fitted(last._binding.joint(self.records, self.upstream), last, 0)
+            known = gradients.get(last._input_ids[0])
+            gradients[last._input_ids[0]] = total if known is None else known + total
+
+
+def _defer(
+    record: Record,
+    upstream: Tensor,
+    parts: dict[int, _Parts],
+    gradients: dict[int, Tensor],
+    state: BackwardPass,
+) -> None:
+    """Parts wait until they are as large as the whole, which bounds both work and memory."""
+    key = record._input_ids[0]
+    if key in parts and parts[key].records[0]._binding.joint is not record._binding.joint:
+        parts.pop(key).add_to(gradients, state)
+    waiting = parts.setdefault(key, _Parts())
+    waiting.records.append(record)
+    waiting.upstream.append(upstream)
+    waiting.size += upstream.shape.num_elements()
+    if waiting.size >= record._plan.inputs[0].shape.num_elements():
+        parts.pop(key).add_to(gradients, state)
+
+
+def _in_float32(rule: Callable[..., Any], record: Record, *upstream: Any) -> list[Any]:
+    """A rule's results for a call in half precision, computed in float32 and rounded once."""
+    plan = record._plan
+    inputs, outputs = [*map(_as_float32, record.inputs)], record.outputs
+    if record._binding.recomputes:
+        outputs = dispatch.apply(plan.op.name, inputs, plan.attrs)
+        outputs = [outputs] if plan.single else outputs
+    wide = _with_values(record, inputs, [*map(_as_float32, outputs)])
+    results = listed(rule(wide, *[g if g is None else _as_float32(g) for g in upstream]), record)
+    return [
+        _cast(fitted(result, wide, index), type_.dtype) if need and result is not None else None
+        for index, (result, need, type_) in enumerate(zip(results, record.needs, plan.inputs))  # noqa: B905
+    ]
+
+
+def _as_float32(x: Tensor) -> Tensor:
+    if not is_half(x.dtype):
+        return x
+    if isinstance(x, Dropped):
+        return Dropped(tensor_type(x._type.spec.shape, float32, x._type.device), x._what)
+    if (number := conversion.literal_value(x)) is not None:
+        return conversion.literal(number, float32, x._type.device)
+    return _cast(x, float32)
+
+
+def _cast(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype is dtype else dispatch.apply("Cast", (x,), {"DstT": dtype})
+
+
+def _with_values(record: Record, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Record:
+    """A copy of `record` for values of other shapes or dtypes."""
+    record = with_needs(record, record.needs)
+    record.inputs, record.outputs = tuple(inputs), tuple(outputs)
+    record._plan = plan = copy.copy(record._plan)
+    plan.inputs, plan.outputs = (tuple([x._type for x in each]) for each in (inputs, outputs))
+    return record
 
 
 def _with_strong_zeros(rule: Callable[..., Any], record: Record, *upstream: Any) -> list[Any]:
@@ -216,17 +302,13 @@ def widened(record: Record) -> Record:
     narrow = [i for i, need in enumerate(record.needs) if need and plan.inputs[i].shape != shape]
     if not narrow:
         return record
-    types, inputs = list(plan.inputs), list(record.inputs)
+    inputs = list(record.inputs)
     for index in narrow:
-        types[index] = tensor_type(shape, types[index].dtype, types[index].device)
-        if isinstance(value := inputs[index], Dropped):
-            inputs[index] = Dropped(types[index], value._what)
+        if isinstance(x := inputs[index], Dropped):
+            inputs[index] = Dropped(tensor_type(shape, x.dtype, x._type.device), x._what)
         else:
-            inputs[index] = dispatch.apply("BroadcastTo", (value,), {"shape": shape})
-    record = with_needs(record, record.needs)
-    record._plan = copy.copy(plan)
-    record._plan.inputs, record.inputs = tuple(types), tuple(inputs)
-    return record
+            inputs[index] = dispatch.apply("BroadcastTo", (x,), {"shape": shape})
+    return _with_values(record, inputs, record.outputs)
 
 
 def free(records: Iterable[Record]) -> None:

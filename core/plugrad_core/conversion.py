@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import UserList, deque
-from collections.abc import Sequence
-from numbers import Real
+from collections.abc import Sequence, Set
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plugrad_core import caches, dispatch, dtypes, identity, placement, scope, transfers
+from plugrad_core import caches, dispatch, dtypes, foreign, identity, placement, scope, transfers
 from plugrad_core.devices import Device
 from plugrad_core.dtypes import DType, as_dtype
 from plugrad_core.errors import (
@@ -18,7 +18,9 @@ from plugrad_core.errors import (
     DeviceError,
     InvalidArgumentError,
     NotFoundError,
+    PluginError,
     PlugradError,
+    ResourceExhaustedError,
 )
 from plugrad_core.shapes import TensorShape
 from plugrad_core.tensor import Operand, Tensor, tensor_type, wrap
@@ -29,10 +31,20 @@ if TYPE_CHECKING:
 _PYTHON_LEAVES = frozenset([bool, int, float, str, bytes])
 _SEQUENCES = (list, tuple, range, deque, UserList)
 _MOST_LITERALS = 1024
+_MOST_AXES = 64  # As in NumPy.
+# The dtypes that hold the integers for which plugrad has none.
+_WIDER = {
+    **dict.fromkeys(["int8", "int16", "uint16"], dtypes.int32),
+    **dict.fromkeys(["uint32", "uint64"], dtypes.int64),
+}
 
 # Python numbers that were operands, as the 2 in `x * 2`. They recur, so each is uploaded once.
 _literals: dict[tuple[Any, ...], Tensor] = {}
 _literal_values: dict[int, float] = {}
+
+
+class _IntegerOverflowError(InvalidArgumentError, ArgumentTypeError):
+    """The value is out of range, and so no integer dtype fits it."""
 
 
 def _forget_literals() -> None:
@@ -52,20 +64,47 @@ def convert(value: Any, dtype: Any = None, device: Device | None = None) -> Tens
                 f"Expected {wanted}, and the tensor is {value.dtype}. Convert it with pg.cast."
             )
         return value if isinstance(value, Tensor) else dispatch.unary("Identity", value)
+    if (own := by_registered_function(value, wanted)) is not None:
+        return convert(own, wanted)
     leaves = _leaf_types(value)
+    if isinstance(value, _SEQUENCES) and any(map(foreign.converters_for, leaves)):
+        value = _with_registered_converted(value, wanted)
+        leaves = _leaf_types(value)
     if any(issubclass(leaf, Operand) for leaf in leaves):
         return _pack(value, wanted or _first_operand(value).dtype, device)
     from_python = leaves <= _PYTHON_LEAVES
     if wanted is None and not from_python and leaves & {int, float}:
         wanted = _numpy_dtype_among(value, float in leaves)
-    array, wanted = _to_array(value, wanted, from_python)
+    array, wanted = _to_array(value, wanted, leaves)
     birth = identity.FROM_PYTHON if from_python else identity.FROM_NUMPY
     return _upload(array, wanted, device or placement.default_device(), birth)
 
 
+def by_registered_function(value: Any, dtype: DType | None = None) -> Operand | None:
+    """The tensor or variable that a registered conversion function gives for `value`, if any."""
+    for function in foreign.converters_for(type(value)):
+        result = function(value, dtype=dtype, name=None, as_ref=False)
+        if isinstance(result, Operand):
+            return result
+        if result is not NotImplemented:
+            raise PluginError(
+                f"The conversion function {function!r} for {type(value).__name__} must return a "
+                f"tensor, a variable or NotImplemented, not a {type(result).__name__}."
+            )
+    return None
+
+
+def _with_registered_converted(value: Any, dtype: DType | None) -> Any:
+    if (own := by_registered_function(value, dtype)) is not None:
+        return own
+    if isinstance(value, _SEQUENCES):
+        return [_with_registered_converted(item, dtype) for item in value]
+    return value
+
+
 def dtype_of(value: Any) -> DType:
     """The dtype that a Python or NumPy value has as a tensor."""
-    return _to_array(value, None, _leaf_types(value) <= _PYTHON_LEAVES)[1]
+    return _to_array(value, None, _leaf_types(value))[1]
 
 
 def restore(array: NDArray[Any], device: str) -> Tensor:
@@ -82,13 +121,26 @@ def _upload(array: NDArray[Any], dtype: DType, device: Device, birth: int) -> Te
     return wrap(transfers.upload(device, array), type_, identity.next_id() + birth)
 
 
-def _leaf_types(value: Any) -> set[type]:
+def _leaf_types(value: Any, depth: int = 0) -> set[type]:
     if not isinstance(value, _SEQUENCES):
         return {type(value)}
+    if isinstance(value, range):  # It may be far too long to walk.
+        return {int}
+    if depth == _MOST_AXES:
+        raise InvalidArgumentError(
+            f"A tensor has at most {_MOST_AXES} axes, and this list is nested deeper than that, "
+            "or holds itself."
+        )
     types = set(map(type, value))
     if any(issubclass(each, _SEQUENCES) for each in types):
-        return set().union(*map(_leaf_types, value))
+        return set().union(*[_leaf_types(item, depth + 1) for item in value])
     return types
+
+
+def _is_masked(value: Any) -> bool:
+    if isinstance(value, _SEQUENCES):
+        return any(map(_is_masked, value))
+    return hasattr(value, "filled") and bool(np.ma.is_masked(value))
 
 
 def _numpy_dtype_among(values: Any, has_float: bool) -> DType | None:
@@ -100,8 +152,12 @@ def _numpy_dtype_among(values: Any, has_float: bool) -> DType | None:
         return {value.dtype} if isinstance(value, np.ndarray | np.generic) else set()
 
     numbers = [each for each in found(values) if each.kind in "iufV"]
-    dtype = as_dtype(np.result_type(*numbers)) if numbers else None
+    dtype = _dtype_for(np.result_type(*numbers)) if numbers else None
     return dtypes.float32 if has_float and not (dtype and dtype.is_floating) else dtype
+
+
+def _dtype_for(dtype: np.dtype[Any]) -> DType:
+    return (dtype.kind in "iu" and _WIDER.get(dtype.name)) or as_dtype(dtype)
 
 
 def _first_operand(value: Any) -> Any:
@@ -117,10 +173,10 @@ def _pack(values: Sequence[Any], dtype: DType, device: Device | None) -> Tensor:
     return packed
 
 
-def _to_array(value: Any, dtype: DType | None, from_python: bool) -> tuple[NDArray[Any], DType]:
+def _as_numpy(value: Any, leaves: Set[type]) -> NDArray[Any]:
     if hasattr(value, "resolve_neg"):  # PyTorch will not export a lazily negated view.
         value = value.resolve_neg()
-    if hasattr(value, "filled") and np.ma.is_masked(value):
+    if any(hasattr(leaf, "filled") for leaf in leaves) and _is_masked(value):
         raise InvalidArgumentError("A tensor has no mask. Use the array's `filled` method first.")
     try:
         array = np.asarray(value)
@@ -128,13 +184,27 @@ def _to_array(value: Any, dtype: DType | None, from_python: bool) -> tuple[NDArr
         raise InvalidArgumentError(
             "A tensor is rectangular, and this list is ragged. Pad its rows to one length."
         ) from error
+    except MemoryError as error:
+        raise ResourceExhaustedError(
+            f"This {type(value).__name__} has too many elements for the host's memory."
+        ) from error
     except TypeError:  # A GPU's array, or a dtype that NumPy lacks.
+        if isinstance(value, _SEQUENCES):
+            return _as_numpy([_as_numpy(item, set()) for item in value], set())
         if not hasattr(value, "__dlpack__"):
             raise
         from plugrad_core import dlpack
 
-        array = dlpack.to_host(value)
-    if array.dtype.hasobject and dtype is not None:
+        return dlpack.to_host(value)
+    # NumPy turns to floats when neither int64 nor uint64 holds all of some integers.
+    if array.dtype.kind == "f" and array.size and all(issubclass(t, Integral) for t in leaves):
+        return np.array(value, object)
+    return array
+
+
+def _to_array(value: Any, dtype: DType | None, leaves: Set[type]) -> tuple[NDArray[Any], DType]:
+    array, from_python = _as_numpy(value, leaves), leaves <= _PYTHON_LEAVES
+    if array.dtype.hasobject:
         array = _unboxed(array, dtype)
     kind = "f" if array.dtype.name == "bfloat16" else array.dtype.kind
     if kind in "OSUT":
@@ -146,7 +216,7 @@ def _to_array(value: Any, dtype: DType | None, from_python: bool) -> tuple[NDArr
         dtype = dtypes.float32
         if whole:
             dtype = dtypes.int32 if _fits(array, dtypes.int32) else dtypes.int64
-    dtype = dtype or as_dtype(array.dtype)
+    dtype = dtype or _dtype_for(array.dtype)
     if array.dtype == dtype.dtype:
         return array, dtype
     if array.size and (dtype is dtypes.string or (kind == "f" and not dtype.is_floating)):
@@ -160,11 +230,20 @@ def _to_array(value: Any, dtype: DType | None, from_python: bool) -> tuple[NDArr
         return array.astype(dtype.dtype), dtype
 
 
-def _unboxed(array: NDArray[Any], dtype: DType) -> NDArray[Any]:
+def _unboxed(array: NDArray[Any], dtype: DType | None) -> NDArray[Any]:
     """Numbers that NumPy holds as objects: a table's mixed columns, or ints beyond 64 bits."""
-    if dtype is dtypes.string or not all(isinstance(item, Real) for item in array.flat):
+    items = array.ravel().tolist()
+    if dtype is dtypes.string or not (items and all(isinstance(x, Real | np.bool_) for x in items)):
         return array
-    return np.array(array.tolist(), np.float64 if dtype.is_floating else None).reshape(array.shape)
+    if (dtype and dtype.is_floating) or not all(isinstance(x, Integral | np.bool_) for x in items):
+        return array.astype(np.float64)
+    try:
+        return array.astype(np.int64)
+    except OverflowError:
+        raise _IntegerOverflowError(
+            f"Cannot convert {max(items, key=abs)}: a tensor takes integers of at most 64 bits, "
+            "with their sign. Give it a float dtype."
+        ) from None
 
 
 def _fits(array: NDArray[Any], dtype: DType) -> bool:
@@ -209,7 +288,7 @@ def literal(value: float, dtype: DType, device: Device) -> Tensor:
     if found is None:
         if len(_literal_values) >= _MOST_LITERALS:
             _forget_literals()
-        array, _ = _to_array(value, dtype, True)
+        array, _ = _to_array(value, dtype, {type(value)})
         found = _literals[key] = _upload(array, dtype, device, identity.LITERAL)
         _literal_values[found._id] = array.item()
     return found
@@ -245,10 +324,11 @@ def _operands(values: Sequence[Any], shared: Sequence[bool]) -> list[Tensor]:
     anchor = next(iter(found.values()), None)
     leader = next((tensor for i, tensor in found.items() if shared[i]), None)
     if leader is None and any(shared):
-        # With no tensor to follow, an array leads, else the first value that holds a float.
+        # With no tensor to follow, another library's leads, else an array, else a float.
         def claim(i: int) -> tuple[bool, ...]:
             leaves = _leaf_types(values[i])
-            return shared[i], not leaves <= _PYTHON_LEAVES, float in leaves
+            registered = any(map(foreign.converters_for, leaves))
+            return shared[i], registered, not leaves <= _PYTHON_LEAVES, float in leaves
 
         first = max(range(len(values)), key=claim)
         device = None if anchor is None else scope.current().device or anchor._type.device

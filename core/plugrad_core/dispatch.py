@@ -134,12 +134,16 @@ def apply(name: str, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
 
 def _add_shortcut(active: scope.Scope, plan: Plan) -> None:
     found = plan.registry
-    if (
-        active.shortcuts is not scope.NO_SHORTCUTS
-        and found is registry.current()
-        and found.is_recorded_whole(plan.op.name)
-    ):
-        active.shortcuts[(plan.op.name, *plan.inputs)] = plan
+    if active.shortcuts is not scope.NO_SHORTCUTS and found.is_recorded_whole(plan.op.name):
+        _keep(active.shortcuts, (plan.op.name, *plan.inputs), plan, found)
+
+
+def _keep(cache: dict[Any, Plan], key: Any, plan: Plan, found: registry.Registry) -> None:
+    """Another thread may change the plugins, and empty the cache, just before the entry."""
+    if found.is_current():
+        cache[key] = plan
+        if not found.is_current():
+            cache.pop(key, None)
 
 
 def find_plan(
@@ -160,14 +164,15 @@ def find_plan(
                 key = None
     plan = _plans.get(key) if key else None
     if plan is None:
-        op = registry.current().op(name)
+        found = registry.current()
+        op = found.op(name)
         signature.check_names(op, attrs)
         signature.check_count(op, len(types))
         plan = Plan(op, types, attrs, block)
-        if key and plan.registry is registry.current():
+        if key:
             if len(_plans) >= _MOST_PLANS:
                 _forget_plans()
-            _plans[key] = plan
+            _keep(_plans, key, plan, found)
     return plan
 
 
@@ -191,8 +196,8 @@ def proceed(plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
     if tape is not None and plan.run is not None and not plan.registry.hooked:
         # A lone tape and a bare kernel: nothing can dispatch, so the scope can stay as it is.
         return tape._process(plan, inputs, execution.execute)
-    activate(active.below())
     try:
+        activate(active.below())
         return active.interpreters[-1]._process(plan, inputs)
     finally:
         activate(active)
@@ -208,8 +213,8 @@ def run(plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
     """Run a call on concrete tensors, through `plugrad_execute` if a plugin implements that."""
     if not plan.registry.hooked or (active := current()).in_hook:
         return execution.execute(plan, inputs)
-    activate(active.replace(interpreters=(), device=plan.device, in_hook=True))
     try:
+        activate(active.replace(interpreters=(), device=plan.device, in_hook=True))
         outputs = manager.hook.plugrad_execute(
             op=plan.op,
             inputs=tuple(inputs),

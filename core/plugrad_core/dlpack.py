@@ -13,6 +13,7 @@ HOST_MEMORY = (1, 0)
 CUDA, CUDA_MANAGED = 2, 13
 _HOST_KINDS = (1, 3, 11)  # Plain memory, and that which CUDA or ROCm has pinned.
 _UNSIGNED, _BFLOAT = 1, 4
+_IS_COPIED = 2
 _KINDS = {0: "int", _UNSIGNED: "uint", 2: "float", _BFLOAT: "bfloat", 5: "complex", 6: "bool"}
 _SMALL_FLOATS = {
     7: "float8_e3m4",
@@ -76,6 +77,8 @@ def is_capsule(value: object) -> bool:
 class Capsule:
     """An unused capsule, as an object of the protocol. `header` is valid until it is consumed."""
 
+    versioned: _VersionedHeader | None = None
+
     def __init__(self, capsule: Any) -> None:
         name = _name_of(capsule) if is_capsule(capsule) else None
         if name == b"dltensor":
@@ -84,7 +87,7 @@ class Capsule:
             versioned = _VersionedHeader.from_address(_pointer_of(capsule, name))
             if versioned.major != 1:
                 raise ExchangeError(f"plugrad reads DLPack 1, and this is {versioned.major}.")
-            self.header = versioned.tensor
+            self.header, self.versioned = versioned.tensor, versioned
         elif name and name.startswith(b"used_dltensor"):
             raise InvalidArgumentError(
                 "A DLPack capsule can be read only once, and this one has been. Export it again."
@@ -106,6 +109,13 @@ class Capsule:
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.header.device_type, self.header.device_id
+
+
+def flagged(capsule: Any, copied: bool) -> Any:
+    """`capsule`, which says whether it holds a copy if its version can."""
+    if copied and (versioned := Capsule(capsule).versioned) is not None:
+        versioned.flags |= _IS_COPIED
+    return capsule
 
 
 def is_on_host(source: Any) -> bool:

@@ -34,6 +34,8 @@ class DType:
         """NumPy's scalar type."""
         return self.dtype.type
 
+    type = as_numpy_dtype  # NumPy's name for it, which SciPy asks of any array's dtype.
+
     @property
     def base_dtype(self) -> "DType":
         """This dtype itself. TensorFlow code asks for it."""
@@ -133,3 +135,8 @@ def as_dtype(type_value: Any) -> DType:
             f"{type_value!r} is not a plugrad dtype. Use one of {', '.join(_BY_NAME)}."
         )
     return found
+
+
+def is_half(dtype: DType) -> builtins.bool:
+    """Whether `dtype` is a float that is only stored, and is computed in float32."""
+    return dtype is float16 or dtype is bfloat16

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plugrad_core import conversion, dispatch
+from plugrad_core import conversion, dispatch, foreign
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, OutOfRangeError
 from plugrad_core.shapes import as_int
 from plugrad_core.tensor import Operand, Tensor
@@ -19,7 +19,7 @@ class Selection(NamedTuple):
 
 
 def get_item(tensor: Tensor, key: Any) -> Tensor:
-    if isinstance(key, Operand | np.ndarray | list):
+    if isinstance(key, list) or (not isinstance(key, np.generic) and foreign.is_array(key)):
         if not isinstance(key, Operand):
             key = conversion.convert(key, device=tensor._type.device)
         if key.dtype.is_bool:

@@ -277,11 +277,11 @@ class Manager(pluggy.PluginManager):
         ops, backends = listed("plugrad_ops", Op), listed("plugrad_backends", Backend)
         if both := set(rules) & set(marked):
             raise PluginError(f"it gives {sorted(both)} a rule and marks them non-differentiable")
-        info.ops = {op.name: op for op in ops}
-        if len(info.ops) < len(ops):
+        if len({op.name for op in ops}) < len(ops):
             raise PluginError("it defines two ops of one name")
-        info.rules = {name: r if isinstance(r, Rule) else Rule(r) for name, r in rules.items()}
-        info.rules.update(dict.fromkeys(marked))
+        given = {name: r if isinstance(r, Rule) else Rule(r) for name, r in rules.items()}
+        # Other threads may be reading these, so each is replaced whole.
+        info.rules, info.ops = {**given, **dict.fromkeys(marked)}, {op.name: op for op in ops}
         info.backends = {backend.name: backend for backend in backends}
         declared = info.declared("plugrad_overrides")
         info.overrides = frozenset().union(

@@ -213,10 +213,19 @@ class Rule:
     `reads` lists input names, `"inputs"` for all of them, and `"outputs"`. A mapping gives a list
     for each input's gradient, and the function must then skip those that `op.needs` rules out.
     The tape drops the values of the rest; their shapes and dtypes remain. None keeps everything.
+
+    With `in_float32`, a call in half precision reaches the function as a call in float32, and its
+    results are rounded once. If it reads the outputs, they are computed again from the inputs.
+
+    `joint(ops, upstreams)` is for an op that takes a small part of its first input. It gives the
+    sum of that input's gradients for several calls at once, so that none costs the input's size.
     """
 
     function: Callable[..., Any]
     reads: Reads | None = None
+    _: KW_ONLY
+    in_float32: bool = False
+    joint: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.function):

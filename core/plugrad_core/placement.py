@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from plugrad_core import caches, dtypes, registry, scope
+from plugrad_core.blocks import reusable
 from plugrad_core.devices import HOST, Device
 from plugrad_core.dtypes import DType
 from plugrad_core.errors import ArgumentTypeError, DeviceError, NotFoundError, PluginError
@@ -145,7 +145,7 @@ def home(device: Device, dtype: DType) -> Device:
     return device if dtype in device.dtypes else host()
 
 
-@contextmanager
+@reusable
 def device(device_name: str | None) -> Iterator[None]:
     """Run the ops in this block on a device, copying their inputs there.
 

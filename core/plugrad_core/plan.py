@@ -112,10 +112,9 @@ class Plan:
                 "decompose in a circle. Give one of them a kernel and a gradient rule, or a "
                 "decomposition into other ops."
             )
-        scope.activate(
-            outer.replace(interpreters=interpreters, device=self.device, decomposing=chain)
-        )
+        inner = outer.replace(interpreters=interpreters, device=self.device, decomposing=chain)
         try:
+            scope.activate(inner)
             results = self.op.decomposition(*inputs, **self.attrs)
             results = list(results) if isinstance(results, list | tuple) else [results]
             culprit = f"The decomposition from plugin {self.registry.owner(self.op.name).name!r}"

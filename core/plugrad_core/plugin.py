@@ -58,7 +58,10 @@ class Plugin:
         if not isinstance(op, Op):
             raise ArgumentTypeError(f"add_op takes an Op, not {op!r}.")
         target = self._changing()
-        keys: list[Any] = [(op.name,), *(key for key in target._kernels if key[0] == op.name)]
+        keys: list[Any] = [
+            (op.name,),
+            *(key for key in target._kernels.copy() if key[0] == op.name),
+        ]
         for key in keys:
             # A notebook cell that gives the rule and then the op must work the second time too.
             if target._ahead.pop(key, False):
@@ -118,13 +121,20 @@ class Plugin:
         return define(name) if callable(name) else define
 
     def gradient(
-        self, op: Op | str, *, reads: Reads | None = None
+        self,
+        op: Op | str,
+        *,
+        reads: Reads | None = None,
+        in_float32: bool = False,
+        joint: Callable[..., Any] | None = None,
     ) -> Callable[[Function], Function]:
-        """Decorate `rule(op, *upstream)` to be the gradient of `op`. See `Rule` for `reads`."""
+        """Decorate `rule(op, *upstream)` to be the gradient of `op`. See `Rule` for the rest."""
         name = _name_of(op)
 
         def register(function: Function) -> Function:
-            self._changing()._rules[name] = Rule(function, reads)
+            self._changing()._rules[name] = Rule(
+                function, reads, in_float32=in_float32, joint=joint
+            )
             self._entered((name,))
             return function
 
@@ -172,11 +182,11 @@ class Plugin:
 
     @hookimpl
     def plugrad_gradients(self) -> dict[str, Rule]:
-        return {name: rule for name, rule in self._rules.items() if rule is not None}
+        return {name: rule for name, rule in self._rules.copy().items() if rule is not None}
 
     @hookimpl
     def plugrad_non_differentiable(self) -> list[str]:
-        return [name for name, rule in self._rules.items() if rule is None]
+        return [name for name, rule in self._rules.copy().items() if rule is None]
 
     @hookimpl
     def plugrad_backends(self) -> list[Backend]:

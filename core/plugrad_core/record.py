@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from plugrad_core import locations
+from plugrad_core.dtypes import is_half
 from plugrad_core.errors import InvalidArgumentError, PluginError
 from plugrad_core.identity import next_id
 from plugrad_core.registry import Gradient
@@ -40,7 +41,8 @@ class Binding:
 
     `stand_ins` has a `Dropped` for each input that the rule does not read, else None.
     `dropped_outputs` likewise replaces all the outputs, or is None. `discrete` names the outputs'
-    dtype if none is a float.
+    dtype if none is a float. `widens` and `joint` are the rule's `in_float32` and `joint`, where
+    they apply to these calls.
     """
 
     __slots__ = (
@@ -51,11 +53,14 @@ class Binding:
         "function",
         "gradient",
         "input_types",
+        "joint",
         "name",
         "needs",
         "output_types",
+        "recomputes",
         "regular",
         "stand_ins",
+        "widens",
     )
 
     def __init__(self, plan: Plan, needs: tuple[bool, ...], gradient: Gradient) -> None:
@@ -84,16 +89,31 @@ class Binding:
                     f"The rule for {op.name} from plugin {gradient.plugin!r} has {sorted(unknown)} "
                     f"in `reads`. Use {', '.join([*op.input_names, 'inputs', 'outputs'])}."
                 )
+        self.widens, self.joint = False, None
+        if rule is not None and self.flows:
+            self.widens = rule.in_float32 and any(is_half(t.dtype) for t in plan.outputs)
+            if rule.joint and True not in needs[1:] and _takes_a_small_part(plan):
+                self.joint = rule.joint
+        if self.widens and "outputs" in read:
+            read = {"inputs", "outputs"}
         who = f"The rule for {op.name} from plugin {gradient.plugin!r} read"
         self.stand_ins = tuple(
             None if read & {name, "inputs"} else Dropped(type_, f"{who} the input {name!r}")
             for name, type_ in zip(names, plan.inputs, strict=True)
         )
         self.dropped_outputs = None
-        if "outputs" not in read and not op.data_dependent:
+        self.recomputes = self.widens and "outputs" in read
+        if ("outputs" not in read or self.recomputes) and not op.data_dependent:
             self.dropped_outputs = tuple(
                 Dropped(type_, f"{who} 'outputs'") for type_ in plan.outputs
             )
+
+
+def _takes_a_small_part(plan: Plan) -> bool:
+    """For a larger one the ordinary rule costs little more than the part, and fuses better."""
+    if not plan.single or plan.op.data_dependent:
+        return False
+    return 8 * plan.outputs[0].shape.num_elements() <= plan.inputs[0].shape.num_elements()
 
 
 class Record:

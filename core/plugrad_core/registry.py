@@ -1,6 +1,6 @@
 """Looks up ops, rules, kernels and backends by name, and settles precedence between plugins."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -24,12 +24,17 @@ class Gradient(NamedTuple):
 class Registry:
     """The entries of the plugins that were loaded when it was made."""
 
-    def __init__(self, plugins: Sequence[PluginInfo]) -> None:
-        self.plugins = plugins
+    def __init__(self) -> None:
+        self._generation = caches.generation
+        self.plugins = manager.collect()
         self.hooked = len(manager.hook.plugrad_execute.get_hookimpls()) > 1
         self._owners: dict[str, PluginInfo] = {}
         self._gradients: dict[str, Gradient] = {}
         self._kernels: dict[tuple[Any, ...], list[tuple[PluginInfo, Kernel]]] = {}
+
+    def is_current(self) -> bool:
+        """Whether it is complete, and no plugin has changed since it was made."""
+        return self is _current and self._generation == caches.generation
 
     def op_names(self) -> list[str]:
         return sorted({name for info in self.plugins for name in info.ops})
@@ -43,7 +48,9 @@ class Registry:
 
                 close = get_close_matches(str(name), self.op_names(), 1)
                 hint = f"Did you mean {close[0]!r}? " if close else ""
-                absent = [repr(i.name) for i in manager.infos.values() if i.status != "loaded"]
+                absent = [
+                    repr(i.name) for i in manager.infos.copy().values() if i.status != "loaded"
+                ]
                 raise NotFoundError(
                     f"No op is called {name!r}. {hint}`plugrad ops` lists the ops. "
                     + (
@@ -91,11 +98,12 @@ class Registry:
         key = (op, device, dtypes)
         if key not in self._kernels:
             self._warn_of_strays_for(op.name)
-            offers = [
-                (info, kernel)
-                for info in self._may_serve(op.name)
-                if (kernel := _ask_for_kernel(info, op, device, dtypes)) is not None
-            ]
+            with lock:  # Asking goes through pluggy's tables, which a registration changes.
+                offers = [
+                    (info, kernel)
+                    for info in self._may_serve(op.name)
+                    if (kernel := _ask_for_kernel(info, op, device, dtypes)) is not None
+                ]
             _winner([info for info, _ in offers], f"a {device.backend} kernel for", op.name)
             offers.sort(key=lambda offer: (_rank(offer[0], op.name), offer[0].name), reverse=True)
             self._kernels[key] = offers
@@ -176,8 +184,7 @@ def _ask_for_kernel(
                 raise PluginError(f"plugrad_kernel must give a kernel or None, not {answer!r:.80}")
         except (Exception, SystemExit) as error:
             # This hook is asked about every op, so one that is broken would stop them all.
-            with lock:
-                manager.expel(newcomer, error)
+            manager.expel(newcomer, error)
             if newcomer is info:
                 return None
         else:
@@ -195,10 +202,11 @@ def current() -> Registry:
     if registry is None:
         with lock:
             complete = manager.load() and not manager.collecting
-            generation = caches.generation
-            registry = Registry(manager.collect())
-            if complete and generation == caches.generation:
+            registry = _current or Registry()
+            if complete:
                 _current = registry
+                if not registry.is_current():  # Only now: a `Plugin` changes without the lock.
+                    _current = None
     return registry
 
 

@@ -6,7 +6,10 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, Self
+
+from plugrad_core.errors import FailedPreconditionError
 
 if TYPE_CHECKING:
     from plugrad_core.backward import BackwardPass
@@ -138,6 +141,50 @@ def remove(interpreter: Interpreter) -> None:
     activate(scope.replace(interpreters=rest))
 
 
+class BlockInterpreter(Interpreter):
+    """An interpreter that works in its `with` block alone, and in the thread that opened that.
+
+    Entering and leaving are written so that Ctrl-C at any line of theirs leaves the block closed.
+    """
+
+    _noun = "block"
+    _open = False
+    _thread: int | None = None  # The one in which it works, while it does.
+
+    def _is_on(self) -> bool:
+        return self._thread == get_ident()
+
+    def _on_open(self) -> None:
+        """The block is about to start."""
+
+    def _on_close(self) -> None:
+        """The block has ended."""
+
+    def __enter__(self) -> Self:
+        if self._open:
+            raise FailedPreconditionError(
+                f"This {self._noun} is open already. To nest, use a second {self._noun}."
+            )
+        try:
+            self._open, self._thread = True, get_ident()
+            self._on_open()
+            push(self)
+            return self
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            self._open, self._thread = False, None
+            remove(self)
+        except BaseException:
+            remove(self)
+            raise
+        finally:
+            self._on_close()
+
+
 def announce_effect(what: str) -> None:
     """Call this before using hidden state, such as an iterator's, which a replay would miss.
 
@@ -157,11 +204,19 @@ class Changed:
     def __enter__(self) -> Self:
         scope = current()
         self._saved = {name: getattr(scope, name) for name in self._changes}
-        activate(scope.replace(**self._changes))
-        return self
+        try:
+            activate(scope.replace(**self._changes))
+            return self
+        except BaseException:  # Ctrl-C, after which Python would not call `__exit__`.
+            activate(scope)
+            raise
 
     def __exit__(self, *exception: object) -> None:
-        activate(current().replace(**self._saved))
+        try:
+            activate(current().replace(**self._saved))
+        except BaseException:
+            activate(current().replace(**self._saved))
+            raise
 
 
 def unseen(**changes: Any) -> Changed:

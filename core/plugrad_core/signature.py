@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from plugrad_core import foreign
 from plugrad_core.dtypes import DType, as_dtype
 from plugrad_core.errors import ArgumentTypeError, PluginError
 from plugrad_core.ops import REQUIRED, Op
@@ -21,7 +22,7 @@ def bind(
     inputs, attrs = list(args), dict(kwargs)
     attrs.pop("name", None)
     if op.variadic and len(inputs) == len(op.inputs) and isinstance(inputs[-1], list | tuple):
-        if any(isinstance(item, Operand | np.ndarray) for item in inputs[-1]):
+        if any(foreign.is_array(item) and not np.isscalar(item) for item in inputs[-1]):
             inputs[-1:] = inputs[-1]
     elif not op.variadic and len(op.inputs) < len(inputs) <= len(op.inputs) + len(op.attrs):
         for name, value in zip(op.attrs, inputs[len(op.inputs) :], strict=False):
@@ -53,9 +54,9 @@ def check_names(op: Op, attrs: Mapping[str, Any]) -> None:
 
 def freeze(value: Any) -> Any:
     """An attribute in a form that its owner cannot change: lists and integer tensors as tuples."""
-    if isinstance(value, list | range) or (
-        isinstance(value, tuple) and not hasattr(value, "_fields")
-    ):
+    if isinstance(value, range):
+        return tuple(value)
+    if isinstance(value, list) or (isinstance(value, tuple) and not hasattr(value, "_fields")):
         return tuple([freeze(item) for item in value])
     if isinstance(value, Operand):
         if value.dtype.is_floating:

@@ -30,7 +30,7 @@ class Stray(NamedTuple):
 def find(info: PluginInfo, ops: Mapping[str, Op], backends: Collection[str]) -> Iterator[Stray]:
     kernels: dict[tuple[str, str | None], set[DType | None]] = {}
     for part in info.parts:
-        for name, backend, dtype in part._kernels if isinstance(part, Plugin) else ():
+        for name, backend, dtype in part._kernels.copy() if isinstance(part, Plugin) else ():
             kernels.setdefault((name, backend), set()).add(dtype)
     # A name under which the plugin has an entry too is not the one that it meant.
     for name in info.rules:

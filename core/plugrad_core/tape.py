@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from threading import get_ident
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from plugrad_core import backward, dispatch, locations, scope
+from plugrad_core.blocks import reusable
 from plugrad_core.errors import FailedPreconditionError
 from plugrad_core.identity import next_id
 from plugrad_core.locations import Location, here
@@ -33,10 +34,11 @@ class Event(NamedTuple):
     scalar: bool = False
 
 
-class Tape(scope.Interpreter):
+class Tape(scope.BlockInterpreter):
     """Recording. `plugrad.GradientTape` adds nests and the other conveniences."""
 
     _is_tape = True
+    _noun = "tape"
     _bind = staticmethod(bind)
 
     def __init__(
@@ -49,9 +51,7 @@ class Tape(scope.Interpreter):
         self._persistent = persistent
         self._strong_zeros = strong_zeros
         self._watch_accessed_variables = watch_accessed_variables
-        self._open = False
         self._used = False
-        self._thread: int | None = None  # The one in which it records, while it does.
         self._events: list[Event] = []
         self._clear()
 
@@ -67,34 +67,28 @@ class Tape(scope.Interpreter):
     def _note(self, kind: str, *ids: int, scalar: bool = False) -> None:
         self._events.append(Event(next_id(), kind, here(2), ids, scalar))
 
-    def __enter__(self) -> Self:
-        if self._open:
-            raise FailedPreconditionError("This tape is open already. To nest, use a second tape.")
+    def _on_open(self) -> None:
         if self._used:  # As in TensorFlow, opening a used-up tape starts it afresh.
             self._clear()
             self._events, self._used = [], False
-        self._open, self._thread = True, get_ident()
         self._note("open")
-        scope.push(self)
-        return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._open, self._thread = False, None
+    def _on_close(self) -> None:
         self._note("close")
-        scope.remove(self)
 
-    @contextmanager
+    @reusable
     def stop_recording(self) -> Iterator[None]:
         """Leave the ops in this block off the tape."""
         if not self._open or self._thread is None:
             raise FailedPreconditionError("stop_recording needs a tape that is recording.")
-        thread, self._thread = self._thread, None
-        self._note("pause")
+        thread = self._thread
         try:
+            self._thread = None
+            self._note("pause")
             yield
         finally:
-            self._note("resume")
             self._thread = thread if self._open and not self._used else None
+            self._note("resume")
 
     def reset(self) -> None:
         """Forget all that was recorded and watched so far."""

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
+import sys
 import threading
+import traceback
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plugrad_core import dtypes, scope, transfers
+from plugrad_core import dtypes, foreign, locations, scope, transfers
 from plugrad_core.devices import HOST, Device
 from plugrad_core.dtypes import DType
-from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
+from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, PlugradWarning
 from plugrad_core.identity import next_id
 from plugrad_core.shapes import Spec, TensorShape, as_open_sizes, shapes_agree
 
@@ -55,7 +58,9 @@ class Operand:
     """What tensors and variables have in common. Each operator dispatches an op by name."""
 
     __slots__ = ()
-    __array_priority__ = 100  # Makes `array * tensor` the tensor's business.
+    # These make `array * tensor` and `frame * tensor` the tensor's business.
+    __array_priority__ = 100
+    __pandas_priority__ = 5000
     _type: TensorType
 
     def _operand(self) -> Tensor:
@@ -116,6 +121,17 @@ class Operand:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise InvalidArgumentError("A tensor never changes, so NumPy can only have a copy.")
+        interpreters = scope.current().interpreters
+        if (
+            interpreters
+            and _in_foreign_product()
+            and any(each._follows(self._operand()) for each in interpreters)
+        ):
+            locations.warn(
+                "This `@` is computed by the library of its left operand, through NumPy, so no "
+                "gradient passes. Write pg.matmul(left, right).",
+                PlugradWarning,
+            )
         return np.array(self._read(True), dtype, order="C")
 
     @property
@@ -151,18 +167,19 @@ class Operand:
             tensor = self._operand()
             tensor._notify(True)
             try:
-                return device.to_dlpack(
+                capsule = device.to_dlpack(
                     tensor._buffer, stream=stream, max_version=max_version, copy=copies
                 )
             except BufferError as error:
                 raise dlpack.ExchangeError(f"{device}: {error}") from error
+            return dlpack.flagged(capsule, copies)
         if not copies and device.name != HOST:
             raise dlpack.ExchangeError(
                 f"A tensor on {device} reaches the host only as a copy. Leave out copy=False."
             )
         if stream not in (None, -1):
             raise InvalidArgumentError(f"Host memory has no streams, so not {stream!r}.")
-        return dlpack.from_host(self._read(True), max_version, copies)
+        return dlpack.flagged(dlpack.from_host(self._read(True), max_version, copies), copies)
 
     def _item(self, as_data: bool, what: str) -> Any:
         if self.shape.num_elements() != 1:
@@ -254,10 +271,16 @@ class Operand:
         )
 
 
+def _in_foreign_product() -> bool:
+    """pandas and SciPy's sparse arrays leave other operators to a tensor, but never `@`."""
+    frames = itertools.islice(traceback.walk_stack(sys._getframe(2)), 3)
+    return any(frame.f_code.co_name == "__matmul__" for frame, _ in frames)
+
+
 def _comparable(tensor: Operand, other: object) -> bool:
     if isinstance(other, str | bytes):
         return tensor.dtype is dtypes.string
-    return isinstance(other, Operand | int | float | list | tuple | np.ndarray | np.generic)
+    return isinstance(other, int | float | Sequence) or foreign.is_array(other)
 
 
 def true_divide(x: Any, y: Any) -> Tensor:

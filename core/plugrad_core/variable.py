@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import threading
-from typing import Any, NoReturn, Self
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress, repeat
+from operator import attrgetter
+from typing import Any, NoReturn, Self, TypeVar
 
 from numpy.typing import NDArray
 
@@ -27,6 +30,10 @@ from plugrad_core.errors import (
 from plugrad_core.tensor import Operand, Tensor, wrap
 
 READ, ASSIGN = "ReadVariableOp", "AssignVariableOp"
+
+Result = TypeVar("Result")
+_Lock = type(threading.RLock())
+_id_of, _lock_of, _value_of = map(attrgetter, ("_id", "_lock", "_value"))
 
 
 class _InPlaceError(FailedPreconditionError, ArgumentTypeError):
@@ -252,3 +259,38 @@ class VariableSlice(Tensor):
     def assign(self, value: Any, name: str | None = None) -> Variable:
         """Replace this part of the variable. `value` is broadcast to it."""
         return self._variable._assign_slice(self._key, value)
+
+
+def transaction(
+    variables: Iterable[Variable],
+    work: Callable[[], Result],
+    survives: type[BaseException] | tuple[()] = (),
+) -> Result:
+    """Run `work` while no other thread writes to `variables`, and undo its writes if it raises.
+
+    Errors of the type `survives` undo nothing.
+
+    Ctrl-C can strike between any two lines of Python, but not inside a call of C. So taking the
+    locks, undoing and releasing are each one call that runs an iterator which is made beforehand.
+    """
+    ordered = sorted(variables, key=_id_of)  # One order, so no deadlock.
+    locks, held, values = [*map(_lock_of, ordered)], list[bool](), list[Tensor]()
+    acquire = map(_Lock.acquire, locks)
+    undo = map(setattr, ordered, repeat("_value"), values)
+    release = map(_Lock.release, compress(locks, held))
+    try:
+        held.extend(acquire)
+        values.extend(map(_value_of, ordered))
+        return work()
+    except survives:
+        raise
+    except BaseException:
+        list(undo)
+        raise
+    finally:
+        list(release)
+
+
+def assign_together(pairs: Sequence[tuple[Variable, Any]]) -> None:
+    """Assign to all of the variables, or to none."""
+    transaction([pair[0] for pair in pairs], lambda: [v.assign(value) for v, value in pairs])

@@ -14,7 +14,7 @@ _DIGEST = hashlib.sha256().digest_size
 def directory() -> Path:
     """Where the entries are: `PLUGRAD_CACHE_DIR`, or else the user's cache folder."""
     if chosen := os.environ.get("PLUGRAD_CACHE_DIR"):
-        return Path(chosen)
+        return Path(chosen).expanduser()
     import platformdirs
 
     return platformdirs.user_cache_path("plugrad", appauthor=False)

@@ -34,6 +34,7 @@ elementwise(
     None,
     lambda g, condition: raw.SelectV2(condition, g, 0),
     lambda g, condition: raw.SelectV2(condition, 0, g),
+    exact=True,
     dtypes=ALL_DTYPES,
     own_dtype=["condition"],
     infer=_select_infer,
@@ -144,11 +145,24 @@ elementwise(
 def _pow_base(g: Tensor, x: Tensor, y: Tensor) -> Any:
     power = literal_value(y)
     if power == 2:
-        return g * (2 * x)
+        return 2 * (g * x)
     if power is not None:
         return g * (power * x ** (power - 1)) if power else raw.ZerosLike(g)
-    # The slope of x ** 0 at 0 is 0, and not 0 times infinity.
-    return g * (y * x ** raw.SelectV2((y == 0) & (x == 0), 1, y - 1))
+    # The slope of x ** 0 is 0, and not 0 times infinity, wherever 1 / x overflows.
+    flat = (y == 0) & (abs(x) < 4 / float(x.dtype.max))
+    return g * _vanishing_product(x ** raw.SelectV2(flat, 1, y - 1), y)
+
+
+def _vanishing_product(power: Tensor, factor: Tensor) -> Any:
+    """A power that goes to 0 outruns a factor that goes to infinity."""
+    return power * raw.SelectV2((power == 0) & raw.IsInf(factor), 0, factor)
+
+
+def _pow_exponent(g: Tensor, x: Tensor, out: Tensor) -> Any:
+    """As in TensorFlow, it is 0 where x has no logarithm."""
+    positive = x > 0
+    logarithm = raw.Log(raw.SelectV2(positive, x, 1))
+    return g * _vanishing_product(raw.SelectV2(positive | (out != out), out, 0), logarithm)
 
 
 elementwise(
@@ -156,12 +170,12 @@ elementwise(
     "x y",
     "x ** y. An integer to a negative power is an error.",
     _pow_base,
-    lambda g, x, out: g * out * raw.Log(raw.SelectV2(x > 0, x, 1)),
+    _pow_exponent,
     dtypes=NUMBERS,
     domain=[POSITIVE, (0.0, 2.0)],
 )
 elementwise(
-    "Square", "x", "x * x.", lambda g, x: g * (2 * x), formula=lambda x: x * x, dtypes=NUMBERS
+    "Square", "x", "x * x.", lambda g, x: 2 * (g * x), formula=lambda x: x * x, dtypes=NUMBERS
 )
 elementwise(
     "SquaredDifference",
@@ -197,6 +211,7 @@ elementwise(
     "The absolute value.",
     lambda g, x: g * raw.Sign(x),
     formula=lambda x: raw.SelectV2(x < 0, 0 - x, x + 0),  # Adding 0 clears the sign of -0.0.
+    exact=True,
     dtypes=NUMBERS,
 )
 elementwise(
@@ -214,6 +229,7 @@ elementwise(
     lambda g, x, y: raw.SelectV2(x >= y, g, 0),
     lambda g, x, y: raw.SelectV2(x >= y, 0, g),
     formula=lambda x, y: raw.SelectV2(x < y, y, raw.SelectV2(y == y, x, y)),
+    exact=True,
     dtypes=NUMBERS,
 )
 elementwise(
@@ -223,6 +239,7 @@ elementwise(
     lambda g, x, y: raw.SelectV2(x <= y, g, 0),
     lambda g, x, y: raw.SelectV2(x <= y, 0, g),
     formula=lambda x, y: raw.SelectV2(y < x, y, raw.SelectV2(y == y, x, y)),
+    exact=True,
     dtypes=NUMBERS,
 )
 

@@ -24,14 +24,19 @@ def define(
     *,
     gradient: Function | None = None,
     reads: Sequence[str] | Mapping[str, Sequence[str]] = (),
+    wide: bool = False,
+    joint: Function | None = None,
     differentiable: bool = True,
     primitive: bool = False,
     **fields: Any,
 ) -> None:
-    """Register an op with its gradient. `inputs` is the names, with spaces between them."""
+    """Register an op with its gradient. `inputs` is the names, with spaces between them.
+
+    `reads` and `joint` are the rule's, and `wide` is its `in_float32`.
+    """
     plugin.add_op(Op(name, inputs.split(), doc=doc, **fields))
     if gradient is not None:
-        plugin.gradient(name, reads=reads)(gradient)
+        plugin.gradient(name, reads=reads, in_float32=wide, joint=joint)(gradient)
     elif not differentiable:
         plugin.no_gradient(name)
     if primitive:
@@ -44,13 +49,15 @@ def elementwise(
     doc: str,
     *slopes: Function | None,
     formula: Function | None = None,
+    exact: bool = False,
     **fields: Any,
 ) -> None:
     """Register an elementwise op. Without a `formula` it is a primitive.
 
     There is one of `slopes` for each input, or none at all if the op is not differentiable. A slope
     takes the upstream gradient, then by name whatever it reads: inputs, attributes, or `out`.
-    The tape keeps just those.
+    The tape keeps just those. Half precision is computed in float32, unless the slopes read
+    nothing or are `exact`: they only select, or change a sign.
     """
     names = inputs.split()
     taken = [_parameters(slope)[1:] if slope else () for slope in slopes]
@@ -86,6 +93,7 @@ def elementwise(
         family="elementwise",
         gradient=gradient if slopes else None,
         reads=reads,
+        wide=any(taken) and not exact,
         differentiable=bool(slopes),
         decomposition=formula,
         primitive=formula is None,
@@ -116,10 +124,14 @@ def reshape(x: Tensor, *shape: int) -> Tensor:
     return x if x.shape == shape else raw.Reshape(x, shape=shape)
 
 
+def permuted(x: Tensor, order: Sequence[int]) -> Tensor:
+    return x if list(order) == sorted(order) else raw.Transpose(x, perm=tuple(order))
+
+
 def move_axis(x: Tensor, source: int, target: int) -> Tensor:
     order = [axis for axis in range(x.ndim) if axis != source]
     order.insert(target, source)
-    return x if source == target else raw.Transpose(x, perm=tuple(order))
+    return permuted(x, order)
 
 
 def narrow(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:

@@ -2,14 +2,20 @@
 
 import math
 import re
-from collections.abc import Sequence
+import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
+
+import numpy as np
 
 from plugrad_core.extend import Spec, Tensor
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import require, reshape
+from plugrad_ops.define import HALVES, in_float32, permuted, require, reshape
 
 Labels = list[str]
+Term = tuple[Tensor, Labels]
 
 
 def _parse(
@@ -17,7 +23,7 @@ def _parse(
 ) -> tuple[list[Labels], Labels, dict[str, int]]:
     """Each operand's labels, the result's, and each label's size. An ellipsis becomes numbers."""
     text = re.sub(r"\s", "", equation) if isinstance(equation, str) else "?"
-    term = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
+    term = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"  # One way to match, so no backtracking.
     require(re.fullmatch(rf"{term}(,{term})*(->{term})?", text), f"{equation!r} is no equation.")
     left, arrow, right = text.partition("->")
     terms = left.split(",")
@@ -60,7 +66,7 @@ def infer(*inputs: Spec, equation: Any) -> Spec:
 
 
 def _arranged(x: Tensor, labels: Labels, order: Labels) -> Tensor:
-    return x if labels == order else raw.Transpose(x, perm=[*map(labels.index, order)])
+    return permuted(x, [*map(labels.index, order)])
 
 
 def _simplified(x: Tensor, labels: Labels, needed: Sequence[str]) -> tuple[Tensor, Labels]:
@@ -75,32 +81,59 @@ def _simplified(x: Tensor, labels: Labels, needed: Sequence[str]) -> tuple[Tenso
     return x, [label for label in labels if label in needed]
 
 
-def evaluate(*inputs: Tensor, equation: str) -> Tensor:
-    operands, result, sizes = _parse(equation, [x.shape for x in inputs])
+@lru_cache(maxsize=256)
+def _order(equation: str, shapes: tuple[tuple[int, ...], ...]) -> list[tuple[int, ...]]:
+    """The places of the operands to contract in each step. Each result joins the list's end."""
+    if len(shapes) < 3:
+        return [tuple(range(len(shapes)))]
+    operands, result, sizes = _parse(equation, shapes)
+    # NumPy has names for 52 axes. Its plan needs no values, and suits the largest axes.
+    axes = sorted(sizes, key=sizes.__getitem__, reverse=True)[:52]
+    arguments: list[Any] = []
+    for labels in operands:
+        known = [label for label in labels if label in axes]
+        stand_in = np.broadcast_to(0, [max(sizes[label], 1) for label in known])
+        arguments += [stand_in, [*map(axes.index, known)]]
+    arguments.append([axes.index(label) for label in result if label in axes])
+    path: Any = np.einsum_path(*arguments, optimize=("greedy", sys.maxsize))[0]
+    return path[1:]  # type: ignore[no-any-return]
 
-    def matrices(x: Tensor, labels: Labels, batch: Labels, *groups: Labels) -> Tensor:
+
+def _contracted(first: Term, second: Term, later: Labels, sizes: Mapping[str, int]) -> Term:
+    """The product of two operands, summed over all labels but those needed `later`."""
+    a, left = _simplified(*first, second[1] + later)
+    b, right = _simplified(*second, left + later)
+    batch = [label for label in left if label in right and label in later]
+    inner = [label for label in left if label in right and label not in later]
+    rows = [label for label in left if label not in right]
+    columns = [label for label in right if label not in left]
+
+    def matrices(x: Tensor, labels: Labels, *groups: Labels) -> Tensor:
         x = _arranged(x, labels, [label for group in (batch, *groups) for label in group])
         return reshape(
             x, *x.shape[: len(batch)], *(math.prod(map(sizes.__getitem__, g)) for g in groups)
         )
 
-    def needed_after(index: int) -> Labels:
-        return [label for labels in (result, *operands[index + 1 :]) for label in labels]
+    product = matrices(a, left, rows, inner) @ matrices(b, right, inner, columns)
+    labels = batch + rows + columns
+    return reshape(product, *(sizes[label] for label in labels)), labels
 
-    def whole(index: int) -> Tensor:
-        shape = tuple(sizes[label] for label in operands[index])
-        x = inputs[index]
-        return x if x.shape == shape else raw.BroadcastTo(x, shape=shape)
 
-    a, left = _simplified(whole(0), operands[0], needed_after(0))
-    for index in range(1, len(inputs)):
-        later = needed_after(index)
-        b, right = _simplified(whole(index), operands[index], left + later)
-        batch = [label for label in left if label in right and label in later]
-        inner = [label for label in left if label in right and label not in later]
-        rows = [label for label in left if label not in right]
-        columns = [label for label in right if label not in left]
-        product = matrices(a, left, batch, rows, inner) @ matrices(b, right, batch, inner, columns)
-        left = batch + rows + columns
-        a = reshape(product, *(sizes[label] for label in left))
-    return _arranged(a, left, result)
+def evaluate(*inputs: Tensor, equation: str) -> Tensor:
+    shapes = tuple(tuple(x.shape) for x in inputs)
+    operands, result, sizes = _parse(equation, shapes)
+    counts = Counter(label for labels in (*operands, result) for label in set(labels))
+    one_rounding = len(inputs) == 1 or (len(inputs) == 2 and 1 not in counts.values())
+    if inputs[0].dtype in HALVES and not one_rounding:
+        return in_float32(evaluate)(*inputs, equation=equation)  # type: ignore[no-any-return]
+    terms: list[Term] = []
+    for x, labels in zip(inputs, operands, strict=True):
+        shape = tuple(sizes[label] for label in labels)
+        terms.append((x if x.shape == shape else raw.BroadcastTo(x, shape=shape), labels))
+    for places in _order(equation, shapes):
+        term, *others = [terms.pop(place) for place in sorted(places, reverse=True)][::-1]
+        for index, other in enumerate(others, 1):
+            later = [label for _, labels in (*terms, *others[index:]) for label in labels]
+            term = _contracted(term, other, result + later, sizes)
+        terms.append(term)
+    return _arranged(*_simplified(*terms[0], result), result)

@@ -78,7 +78,7 @@ def factorization(name: str, inputs: str, doc: str, **fields: Any) -> None:
         "batch": batch,
         **fields,
     }
-    define(name, inputs, doc, on_host=True, **fields)
+    define(name, inputs, doc, on_host=True, wide=True, **fields)
 
 
 def _transposed(x: Tensor) -> Tensor:

@@ -62,12 +62,27 @@ def _gather_batch(inputs: list[Tensor], batched: list[bool]) -> Any:
     return raw.GatherV2(*inputs, axis=1, batch_dims=int(batched[1]))
 
 
+def _gathers_gradient(ops: Sequence[Record], upstream: Sequence[Tensor]) -> Any:
+    rows, *rest = ops[0].inputs[0].shape
+    if len(ops) == 1:
+        return raw.ScatterAddRows(upstream[0], ops[0].inputs[1], rows=rows)
+    indices = [reshape(op.inputs[1], math.prod(op.inputs[1].shape)) for op in ops]
+    widest = max((each.dtype for each in indices), key=lambda dtype: dtype.size)
+    updates = [reshape(g, len(own), *rest) for g, own in zip(upstream, indices, strict=True)]
+    return raw.ScatterAddRows(
+        raw.ConcatV2(*updates, axis=0),
+        raw.ConcatV2(*(cast(each, widest) for each in indices), axis=0),
+        rows=rows,
+    )
+
+
 indexed(
     "Gather",
     "params indices",
     "`params[indices]`: rows, for indices of any shape. A negative index is out of range.",
     infer=_gather_infer,
-    gradient=lambda op, g: (raw.ScatterAddRows(g, op.inputs[1], rows=len(op.inputs[0])), None),
+    gradient=lambda op, g: (_gathers_gradient([op], [g]), None),
+    joint=_gathers_gradient,
     reads=["indices"],
     batch=_gather_batch,
     samples=lambda s: [

@@ -19,7 +19,7 @@ from plugrad_core.extend import (
 )
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops import einsum
-from plugrad_ops.define import define, require, reshape
+from plugrad_ops.define import define, in_float32, require, reshape
 
 MULTIPLIABLE = (dtypes.int32, dtypes.int64, *FLOATS)
 
@@ -39,22 +39,26 @@ def _product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Any:
     return raw.MatMul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
 
 
+def _summed_product(like: Tensor, a: Tensor, b: Tensor, flip_a: bool, flip_b: bool) -> Any:
+    """The products, summed over the axes along which `like` was broadcast, and rounded once."""
+    if a.ndim == b.ndim == 2 or broadcast_shapes(a.shape[:-2], b.shape[:-2]) == like.shape[:-2]:
+        return _product(a, b, flip_a, flip_b)
+    return in_float32(lambda a, b: unbroadcast(_product(a, b, flip_a, flip_b), like.shape))(a, b)
+
+
 def _matmul_gradient(op: Record, g: Tensor) -> tuple[Tensor | None, Tensor | None]:
     a, b = op.inputs
     flip_a, flip_b = op.get_attr("transpose_a"), op.get_attr("transpose_b")
     for_a = for_b = None
-    batched = g.ndim > 2
     if op.needs[0]:
-        for_a = _product(b, g, flip_b, True) if flip_a else _product(g, b, False, not flip_b)
-        for_a = unbroadcast(for_a, a.shape) if batched else for_a
+        operands = (b, g, flip_b, True) if flip_a else (g, b, False, not flip_b)
+        for_a = _summed_product(a, *operands)
     if op.needs[1]:
-        if (
-            batched and b.ndim == 2 and not flip_a
-        ):  # One product, not one for each matrix and a sum.
+        if g.ndim > 2 == b.ndim and not flip_a:  # One product, not one for each matrix and a sum.
             rows = math.prod(a.shape[:-1])
             a, g = reshape(a, rows, a.shape[-1]), reshape(g, rows, g.shape[-1])
-        for_b = _product(g, a, True, flip_a) if flip_b else _product(a, g, not flip_a, False)
-        for_b = unbroadcast(for_b, b.shape) if batched else for_b
+        operands = (g, a, True, flip_a) if flip_b else (a, g, not flip_a, False)
+        for_b = _summed_product(b, *operands)
     return for_a, for_b
 
 

@@ -14,6 +14,7 @@ elementwise(
     "max(features, 0).",
     lambda g, out: raw.SelectV2(out > 0, g, 0),
     formula=lambda x: raw.SelectV2(x < 0, 0, x),
+    exact=True,
     dtypes=NUMBERS,
 )
 
@@ -37,7 +38,7 @@ elementwise(
     "Elu",
     "features",
     "`features` where positive, else exp(features) - 1.",
-    lambda g, out: raw.SelectV2(out > 0, g, g * (out + 1)),
+    lambda g, features: g * raw.Exp(raw.SelectV2(features > 0, 0, features)),
     formula=lambda x: raw.SelectV2(x < 0, raw.Expm1(x), x),
 )
 elementwise(
@@ -88,6 +89,7 @@ def normalizer(name: str, doc: str, formula: Function, slope: Function) -> None:
         decomposition=in_float32(formula),
         gradient=lambda op, g: slope(g, op.outputs[0], op.get_attr("axis")),
         reads=["outputs"],
+        wide=True,
         batch=batch_along_axis(name),
         samples=_logit_samples,
     )

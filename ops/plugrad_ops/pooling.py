@@ -8,10 +8,11 @@ from typing import Any
 from plugrad_core.extend import NUMBERS, REQUIRED, Sample, Sampler, Spec, Tensor, dtypes
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops import windows
-from plugrad_ops.define import cast, define, in_float32, require, reshape
+from plugrad_ops.define import cast, define, filled, in_float32, require, reshape
 from plugrad_ops.shapes import Shape
 
 _GEOMETRY = {"ksize": REQUIRED, "strides": 1, "padding": "VALID"}
+_MOST_TAPS = 1 << 20  # Of a window that is larger than it need be.
 
 
 def _geometry(images: Shape, ksize: Any, strides: Any, padding: Any) -> dict[str, Any]:
@@ -22,7 +23,26 @@ def _geometry(images: Shape, ksize: Any, strides: Any, padding: Any) -> dict[str
         all(max(pair) < size for pair, size in zip(padding, ksize, strict=True)),
         f"the padding {padding} must be smaller than the window {ksize}.",
     )
-    return {"ksize": ksize, "strides": strides, "padding": padding}
+    require(
+        math.prod(ksize) <= max(_MOST_TAPS, 4 * images[1] * images[2]),
+        f"the window {ksize} is far larger than the image, which "
+        f"{tuple(2 * size - 1 for size in images[1:3])} covers from every place.",
+    )
+    down, across = map(_trimmed, windows.slides(images, ksize, strides, padding))
+    padding = (down.before, down.after), (across.before, across.after)
+    return {"ksize": (down.taps, across.taps), "strides": strides, "padding": padding}
+
+
+def _trimmed(slide: windows.Slide) -> windows.Slide:
+    """The same windows, without the taps that only ever meet padding."""
+    if not (slide.size and slide.steps):
+        return slide
+    last = (slide.steps - 1) * slide.stride
+    before = min(slide.before, last)
+    taps = min(slide.taps - slide.before, slide.size) + before
+    if taps == slide.taps:
+        return slide
+    return slide._replace(taps=taps, before=before, after=max(last + taps - before - slide.size, 0))
 
 
 def _slides(images: Sequence[int], ksize: Shape, **geometry: Any) -> Sequence[windows.Slide]:
@@ -69,9 +89,12 @@ def _to_maxima(x: Tensor, g: Tensor, **geometry: Any) -> Tensor:
     down, across = _slides(x.shape, **geometry)
     patches = windows.patches(raw.StopGradient(x), down, across, -math.inf)
     taps, places, channels = down.taps * across.taps, g.shape[:3], g.shape[3]
-    winners = raw.ArgMax(
-        reshape(patches, *places, taps, channels), axis=3, output_type=dtypes.int32
-    )
+    patches = reshape(patches, *places, taps, channels)
+    winners = raw.ArgMax(patches, axis=3, output_type=dtypes.int32)
+    if any(map(any, geometry["padding"])):  # It ties with an image's -inf, and must not win.
+        inside = windows.patches(filled(1, (1, *x.shape[1:3], 1), dtypes.int32), down, across)
+        first = raw.ArgMax(reshape(inside, *places[1:], taps, 1), axis=2, output_type=dtypes.int32)
+        winners = raw.SelectV2(raw.Max(patches, axis=3) == -math.inf, first, winners)
     hit = reshape(winners, *places, 1, 1, channels) == reshape(
         raw.Iota(size=taps), down.taps, across.taps, 1
     )

@@ -77,10 +77,11 @@ def _mean_gradient(op: Record, g: Tensor) -> Any:
 
 
 def _extreme_gradient(op: Record, g: Tensor) -> Any:
-    """Tied elements share the gradient equally."""
+    """Tied elements share the gradient equally. If one is NaN, so are all their gradients."""
     hit = op.inputs[0] == _kept(op.outputs[0], op)
     ties = raw.Sum(cast(hit, dtypes.int32), axis=op.get_attr("axis"), keep_dims=True)
-    return cast(hit, g.dtype) * in_float32(lambda wide: wide / cast(ties, wide.dtype))(_kept(g, op))
+    share = in_float32(lambda wide: wide / cast(ties, wide.dtype))(_kept(g, op))
+    return raw.SelectV2(hit, share, raw.SelectV2(ties == 0, math.nan, raw.ZerosLike(share)))
 
 
 def _min(x: Tensor, **attrs: Any) -> Any:
@@ -149,6 +150,7 @@ reduction(
     "The product.",
     decomposition=in_float32(_prod),
     gradient=_prod_gradient,
+    wide=True,
     reads=["input"],
     samples=_near_one,
 )

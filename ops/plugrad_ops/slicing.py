@@ -1,7 +1,12 @@
 """Ops that cut tensors apart and put them together."""
 
+import math
+from collections.abc import Sequence
+from functools import reduce
 from itertools import accumulate, pairwise
 from typing import Any
+
+import numpy as np
 
 from plugrad_core.extend import (
     NUMBERS,
@@ -24,11 +29,14 @@ from plugrad_ops.define import (
     filled,
     move_axis,
     narrow,
+    permuted,
     require,
+    reshape,
 )
 from plugrad_ops.shapes import Shape, as_shape, movement
 
 Ends = tuple[int | None, ...]
+_FEW_SLICES = 4  # So many dense gradients cost less than a scatter.
 
 
 def _ranges(shape: Shape, begin: Any, end: Any, strides: Any) -> list[range]:
@@ -68,6 +76,47 @@ def _sample_slices() -> list[dict[str, Any]]:
     ]
 
 
+def _slice_gradient(op: Record, g: Tensor) -> Any:
+    return raw.StridedSliceGrad(g, shape=tuple(op.inputs[0].shape), **op.attrs)
+
+
+def _slices_gradient(ops: Sequence[Record], upstream: Sequence[Tensor]) -> Any:
+    """Slices that cut the same axes are rows of one table, so one scatter adds them all."""
+    shape = tuple(ops[0].inputs[0].shape)
+    groups: dict[Shape, list[tuple[Record, list[range], Tensor]]] = {}
+    for op, g in zip(ops, upstream, strict=True):
+        ranges = _ranges(shape, **op.attrs)
+        axes = tuple(axis for axis, size in enumerate(shape) if ranges[axis] != range(size))
+        groups.setdefault(axes, []).append((op, [ranges[axis] for axis in axes], g))
+    terms = []
+    for axes, group in groups.items():
+        sizes = [shape[axis] for axis in axes]
+        if len(group) <= _FEW_SLICES or not 0 < math.prod(sizes) <= dtypes.int32.max or 0 in shape:
+            terms += [_slice_gradient(op, g) for op, _, g in group]
+            continue
+        order = [*axes, *(axis for axis in range(len(shape)) if axis not in axes)]
+        rest = [shape[axis] for axis in order[len(axes) :]]
+        rows = [_flat_places(ranges, sizes) for _, ranges, _ in group]
+        parts = [
+            reshape(permuted(g, order), len(own), *rest)
+            for own, (_, _, g) in zip(rows, group, strict=True)
+        ]
+        table = raw.ScatterAddRows(
+            raw.ConcatV2(*parts, axis=0), np.concatenate(rows), rows=math.prod(sizes)
+        )
+        terms.append(permuted(reshape(table, *sizes, *rest), np.argsort(order).tolist()))
+    return reduce(raw.AddV2, terms)
+
+
+def _flat_places(ranges: Sequence[range], sizes: Sequence[int]) -> Any:
+    """The row-major positions of a slice's elements."""
+    places = np.zeros(1, np.int32)
+    for each, size in zip(ranges, sizes, strict=True):
+        own = np.arange(each.start, each.stop, each.step, dtype=np.int32)
+        places = (places[:, None] * size + own).ravel()
+    return places
+
+
 movement(
     "StridedSlice",
     "input",
@@ -76,7 +125,8 @@ movement(
     attrs={"begin": REQUIRED, "end": REQUIRED, "strides": None},
     normalize=lambda x, **attrs: _slice_attrs(_ranges(x.shape, **attrs)),
     infer=lambda x, **attrs: Spec(tuple(map(len, _ranges(x.shape, **attrs))), x.dtype),
-    gradient=lambda op, g: raw.StridedSliceGrad(g, shape=tuple(op.inputs[0].shape), **op.attrs),
+    gradient=_slice_gradient,
+    joint=_slices_gradient,
     batch=lambda inputs, batched, **attrs: raw.StridedSlice(*inputs, **_whole_first_axis(**attrs)),
     samples=lambda s: [Sample(s.values(s.m, s.n), **attrs) for attrs in _sample_slices()],
     primitive=True,

@@ -44,6 +44,15 @@ def _other_leg(x: Tensor) -> Any:
     return raw.Sqrt(raw.SelectV2(abs(x) < 0.5, 1 - x * x, (1 - x) * (1 + x)))
 
 
+def _over_squared_length(a: Tensor, b: Tensor) -> Any:
+    """a / (a ** 2 + b ** 2), with no square that leaves the range."""
+    size = raw.StopGradient(raw.Maximum(abs(a), abs(b)))
+    far = raw.IsInf(size)
+    a, b, unit = (raw.SelectV2(far, 1, each) for each in (a, b, size))
+    a, b = a / unit, b / unit
+    return a / (a * a + b * b) / size
+
+
 elementwise("Exp", "x", "e ** x.", lambda g, out: g * out)
 elementwise("Log", "x", "The natural logarithm.", lambda g, x: g / x, domain=(0.3, 2.5))
 elementwise("Expm1", "x", "exp(x) - 1.", lambda g, x: g * raw.Exp(x), formula=in_float32(_expm1))
@@ -69,8 +78,8 @@ elementwise(
     "Atan2",
     "y x",
     "The angle of the point (x, y).",
-    lambda g, y, x: g * (x / (x * x + y * y)),
-    lambda g, y, x: -g * (y / (x * x + y * y)),
+    lambda g, y, x: g * _over_squared_length(x, y),
+    lambda g, y, x: -g * _over_squared_length(y, x),
     domain=[(0.3, 2.5), (-2.0, 2.0)],
 )
 elementwise(
@@ -93,7 +102,7 @@ elementwise(
     "Atan",
     "x",
     "The inverse tangent.",
-    lambda g, x: g / (1 + x * x),
+    lambda g, x: g * _over_squared_length(raw.OnesLike(x), x),
     formula=lambda x: raw.Atan2(x, 1),
 )
 elementwise(

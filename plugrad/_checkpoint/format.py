@@ -2,11 +2,11 @@
 
 import base64
 import json
+import os
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.typing import NDArray
 
 from plugrad._checkpoint import atomic
 from plugrad_core import dtypes
@@ -14,6 +14,7 @@ from plugrad_core.errors import InvalidArgumentError, NotFoundError, PlugradErro
 
 VERSION = 1
 _VERSION_KEY, _INDEX_KEY = "plugrad_checkpoint_version", "plugrad_checkpoint_index"
+_LARGEST_HEADER = 100_000_000
 _DTYPES = {
     "BOOL": dtypes.bool,
     "U8": dtypes.uint8,
@@ -37,7 +38,7 @@ class _NoFileError(NotFoundError, FileNotFoundError):
 class Contents:
     """A file's contents. Each field but `arrays` is an entry of the index."""
 
-    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+    arrays: dict[str, Any] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
     optimizers: dict[str, list[str]] = field(default_factory=dict)
     unbuilt: list[str] = field(default_factory=list)
@@ -64,25 +65,37 @@ def save(path: str, contents: Contents) -> None:
         else:  # safetensors copies the memory as it lies, whatever the strides.
             tensors[key] = np.asarray(array, order="C")
     metadata = {_VERSION_KEY: str(VERSION), _INDEX_KEY: json.dumps(index)}
+    # An entry of the header is its key and, for each axis and beyond that, a few numbers.
+    size = len(json.dumps([metadata, *tensors])) + sum(99 + 21 * x.ndim for x in tensors.values())
+    if size > _LARGEST_HEADER:
+        raise InvalidArgumentError(
+            f"{path} was not written: its header would take {size:,} bytes, and safetensors "
+            f"allows {_LARGEST_HEADER:,}. Strings are kept there. Store a large text as uint8."
+        )
     atomic.replace_file(path, safetensors.numpy.save(tensors, metadata))
 
 
-def load(path: str) -> Contents:
-    import safetensors
+def _foreign(path: str, why: object) -> PlugradError:
+    return InvalidArgumentError(
+        f"{path} is truncated, or is no safetensors file ({why}). No variable has changed."
+    )
 
+
+def _read_header(file: BinaryIO, path: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The tensors' entries, and the metadata of a checkpoint that this plugrad can read."""
+    size, start = int.from_bytes(file.read(8), "little"), file.read(2)
+    if (
+        start not in (b'{"', b"{}", b"{ ", b"{\n")
+        or not 2 <= size <= os.fstat(file.fileno()).st_size - 8
+    ):
+        raise _foreign(path, "it does not start with a whole header")
     try:
-        with open(path, "rb") as file:
-            content = file.read()
-    except FileNotFoundError:
-        raise _NoFileError(f"There is no checkpoint at {path}.") from None
-    try:
-        tensors = safetensors.deserialize(content)  # type: ignore[no-untyped-call]
-    except safetensors.SafetensorError as error:
-        raise InvalidArgumentError(
-            f"{path} is truncated, or is no safetensors file ({error}). No variable has changed."
-        ) from None
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    metadata = header.get("__metadata__") or {}
+        entries = json.loads(start + file.read(size - 2))
+        metadata = {
+            key: str(text) for key, text in (entries.pop("__metadata__", None) or {}).items()
+        }
+    except MALFORMED as error:
+        raise _foreign(path, error) from None
     if _VERSION_KEY not in metadata:
         raise InvalidArgumentError(
             f"{path} is a safetensors file, but no plugrad checkpoint. Load it with the "
@@ -93,6 +106,23 @@ def load(path: str) -> Contents:
             f"The checkpoint {path} has format version {metadata[_VERSION_KEY]:.20}, and this "
             f"plugrad reads version {VERSION}. Update plugrad."
         )
+    return entries, metadata
+
+
+def load(path: str) -> Contents:
+    import safetensors
+
+    try:
+        with open(path, "rb") as file:
+            entries, metadata = _read_header(file, path)
+            # Without the metadata, since older versions of safetensors wrote more than they read.
+            header = json.dumps(entries).encode()
+            content = b"".join([len(header).to_bytes(8, "little"), header, file.read()])
+        tensors = safetensors.deserialize(content)  # type: ignore[no-untyped-call]
+    except FileNotFoundError:
+        raise _NoFileError(f"There is no checkpoint at {path}.") from None
+    except safetensors.SafetensorError as error:
+        raise _foreign(path, error) from None
     try:
         index = json.loads(metadata[_INDEX_KEY])
         arrays = {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections import deque
 from typing import Any
 
@@ -13,10 +12,11 @@ from plugrad._checkpoint import naming
 from plugrad._checkpoint.graph import Node, reachable
 from plugrad.data import Dataset, DatasetIterator
 from plugrad.layers._base import Layer
+from plugrad.layers._building import undone_on_failure
 from plugrad.optimizers import Optimizer
 from plugrad_core import conversion, dtypes, scope
 from plugrad_core.errors import InvalidArgumentError
-from plugrad_core.variable import Variable
+from plugrad_core.variable import Variable, assign_together
 
 _MOST_DIFFERENCES = 40
 
@@ -29,28 +29,20 @@ class DeferredBuild:
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         layer = self.layer
-        attributes = dict(vars(layer))
-        filled = [(v, copy.copy(v)) for v in attributes.values() if type(v) in (list, dict)]
         # The run that wrote the file drew its initial values long ago. Drawing them again must
         # not move the streams on, or the dropout that follows would differ from that run's.
         before = _random_state.capture()
-        del vars(layer)["build"]
         try:
-            layer.build(*args, **kwargs)
-            layer.built = True
-            match = Match(layer, self.node, self.path)
-            match.check(
-                f"{layer.name}, as it is being built",
-                "The layer stays unbuilt, and keeps the file's values for an input that fits.",
-            )
-            match.apply()
-        except BaseException:
-            vars(layer).clear()
-            vars(layer).update(attributes)
-            for container, items in filled:
-                container.clear()
-                (container.extend if type(container) is list else container.update)(items)
-            raise
+            with undone_on_failure(layer):
+                del vars(layer)["build"]
+                layer.build(*args, **kwargs)
+                layer.built = True
+                match = Match(layer, self.node, self.path)
+                match.check(
+                    f"{layer.name}, as it is being built",
+                    "The layer stays unbuilt, and keeps the file's values for an input that fits.",
+                )
+                match.apply()
         finally:
             _random_state.install(_random_state.revive(before))
 
@@ -197,8 +189,7 @@ class Match:
                 (variable, conversion.convert(array, device=variable._type.device))
                 for variable, array in self._values()
             ]
-            for variable, tensor in assignments:
-                variable.assign(tensor)
+            assign_together(assignments)
         # A dataset goes last: it knows best how many iterators it has had.
         for node, leaf in sorted(self.leaves.items(), key=lambda p: isinstance(p[1], Dataset)):
             if not isinstance(leaf, Variable) and node.value is not None:

@@ -11,7 +11,7 @@ from plugrad.data import DatasetIterator
 from plugrad.optimizers import Optimizer
 from plugrad_core import locations
 from plugrad_core.errors import InvalidArgumentError, PlugradWarning
-from plugrad_core.variable import Variable
+from plugrad_core.variable import Variable, transaction
 
 
 def collect(root: object) -> tuple[Contents, list[Any]]:
@@ -41,9 +41,7 @@ def collect(root: object) -> tuple[Contents, list[Any]]:
             if node.unbuilt:
                 contents.unbuilt.append(key)
         elif isinstance(value, naming.Leaf):
-            contents.arrays[key] = (
-                value._read(False) if isinstance(value, Variable) else value._state()
-            )
+            contents.arrays[key] = value if isinstance(value, Variable) else value._state()
             if isinstance(value, DatasetIterator):
                 contents.pipelines[key] = value._pipeline.outline()
         else:
@@ -59,6 +57,10 @@ def collect(root: object) -> tuple[Contents, list[Any]]:
             waiting.append((naming.join(key, name), member, children.get(name)))
     _refuse_sets(found)
     _add_slots(contents, found)
+    # All at one moment, so that another thread's step is in the file whole or not at all.
+    variables = {key: each for key, each in contents.arrays.items() if isinstance(each, Variable)}
+    values = transaction(variables.values(), lambda: {k: v._value for k, v in variables.items()})
+    contents.arrays.update({key: value._read(False) for key, value in values.items()})
     return contents, [value for _, value in found.values()]
 
 
@@ -86,10 +88,10 @@ def _add_slots(contents: Contents, found: dict[int, tuple[str, Any]]) -> None:
                         add(owner, name, value, array)
         elif isinstance(value, Optimizer):
             strays = []
-            for variable, slots in value._slots.values():
+            for variable, slots in list(value._slots.values()):
                 if id(variable) in found:
                     for name, slot in slots.items():
-                        add(value, name, variable, slot._read(False))
+                        add(value, name, variable, slot)
                 elif slots:
                     strays.append(variable.name)
             if strays:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from types import MethodType
 from typing import Any, overload
 
+from plugrad import nest
 from plugrad._function import signature
 from plugrad._function.compiling import compile_trace
 from plugrad._function.listing import listing
@@ -83,6 +84,10 @@ class Function:
         tensors: list[Tensor] = []
         try:
             key = self._key(call, tensors)
+        except RecursionError:
+            raise nest._TooDeepError(
+                f"An argument of {self._name} is nested too deeply, or holds itself."
+            ) from None
         except signature.OpaqueError as error:
             self._give_up(str(error))
             return run_body(self.python_function, call)

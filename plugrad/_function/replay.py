@@ -13,7 +13,7 @@ from plugrad._function.trace import Step, Trace
 from plugrad_core import execution
 from plugrad_core.errors import PluginError
 from plugrad_core.tensor import Tensor, wrap
-from plugrad_core.variable import ASSIGN, READ
+from plugrad_core.variable import ASSIGN, READ, transaction
 
 
 class Replay:
@@ -30,7 +30,7 @@ class Replay:
             for s in trace.steps
             if s.name == ASSIGN and s.variable and (v := s.variable()) is not None
         }
-        self._written = [written[key] for key in sorted(written)]  # One order, so no deadlock.
+        self._written = list(written.values())
         self._write()
         exec(compile("\n    ".join(self._lines), "<plugrad.function>", "exec"), self._names)
         self._function: Callable[..., list[Tensor] | None] = self._names.pop("replay")
@@ -77,10 +77,13 @@ class Replay:
 
     def __call__(self, buffers: Sequence[Any]) -> list[Tensor] | None:
         """The results, or None if a variable of the trace is gone."""
-        # As for `assign_add`, no other thread may write between a read and its write.
-        locks = [variable._lock for find in self._written if (variable := find()) is not None]
-        for lock in locks:
-            lock.acquire()
+        if not self._written:
+            return self._run(buffers)
+        # After an error, the writes that came before it stay, as they would eagerly.
+        variables = [variable for find in self._written if (variable := find()) is not None]
+        return transaction(variables, partial(self._run, buffers), survives=Exception)
+
+    def _run(self, buffers: Sequence[Any]) -> list[Tensor] | None:
         try:
             return self._function(*buffers)
         except Exception as error:
@@ -91,9 +94,6 @@ class Replay:
             elif step is not None:
                 error.add_note(f"Raised in a kernel that plugin {step.plugin!r} compiled.")
             raise
-        finally:
-            for lock in locks:
-                lock.release()
 
 
 def _first_call(owner: "weakref.ref[Replay]", name: str, step: Step, *buffers: Any) -> Any:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from threading import get_ident
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 from numpy.typing import NDArray
 
@@ -82,22 +81,8 @@ class Batched(Tensor):
         return super().__format__(spec) if spec else str(self)
 
 
-class BlockInterpreter(scope.Interpreter):
-    """An interpreter that works in its `with` block alone, and in the thread that opened that."""
-
-    _thread: int | None = None
-
-    def _is_on(self) -> bool:
-        return self._thread == get_ident()
-
-    def __enter__(self) -> Self:
-        self._thread = get_ident()
-        scope.push(self)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._thread = None
-        scope.remove(self)
+class BlockInterpreter(scope.BlockInterpreter):
+    """The interpreter of a transform."""
 
     def _notice_question(self, tape: scope.Interpreter, values: Sequence[Any]) -> None:
         """`tape` is asked for a gradient with these targets and sources."""

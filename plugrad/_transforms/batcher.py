@@ -105,8 +105,8 @@ class Batcher(BatchInterpreter):
             if demand * batch.size > self.budget:
                 self.demand = demand
                 self._give_up("it needs too much memory")
-        scope.activate(active.replace(device=plan.device))
         try:
+            scope.activate(active.replace(device=plan.device))
             if followed:
                 outputs = self._differentiable(plan, inputs, flags)
             else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 from plugrad import nest
 from plugrad._tape import UnconnectedGradients, tensors_of, wants_zeros, zeros_for
@@ -12,7 +12,6 @@ from plugrad._transforms.batched import Batched, BlockInterpreter, at_home
 from plugrad._transforms.tangents import Tangent, push_forward
 from plugrad_core import conversion, dispatch, scope
 from plugrad_core.errors import (
-    FailedPreconditionError,
     InvalidArgumentError,
     MissingGradientError,
     PlugradError,
@@ -46,6 +45,8 @@ class ForwardAccumulator(BlockInterpreter):
         tangents: The direction in which each primal changes, nested and shaped like it.
     """
 
+    _noun = "accumulator"
+
     def __init__(self, primals: Any, tangents: Any) -> None:
         leaves = tensors_of(primals, "The primals")
         if not isinstance(primals, Operand):
@@ -69,13 +70,6 @@ class ForwardAccumulator(BlockInterpreter):
                 accumulator._entries.pop(entry.key, None)
 
         self._forget = forget
-
-    def __enter__(self) -> Self:
-        if self._thread is not None:
-            raise FailedPreconditionError(
-                "This accumulator is open already. To nest, use a second accumulator."
-            )
-        return super().__enter__()
 
     def jvp(
         self,
@@ -133,8 +127,8 @@ class ForwardAccumulator(BlockInterpreter):
         if plan.op.name != READ:
             record = make_record(plan, binding, inputs, outputs)
             record.inputs, record.outputs = tuple(inputs), tuple(outputs)
-            scope.activate(active.replace(device=plan.device, overrides=None))
             try:
+                scope.activate(active.replace(device=plan.device, overrides=None))
                 tangents = push_forward(record, tangents)
             except MissingGradientError as error:  # As on a tape, it matters only on the path.
                 tangents = [str(error)] * len(outputs)

@@ -332,13 +332,14 @@ class _Recomputation:
     def _again(self, tape: Tape) -> list[Tensor]:
         args, kwargs = _copied(self.arguments)
         replayer = _Replayer(self.log, self.sources, self.label, self.fingerprints)
-        token = training_flag.set(self.training)
+        outer = training_flag.get()
         try:
+            training_flag.set(self.training)
             as_then = scope.Changed(device=self.device, overrides=self.overrides, backward=None)
             with as_then, tape, replayer:
                 outputs = _float_outputs(self.f(*args, **kwargs))
         finally:
-            training_flag.reset(token)
+            training_flag.set(outer)
         replayer.check_complete(outputs)
         if [y._type for y in outputs] != self.types:
             replayer.refuse("gave other shapes or dtypes")

@@ -26,6 +26,8 @@ _PROBE = 2.0**-10
 """The upstream gradient at which a rule is differentiated. For a linear rule any value would do.
 One that clips, or tests the sign, lets a small positive value through."""
 
+_FEW_INPUTS = 8  # Symmetry asks the rule once for each input, and transposing it once for all.
+
 
 def push_forward(record: Record, tangents: Sequence[Tangent]) -> Sequence[Tangent]:
     """Only a built-in rule is known to agree with the op's family, so any other rule is asked."""
@@ -33,7 +35,7 @@ def push_forward(record: Record, tangents: Sequence[Tangent]) -> Sequence[Tangen
     family, own = plan.op.family, rules.is_own(plan, binding)
     pointwise = family == "elementwise" and len(record.outputs) == 1
     multilinear = family in ("linear", "bilinear") and not plan.op.stateful
-    if pointwise and own:
+    if pointwise and own and len(tangents) <= _FEW_INPUTS:
         return [_by_symmetry(record, tangents)]
     if multilinear and rules.is_stock(plan, binding):
         return _by_linearity(record, tangents)

@@ -3,9 +3,9 @@
 import inspect
 import itertools
 import sys
-from collections.abc import Iterable, Iterator
-from functools import cached_property, wraps
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial, wraps
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from plugrad import nest
 from plugrad._creation import beside, cast
 from plugrad._module import Module, contents, may_hold, unwrapped
 from plugrad._training import training_flag
+from plugrad.layers import _building
 from plugrad.layers._initializers import initializer_for
-from plugrad_core import conversion, dtypes, scope
+from plugrad_core import conversion, dtypes, foreign, scope
 from plugrad_core.errors import (
     ArgumentTypeError,
     FailedPreconditionError,
@@ -23,10 +24,11 @@ from plugrad_core.errors import (
 )
 from plugrad_core.shapes import as_int, as_ints, as_open_sizes
 from plugrad_core.tensor import Operand
-from plugrad_core.variable import Variable
+from plugrad_core.variable import Variable, assign_together
 
 # Keras's arguments for what plugrad's layers lack. They are accepted while they ask for nothing.
 _LACKED = ("_regularizer", "_constraint", "lora_rank", "lora_alpha", "rms_scaling")
+Method = TypeVar("Method")
 _name_counts: dict[str, Iterator[int]] = {}
 
 
@@ -36,6 +38,12 @@ def positive(value: Any, what: str) -> int:
     if count < 1:
         raise InvalidArgumentError(f"{what} must be at least 1, not {count}.")
     return count
+
+
+def of_one_tensor(call: Method) -> Method:
+    """Marks a `call` for which a list or a tuple is the rows of one tensor, not several inputs."""
+    vars(call)["takes_one_tensor"] = True
+    return call
 
 
 def _set_trainable(variable: Variable, trainable: bool) -> None:
@@ -144,13 +152,10 @@ class Layer(Module):
 
             @wraps(build)
             def build_once(self: Layer, *args: Any, **kwargs: Any) -> None:
-                outer, self._rebuilding = self._rebuilding, self.built
-                try:
-                    with scope.unseen():
-                        build(self, *args, **kwargs)
-                finally:
-                    self._rebuilding = outer
-                self.built = True
+                with _building.undone_on_failure(self), scope.unseen():
+                    outer, self._rebuilding = self._rebuilding, self.built
+                    build(self, *args, **kwargs)
+                    self._rebuilding, self.built = outer, True
 
             cls.build = build_once  # type: ignore[method-assign]
 
@@ -188,21 +193,22 @@ class Layer(Module):
         if args:
             args = (self._prepared(args[0]), *map(self._cast, args[1:]))
         kwargs = {key: self._cast(value) for key, value in kwargs.items()}
-        if not self.built:
-            self._build_for(args[0] if args else next(iter(kwargs.values()), None))
-            self.built = True
+        if not self.built or id(self) in _building.locks:
+            first = args[0] if args else next(iter(kwargs.values()), None)
+            _building.once(self, partial(self._build_for, first))
         training = kwargs.pop("training", None)
         position = self._training_position
         if position is not None and position < len(args):
             training, position = args[position], None
-        training = training_flag.get() if training is None else training
+        outer = training_flag.get()
+        training = outer if training is None else training
         if position is not None and training is not None:
             kwargs["training"] = training
-        token = training_flag.set(training)
         try:
+            training_flag.set(training)
             return self.call(*args, **kwargs)
         finally:
-            training_flag.reset(token)
+            training_flag.set(outer)
 
     def _build_for(self, inputs: Any) -> None:
         with beside(*nest.flatten(inputs)):
@@ -217,29 +223,42 @@ class Layer(Module):
         return None
 
     def _prepared(self, inputs: Any) -> Any:
-        if nest.is_nested(inputs):
-            if all(isinstance(leaf, int | float) for leaf in nest.flatten(inputs)) and isinstance(
-                inputs, list
-            ):
+        if isinstance(inputs, Operand):
+            return self._cast(inputs)
+        whole = hasattr(self.call, "takes_one_tensor") and not isinstance(inputs, Mapping)
+        if nest.is_nested(inputs) or (whole and isinstance(inputs, Sequence)):
+            numbers = all(isinstance(leaf, int | float) for leaf in nest.flatten(inputs))
+            if numbers and (whole or isinstance(inputs, list)):
                 floats = conversion.dtype_of(inputs).is_floating
                 return self._prepared(np.asarray(inputs, float if floats else np.int32))
+            if whole:
+                return self._cast(self._uploaded(inputs, None))
             return nest.map_structure(self._prepared, inputs)
-        if isinstance(inputs, np.ndarray) and inputs.dtype.kind != "f":
-            return self._uploaded(inputs, None)
-        return self._cast(inputs)
+        inputs = self._cast(inputs)
+        return self._uploaded(inputs, None) if isinstance(inputs, np.ndarray) else inputs
 
     def _uploaded(self, array: Any, dtype: Any) -> Any:
         with beside(*super().variables[:1]):
             return conversion.convert(array, dtype)
 
     def _cast(self, value: Any) -> Any:
-        """An array or a tensor of floats in the layer's dtype. Anything else stays as it is."""
+        """Floats in the layer's dtype, and other libraries' arrays as tensors."""
         if isinstance(value, Operand):
             differs = value.dtype.is_floating and value.dtype is not self.dtype
             return cast(value, self.dtype) if differs else value
-        if isinstance(value, np.ndarray) and value.dtype.kind == "f":
-            return self._uploaded(value, self.dtype)
-        return value
+        if isinstance(value, np.ndarray):
+            return self._uploaded(value, self.dtype) if "float" in value.dtype.name else value
+        if not foreign.is_array(value) or isinstance(value, np.generic):
+            return value
+        if (own := conversion.by_registered_function(value)) is not None:
+            return Layer._cast(self, own)
+        try:
+            floats = conversion.dtype_of(value).is_floating
+        except ArgumentTypeError:  # Such as a table of text and numbers, for `call` to take apart.
+            if hasattr(self.call, "takes_one_tensor"):
+                raise
+            return value
+        return self._uploaded(value, self.dtype if floats else None)
 
     def _attributes(self) -> Iterable[tuple[str, Any]]:
         # A variable from `add_weight` goes by the attribute that holds it, if one does.
@@ -286,8 +305,4 @@ class Layer(Module):
                 f"{self.name} has {len(variables)} variables; got {len(values)} values. "
                 "A layer makes its variables at its first call."
             )
-        fitted = [
-            variable._fitted(value) for variable, value in zip(variables, values, strict=True)
-        ]
-        for variable, value in zip(variables, fitted, strict=True):
-            variable.assign(value)
+        assign_together(list(zip(variables, values, strict=True)))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from plugrad._creation import cast
-from plugrad.layers._base import Layer
+from plugrad.layers._base import Layer, of_one_tensor
 from plugrad.layers._initializers import activation_for, initializer_for
 from plugrad_core.errors import InvalidArgumentError
 from plugrad_core.shapes import as_int
@@ -48,6 +48,7 @@ class Dense(Layer):
             else None
         )
 
+    @of_one_tensor
     def call(self, inputs: Tensor) -> Any:
         if inputs.ndim < 2 or inputs.shape[-1] != self.kernel.shape[0]:
             raise InvalidArgumentError(

@@ -3,7 +3,7 @@
 from typing import Any
 
 from plugrad._dropout import check_rate, dropout
-from plugrad.layers._base import Layer
+from plugrad.layers._base import Layer, of_one_tensor
 from plugrad_core.tensor import Tensor
 
 
@@ -19,5 +19,6 @@ class Dropout(Layer):
         self.noise_shape = noise_shape
         self.seed = seed
 
+    @of_one_tensor
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         return dropout(inputs, self.rate, self.noise_shape, self.seed) if training else inputs

@@ -5,7 +5,7 @@ from typing import Any
 
 from plugrad import nn
 from plugrad._creation import cast
-from plugrad.layers._base import Layer, positive
+from plugrad.layers._base import Layer, of_one_tensor, positive
 from plugrad.layers._initializers import activation_for, initializer_for
 from plugrad_core.errors import InvalidArgumentError
 from plugrad_core.shapes import as_ints
@@ -90,6 +90,7 @@ class Conv2D(_ImageLayer):
         self.kernel = self.add_weight(shape, kernel, name="kernel")
         self.bias = self.add_weight((self.filters,), bias, name="bias") if self.use_bias else None
 
+    @of_one_tensor
     def call(self, inputs: Tensor) -> Any:
         channels = self.kernel.shape[2] * self.groups
         if self._channels(inputs.shape) != channels:  # A multiple would pass for more groups.
@@ -126,6 +127,7 @@ class MaxPooling2D(_ImageLayer):
         self.strides = self.pool_size if strides is None else _pair(strides, "strides")
         self.padding = _choice(padding, "padding", "valid", "same")
 
+    @of_one_tensor
     def call(self, inputs: Tensor) -> Tensor:
         self._channels(inputs.shape)
         outputs = nn.max_pool2d(
@@ -137,6 +139,7 @@ class MaxPooling2D(_ImageLayer):
 class Flatten(_ImageLayer):
     """Merges all axes but the first. Channels that come first are put last before that."""
 
+    @of_one_tensor
     def call(self, inputs: Tensor) -> Tensor:
         if self._channels_first and inputs.ndim > 1:
             inputs = move_axis(inputs, 1, inputs.ndim - 1)

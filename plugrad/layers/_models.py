@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator
 from functools import reduce
 from typing import Any
 
+from plugrad import nest
 from plugrad._creation import zeros
+from plugrad._function.specs import TensorSpec
 from plugrad._module import Module
 from plugrad.layers._base import Layer, members_among
 from plugrad_core import scope
@@ -23,6 +25,14 @@ def _layers_in(module: Module, seen: set[int]) -> Iterator[Layer]:
             yield from _layers_in(member, seen)
 
 
+def _outline_of(value: Any) -> Any:
+    return TensorSpec(value.shape, value.dtype) if isinstance(value, Operand) else value
+
+
+def _zeros_of(outline: Any) -> Any:
+    return zeros(outline.shape, outline.dtype) if isinstance(outline, TensorSpec) else outline
+
+
 class Model(Layer):
     """A layer to subclass for a whole model. Train it with a tape and an optimizer."""
 
@@ -38,6 +48,8 @@ class Model(Layer):
 
 class Sequential(Model):
     """Layers, or any functions of one tensor, that are applied one after another."""
+
+    _rehearsed: tuple[int, Any] = (0, None)  # So many layers, and the outline of their result.
 
     def __init__(
         self, layers: Iterable[Any] | None = None, trainable: bool = True, name: str | None = None
@@ -58,31 +70,46 @@ class Sequential(Model):
         """Append a layer."""
         if not callable(layer) or isinstance(layer, type):
             raise ArgumentTypeError(f"Sequential takes layers or functions, not {layer!r}.")
-        if shape := getattr([*self._layers, layer][0], "_input_shape", None):
+        first = self._layers[0] if self._layers else layer
+        if shape := getattr(first, "_input_shape", None):
             with scope.unseen():  # First, so that a layer that does not fit is not kept.
-                self._rehearse([*self._layers, layer], [1, *shape])
+                self._rehearse_next(layer, [1, *shape])
             self.built = True
+        if isinstance(layer, Layer) and not any(isinstance(each, Layer) for each in self._layers):
+            self.dtype = layer.dtype
         self._layers.append(layer)
-        self.dtype = next(
-            (each.dtype for each in self._layers if isinstance(each, Layer)), self.dtype
-        )
+
+    def _rehearse_next(self, layer: Any, shape: list[Any]) -> None:
+        """Run `layer` on zeros like those that the layers so far have given."""
+        count, outline = self._rehearsed
+        try:
+            outputs = (
+                layer(nest.map_structure(_zeros_of, outline))
+                if 0 < count == len(self._layers)
+                else None
+            )
+        except InvalidArgumentError:
+            if None not in shape:  # Else larger sizes may fit.
+                raise
+            outputs = None
+        if outputs is None:
+            outputs = self._rehearse([*self._layers, layer], shape)
+        self._rehearsed = len(self._layers) + 1, nest.map_structure(_outline_of, outputs)
 
     def build(self, input_shape: Any) -> None:
         """Make all variables now, for inputs of this shape. A size may be None."""
         self._rehearse([self.call], input_shape)
 
-    def _rehearse(self, steps: Iterable[Any], shape: Any, open_size: int = 1) -> None:
+    def _rehearse(self, steps: Iterable[Any], shape: Any, open_size: int = 1) -> Any:
         """Run `steps` on zeros. The sizes that are None grow until every window fits."""
         sizes = [(open_size if axis else 1) if n is None else n for axis, n in enumerate(shape)]
         try:
-            reduce(lambda inputs, step: step(inputs), steps, zeros(sizes, self.dtype))
+            return reduce(lambda inputs, step: step(inputs), steps, zeros(sizes, self.dtype))
         except InvalidArgumentError:
             open_axes = list(shape)[1:].count(None)
             if not open_axes or (open_size * 4) ** open_axes > _MOST_REHEARSED:
                 raise
-        else:
-            return
-        self._rehearse(steps, shape, open_size * 4)
+        return self._rehearse(steps, shape, open_size * 4)
 
     def _build_for(self, inputs: Any) -> None:
         """Each layer builds itself when its turn comes."""

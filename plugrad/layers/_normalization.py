@@ -1,10 +1,13 @@
 """Layer normalization."""
 
+import math
 from typing import Any
 
 from plugrad import math as pm
+from plugrad._arrays import stop_gradient
 from plugrad._creation import at_least_float32, cast
-from plugrad.layers._base import Layer
+from plugrad._scaling import peak_of, scale_for
+from plugrad.layers._base import Layer, of_one_tensor
 from plugrad.layers._initializers import initializer_for
 from plugrad_core.errors import InvalidArgumentError
 from plugrad_core.shapes import as_axes, as_ints
@@ -39,6 +42,7 @@ class LayerNormalization(Layer):
         self.gamma = self.add_weight(sizes, gamma, name="gamma") if self.scale else None
         self.beta = self.add_weight(sizes, beta, name="beta") if self.center else None
 
+    @of_one_tensor
     def call(self, inputs: Tensor) -> Any:
         if self._sizes(inputs.shape) != self._built_for:
             raise InvalidArgumentError(
@@ -48,7 +52,11 @@ class LayerNormalization(Layer):
         x, axes = at_least_float32(cast(inputs, self.dtype)), as_axes(self.axis, inputs.ndim)
         shape = [size if i in axes else 1 for i, size in enumerate(x.shape)][min(axes, default=0) :]
         centered = x - pm.reduce_mean(x, axes, True)
-        y = centered * pm.rsqrt(pm.reduce_mean(pm.square(centered), axes, True) + self.epsilon)
+        scale = scale_for(peak_of(stop_gradient(centered), axes), math.sqrt(abs(self.epsilon)))
+        unit = centered / scale
+        y = unit * pm.rsqrt(
+            pm.reduce_mean(pm.square(unit), axes, True) + self.epsilon / scale / scale
+        )
         if self.gamma is not None:
             y = y * reshape(cast(self.gamma, x.dtype), *shape)
         if self.beta is not None:

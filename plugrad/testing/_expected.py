@@ -18,7 +18,7 @@ def matches(case_id: str, pattern: str) -> bool:
 def read_patterns(path: str | os.PathLike[str]) -> list[str]:
     """One pattern a line. `#` starts a comment."""
     try:
-        text = Path(path).read_text(encoding="utf-8-sig")
+        text = Path(path).expanduser().read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
         raise InvalidArgumentError(

@@ -68,7 +68,10 @@ def test_equal_literals_of_different_kinds_stay_apart():
         (lambda: pg.ones([2, 3]).set_shape([None, 2]), ValueError, r"not \(None, 2\)"),
         (lambda: pg.ones([2, 3]).set_shape([2]), ValueError, "only checks"),
         (lambda: pg.constant(1j), TypeError, "complex"),
-        (lambda: pg.constant(np.ones(2, np.int16)), TypeError, "int16"),
+        (lambda: pg.constant(np.array([2**63], np.uint64)), ValueError, "does not fit"),
+        (lambda: pg.constant([2**63, -1]), ValueError, "64 bits"),
+        (lambda: pg.constant([np.uint64(2**63), -1]), ValueError, "64 bits"),
+        (lambda: pg.constant(range(10**12)), MemoryError, "too many elements"),
         (lambda: pg.constant(1.5, pg.int32), TypeError, "a float to int32"),
         (lambda: pg.constant(300, pg.uint8), ValueError, "does not fit"),
         (lambda: pg.constant(1) + 2**40, ValueError, "AddV2.*does not fit"),
@@ -178,5 +181,6 @@ def test_an_array_with_masked_elements_is_refused():
         pg.constant(np.ma.log([-1.0, 2.0]))
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="needs __numpy_dtype__")
 def test_numpy_finds_a_tensors_dtype():
     assert np.result_type(pg.ones(2, pg.int32), pg.Variable(np.float32(1))) == np.float64

@@ -207,3 +207,12 @@ def test_probing_for_the_cuda_interface_is_not_a_read():
         assert not hasattr(x * x, "__cuda_array_interface__")
         y = pg.reduce_sum(pg.constant(np.ones(2)))
     assert "NumPy" not in str(tape.explain(y, x))
+
+
+@pytest.mark.parametrize("dtype", [pg.float32, pg.bfloat16])
+def test_an_export_says_whether_it_is_a_copy(dtype):
+    from plugrad_core.dlpack import Capsule
+
+    tensor = pg.constant([1.0], dtype)
+    capsules = [Capsule(tensor.__dlpack__(max_version=(1, 0), copy=c)) for c in (None, True, False)]
+    assert [each.versioned.flags for each in capsules] == [2, 2, 1]  # Copied, or read-only.

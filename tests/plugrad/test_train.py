@@ -532,3 +532,35 @@ def test_reading_weights_keeps_the_slots_that_wait_for_a_build(path, tmp_path, i
         model, optimizer = network(), pg.optimizers.Adam()
         Checkpoint(model=model, optimizer=optimizer).read(path)
     assert_go_on_alike(built, (model, optimizer))
+
+
+def test_a_tilde_stands_for_the_home_folder(tmp_path, monkeypatch):
+    from plugrad_devices import build_cache
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PLUGRAD_CACHE_DIR", "~/built")
+    checkpoint = pg.train.Checkpoint(v=pg.Variable(1.0))
+    assert checkpoint.write("~/run") == str(tmp_path / "run")
+    checkpoint.read("~/run")
+    assert build_cache.directory() == tmp_path / "built"
+
+
+def test_strings_that_no_reader_would_take_are_refused_before_writing(tmp_path):
+    text = pg.Variable("short")
+    path = pg.train.Checkpoint(text=text).write(tmp_path / "run")
+    text.assign(b"x" * 76_000_000)
+    with pytest.raises(pg.errors.InvalidArgumentError, match="header"):
+        pg.train.Checkpoint(text=text).write(path)
+    pg.train.Checkpoint(text=text).read(path)
+    assert text.numpy() == b"short"
+
+
+def test_a_file_that_was_written_with_too_large_a_header_opens(tmp_path):
+    v, path = pg.Variable(3.0), tmp_path / "run"
+    pg.train.Checkpoint(v=v).write(path)
+    content = path.read_bytes()
+    end = 8 + int.from_bytes(content[:8], "little")
+    header = content[8:end] + b" " * 100_000_000
+    path.write_bytes(len(header).to_bytes(8, "little") + header + content[end:])
+    pg.train.Checkpoint(v=v.assign(0)).read(path)
+    assert v == 3

@@ -191,6 +191,8 @@ def _to_maxima(call: Call) -> Any:
     (shape, _), (places, _) = call.inputs
     window = _Window(call, shape, call.attrs["ksize"], places)
     overlaps = any(np.less(window.strides, window.size))
+    inside = np.zeros((1, *window.padded[:2], 1), bool)
+    inside[window.inside] = True
 
     def run(x: Any, g: Any) -> Any:
         padded, out = window.pad(x, -math.inf), window.canvas(len(x), x.dtype)
@@ -199,8 +201,11 @@ def _to_maxima(call: Call) -> Any:
             images, canvas = padded[part], out[part]
             maxima = _maxima(images, window)
             has_nan, waiting = np.isnan(maxima.max()), np.ones(maxima.shape, bool)
+            may_tie_with_padding = padded is not x and not maxima.min() > -math.inf
             for tap in window.taps:
                 hit = images[tap] == maxima
+                if may_tie_with_padding:
+                    hit &= inside[tap]
                 if has_nan:
                     hit |= np.isnan(images[tap])
                 hit &= waiting
