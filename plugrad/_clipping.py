@@ -34,13 +34,8 @@ def _shrinker(size: Tensor, scale: Tensor, clip_norm: Any) -> Callable[[Tensor],
         limit = pm.maximum(as_float(clip_norm, size.dtype).to(size.device), 0)
     shrinks = pm.maximum(scale, 1)  # Only divisions by at least 1, which cannot overflow.
     fits = (size * (scale / shrinks) < limit / shrinks) | (size == 0)
-    steps = [where(fits, 1, each) for each in (scale, size, limit)]
-
-    def shrink(x: Tensor) -> Tensor:
-        scale, size, limit = (each.to(x.device) for each in steps)
-        return x / scale / size * limit
-
-    return shrink
+    scale, factor = where(fits, 1, scale), where(fits, 1, limit) / where(fits, 1, size)
+    return lambda x: x / scale.to(x.device) * factor.to(x.device)
 
 
 def clip_by_value(

@@ -1,10 +1,10 @@
 """What the tools on `plugrad_execute` share: being registered only while they are in use."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from plugrad_core.loading import plugin_manager
+from plugrad_core.locks import Lock
 
 
 class Tool:
@@ -16,7 +16,7 @@ class Tool:
     def __init__(self, name: str) -> None:
         self._name = name
         self._users = 0
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

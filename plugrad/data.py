@@ -8,7 +8,6 @@ is one gather, and an iterator from a checkpoint finds its place without computi
 from __future__ import annotations
 
 import itertools
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,6 +19,7 @@ from numpy.typing import NDArray
 from plugrad import _barriers, nest
 from plugrad_core import conversion, locations, placement, scope
 from plugrad_core.errors import ArgumentTypeError, FailedPreconditionError, InvalidArgumentError
+from plugrad_core.locks import Lock
 from plugrad_core.raw import raw_ops as raw
 from plugrad_core.shapes import as_int
 from plugrad_core.tensor import Tensor
@@ -281,13 +281,13 @@ class Dataset:
 class DatasetIterator:
     """One run through a dataset. Threads may share it, and a checkpoint can keep its place."""
 
-    _counting = threading.Lock()
+    _counting = Lock()
     _picks: Iterator[Any] | None
 
     def __init__(self, pipeline: _Pipeline, as_numpy: bool = False) -> None:
         scope.announce_effect("iterates over a dataset")
         self._pipeline, self._as_numpy = pipeline, as_numpy
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._cause = (
             "The path goes through a dataset, which was made at {}"
             + ", mapped at {}" * len(pipeline.maps)

@@ -1,12 +1,12 @@
 """Nested lists, tuples and dicts of values. Dicts go in the order of their sorted keys."""
 
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
+from plugrad_core.locks import Lock
 from plugrad_core.shapes import TensorShape
 from plugrad_core.tensor import Tensor
 from plugrad_core.variable import Variable
@@ -15,7 +15,7 @@ __all__ = ["assert_same_structure", "flatten", "is_nested", "map_structure", "pa
 
 _TENSORS = frozenset([Tensor, Variable, type(None)])
 _seen_types: set[type] = set()
-_lock = threading.Lock()
+_lock = Lock()
 
 
 class _TooDeepError(InvalidArgumentError, RecursionError):

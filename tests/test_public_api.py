@@ -49,7 +49,7 @@ def class_lines(name, cls):
     if public is not None:
         yield f"{name} is {public.__name__}"
         own = own[: own.index(public)]
-    members = {key for base in own for key in (*vars(base), *vars(base).get("__annotations__", ()))}
+    members = {key for base in own for key in (*vars(base), *inspect.get_annotations(base))}
     for key in sorted(key for key in members if not key.startswith("_")):
         member = inspect.getattr_static(cls, key, None)
         yield f"{name}.{key}{signature(member) if inspect.isfunction(member) else ''}"

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,6 +14,7 @@ import pluggy
 from plugrad_core import caches, hookspecs, locations
 from plugrad_core.devices import Backend
 from plugrad_core.errors import PluginError, PluginWarning
+from plugrad_core.locks import Lock
 from plugrad_core.ops import Op, Rule
 from plugrad_core.plugin import Plugin, script
 
@@ -23,7 +23,7 @@ BUILT_IN, PLUGIN, SCRIPT = range(3)
 
 HOOKS = [name for name in vars(hookspecs) if name.startswith("plugrad_")]
 
-lock = threading.RLock()
+lock = Lock()
 
 
 @dataclass

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import sys
-import threading
 import traceback
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +17,7 @@ from plugrad_core.devices import HOST, Device
 from plugrad_core.dtypes import DType
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError, PlugradWarning
 from plugrad_core.identity import next_id
+from plugrad_core.locks import Lock
 from plugrad_core.shapes import Spec, TensorShape, as_open_sizes, shapes_agree
 
 
@@ -34,7 +34,7 @@ class TensorType:
 
 
 _types: weakref.WeakValueDictionary[tuple[Any, ...], TensorType] = weakref.WeakValueDictionary()
-_types_lock = threading.RLock()
+_types_lock = Lock()
 
 
 def tensor_type(shape: tuple[int, ...], dtype: DType, device: Device) -> TensorType:

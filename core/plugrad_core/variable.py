@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress, repeat
 from operator import attrgetter
@@ -27,12 +26,12 @@ from plugrad_core.errors import (
     PluginError,
     PlugradError,
 )
+from plugrad_core.locks import Lock
 from plugrad_core.tensor import Operand, Tensor, wrap
 
 READ, ASSIGN = "ReadVariableOp", "AssignVariableOp"
 
 Result = TypeVar("Result")
-_Lock = type(threading.RLock())
 _id_of, _lock_of, _value_of = map(attrgetter, ("_id", "_lock", "_value"))
 
 
@@ -84,7 +83,7 @@ class Variable(Operand):
         self._trainable = trainable is None or bool(trainable)
         self._type = value._type
         self._id = identity.next_id() + identity.VARIABLE
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._swap(value._buffer)
         for interpreter in scope.current().interpreters:
             interpreter._notice_variable(self, value)
@@ -275,9 +274,9 @@ def transaction(
     """
     ordered = sorted(variables, key=_id_of)  # One order, so no deadlock.
     locks, held, values = [*map(_lock_of, ordered)], list[bool](), list[Tensor]()
-    acquire = map(_Lock.acquire, locks)
+    acquire = map(Lock.acquire, locks)
     undo = map(setattr, ordered, repeat("_value"), values)
-    release = map(_Lock.release, compress(locks, held))
+    release = map(Lock.release, compress(locks, held))
     try:
         held.extend(acquire)
         values.extend(map(_value_of, ordered))

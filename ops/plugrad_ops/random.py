@@ -37,7 +37,7 @@ class _Streams:
         self.restart(None)
 
     def restart(self, seed: int | None) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()  # One that Ctrl-C has left held must not stop this thread.
         self.seed = seed
         self.generators: dict[int | None, np.random.Generator] = {}
 
@@ -54,7 +54,7 @@ class _Streams:
 
     def after_fork(self) -> None:
         """Unseeded workers must not all draw the same numbers."""
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         if self.seed is None:
             self.generators.pop(None, None)
 

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import sys
-import threading
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
@@ -21,6 +20,7 @@ from plugrad._function.specs import InputSignature
 from plugrad._training import training_flag
 from plugrad_core import caches, locations, registry, scope
 from plugrad_core.errors import ArgumentTypeError, TracingError, TracingWarning
+from plugrad_core.locks import Lock
 from plugrad_core.tensor import Tensor
 
 _MOST_TRACES = 64
@@ -44,7 +44,7 @@ class Function:
         self._entries: OrderedDict[Any, Recording] = OrderedDict()
         self._captured: frozenset[int] = frozenset()
         self._generation = -1
-        self._lock, self._compiling = threading.Lock(), threading.RLock()
+        self._lock, self._compiling = Lock(), Lock()
         self._recent: deque[bool] = deque(maxlen=_RECENT_CALLS)  # Whether each call traced.
         self._warned: set[str] = set()
         self._methods: dict[int, Function] = {}

@@ -1,12 +1,13 @@
 """A layer is built once and whole, whatever threads call it and wherever its `build` stops."""
 
 import copy
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-locks: dict[int, threading.RLock] = {}
+from plugrad_core.locks import Lock
+
+locks: dict[int, Lock] = {}
 """By a layer's id, from before its build until all that follows on it is done.
 
 They are kept here, since a layer must stay something that can be copied and pickled.
@@ -15,7 +16,7 @@ They are kept here, since a layer must stay something that can be copied and pic
 
 def once(layer: Any, build: Callable[[], None]) -> None:
     """Run `build` unless the layer is built, and else wait for the thread that is building it."""
-    with locks.setdefault(id(layer), threading.RLock()):
+    with locks.setdefault(id(layer), Lock()):
         if not layer.built:
             build()
             layer.built = True
