@@ -8,7 +8,7 @@ from typing import Any
 from plugrad import math as pm
 from plugrad._arrays import where
 from plugrad._creation import as_float, at_least_float32, beside, cast, in_one_float, ones_like
-from plugrad._scaling import scaled_norm
+from plugrad._scaling import power_of_two_below, scaled_norm
 from plugrad_core import conversion
 from plugrad_core.errors import ArgumentTypeError, InvalidArgumentError
 from plugrad_core.shapes import as_axes
@@ -34,8 +34,11 @@ def _shrinker(size: Tensor, scale: Tensor, clip_norm: Any) -> Callable[[Tensor],
         limit = pm.maximum(as_float(clip_norm, size.dtype).to(size.device), 0)
     shrinks = pm.maximum(scale, 1)  # Only divisions by at least 1, which cannot overflow.
     fits = (size * (scale / shrinks) < limit / shrinks) | (size == 0)
-    scale, factor = where(fits, 1, scale), where(fits, 1, limit) / where(fits, 1, size)
-    return lambda x: x / scale.to(x.device) * factor.to(x.device)
+    size, scale, limit = (where(fits, 1, each) for each in (size, scale, limit))
+    # After the division the values are no smaller than their results, and the factor is in range.
+    divisor = power_of_two_below(size * (scale / pm.maximum(limit, 1)))
+    factor = limit / (size * (scale / divisor))
+    return lambda x: x / divisor.to(x.device) * factor.to(x.device)
 
 
 def clip_by_value(

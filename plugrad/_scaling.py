@@ -17,6 +17,19 @@ def peak_of(x: Tensor, axes: Any) -> Any:
     return raw.Max(abs(x), axis=axes, keep_dims=True)
 
 
+def centered(x: Tensor, axes: Any) -> Any:
+    """`x` less its mean. The second step removes the mean's rounding, so equal values give 0."""
+    nearly = x - raw.Mean(x, axis=axes, keep_dims=True)
+    return nearly - raw.Mean(stop_gradient(nearly), axis=axes, keep_dims=True)
+
+
+def power_of_two_below(x: Tensor) -> Any:
+    """A constant that is a normal number, whatever `x` is. Dividing by it rounds nothing."""
+    limits = np.finfo(x.dtype.dtype)
+    exponent = raw.Floor(raw.Log(stop_gradient(x)) / math.log(2))
+    return 2 ** raw.Minimum(raw.Maximum(exponent, limits.minexp), limits.maxexp - 2)
+
+
 def scale_for(peak: Tensor, low: float = 0.0, high: float = math.inf, degree: float = 2) -> Any:
     """A constant near `peak`, from `low` to `high`, for values that are raised to `degree`.
 
@@ -27,7 +40,7 @@ def scale_for(peak: Tensor, low: float = 0.0, high: float = math.inf, degree: fl
     low = max(low, float(limits.smallest_subnormal) * margin**2)
     high = min(high, float(limits.max) / margin)
     scale = raw.Minimum(raw.Maximum(stop_gradient(peak), low), high)
-    return 2 ** raw.Floor(raw.Log(scale) / math.log(2)) if degree == 2 else scale
+    return power_of_two_below(scale) if degree == 2 else scale
 
 
 def root(total: Tensor, degree: float = 2) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from plugrad._arrays import listed, stop_gradient, where
 from plugrad._creation import at_least_float32, cast
-from plugrad._scaling import peak_of, root, scale_for
+from plugrad._scaling import centered, peak_of, root, scale_for
 from plugrad._sorting import top_k
 from plugrad_core import conversion, dispatch, dtypes
 from plugrad_core.errors import ArgumentTypeError
@@ -260,10 +260,9 @@ def _scaled_variance(x: Tensor, axis: Any, keepdims: bool, *bounds: float) -> tu
     """The variance of `x` over a scale that lies within `bounds`, and that scale."""
     if not x.dtype.is_floating:
         raise ArgumentTypeError(f"A variance takes floats, not {x.dtype}. Convert with pg.cast.")
-    x = at_least_float32(x)
-    centered = x - reduce_mean(x, axis, True)
-    scale = scale_for(peak_of(stop_gradient(centered), axis), *bounds)
-    variance = reduce_mean(square(centered / scale), axis, keepdims)
+    x = centered(at_least_float32(x), axis)
+    scale = scale_for(peak_of(stop_gradient(x), axis), *bounds)
+    variance = reduce_mean(square(x / scale), axis, keepdims)
     return variance, raw.Reshape(scale, shape=variance.shape)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from plugrad import math as pm
 from plugrad._clipping import clip_by_global_norm, clip_by_norm, clip_by_value
 from plugrad._creation import as_float, cast, zeros
-from plugrad_core import dtypes, locations, scope
+from plugrad_core import conversion, dtypes, locations, scope
 from plugrad_core.errors import (
     ArgumentTypeError,
     FailedPreconditionError,
@@ -235,13 +235,13 @@ def _working_dtype(variable: Variable) -> dtypes.DType:
 def _checked(pairs: Any) -> tuple[list[Any], list[Variable]]:
     gradients, variables, skipped = [], [], []
     for pair in pairs if isinstance(pairs, Iterable) else [pairs]:
-        if not (
-            isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], Variable)
-        ):
+        gradient, variable = pair if isinstance(pair, tuple | list) and len(pair) == 2 else (0, 0)
+        if not isinstance(variable, Variable):
+            variable = conversion.by_registered_function(variable)
+        if not isinstance(variable, Variable):
             raise ArgumentTypeError(
                 "apply_gradients takes (gradient, variable) pairs, as from zip(grads, variables)."
             )
-        gradient, variable = pair
         if gradient is None:
             skipped.append(variable.name)
             continue

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from plugrad._module import Module
-from plugrad_core import conversion
+from plugrad_core import conversion, foreign
 from plugrad_core.dtypes import DType
 from plugrad_core.shapes import TensorShape
-from plugrad_core.tensor import Tensor, TensorType
+from plugrad_core.tensor import Operand, Tensor, TensorType
 
 _BY_VALUE = (
     int,
@@ -105,7 +105,19 @@ def key_of(
         return _Identity(value.__self__), _Identity(value.__func__)
     if isinstance(value, _CHANGING) or (is_dataclass(kind) and not isinstance(value, Module)):
         raise OpaqueError(f"is passed a {kind.__name__}, whose contents a trace cannot follow")
+    if foreign.is_array(value) and not (isinstance(value, Operand) or foreign.converters_for(kind)):
+        return _Identity(value), _digest(value)
     return _Identity(value)
+
+
+def _digest(array_like: Any) -> Any:
+    """Another library's array reaches the body as it is, so its values are frozen in the trace."""
+    try:
+        array = np.asarray(array_like)
+    except Exception as error:
+        kind = type(array_like).__name__
+        raise OpaqueError(f"is passed a {kind}, whose values NumPy cannot read") from error
+    return array.shape, array.dtype, hash(array.tobytes())
 
 
 def contents(value: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 from plugrad import math as pm
 from plugrad._arrays import stop_gradient
 from plugrad._creation import at_least_float32, cast
-from plugrad._scaling import peak_of, scale_for
+from plugrad._scaling import centered, peak_of, scale_for
 from plugrad.layers._base import Layer, of_one_tensor
 from plugrad.layers._initializers import initializer_for
 from plugrad_core.errors import InvalidArgumentError
@@ -51,9 +51,9 @@ class LayerNormalization(Layer):
             )
         x, axes = at_least_float32(cast(inputs, self.dtype)), as_axes(self.axis, inputs.ndim)
         shape = [size if i in axes else 1 for i, size in enumerate(x.shape)][min(axes, default=0) :]
-        centered = x - pm.reduce_mean(x, axes, True)
-        scale = scale_for(peak_of(stop_gradient(centered), axes), math.sqrt(abs(self.epsilon)))
-        unit = centered / scale
+        x = centered(x, axes)
+        scale = scale_for(peak_of(stop_gradient(x), axes), math.sqrt(abs(self.epsilon)))
+        unit = x / scale
         y = unit * pm.rsqrt(
             pm.reduce_mean(pm.square(unit), axes, True) + self.epsilon / scale / scale
         )

@@ -138,6 +138,8 @@ def test_a_registered_type_stays_on_the_tape_and_can_be_a_source(convert, use):
     with pg.GradientTape(persistent=True) as tape:
         y = use(weight)
     assert tape.gradient(y, weight.variable) == tape.gradient(y, [weight])[0] == 3
+    pg.optimizers.SGD(1.0).apply_gradients([([3.0], weight)])
+    assert weight.variable == -1
 
 
 def test_conversion_functions_are_asked_by_priority_until_one_answers(convert):
@@ -162,3 +164,10 @@ def test_a_wrong_registration_or_result_is_refused(convert):
 
 def test_a_dtype_has_numpy_s_name_for_its_scalar_type():
     assert pickle.loads(pickle.dumps(pg.float64)).type is np.float64
+
+
+def test_a_function_sees_a_change_inside_another_librarys_array():
+    total, series = pg.function(pg.reduce_sum), pd.Series([1.0, 2.0])
+    assert total(series) == total(series) == 3
+    series.iloc[0] = 5
+    assert total(series) == 7

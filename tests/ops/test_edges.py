@@ -356,3 +356,19 @@ def test_padding_never_wins_a_tie_with_the_image(device, register):
         with pg.GradientTape() as tape:
             pooled = pg.nn.max_pool2d(images, 3, 1, "SAME")
     assert listed(tape.gradient(pooled, images)) == [4, 0, 0, 0]
+
+
+@pytest.mark.parametrize("value", [1e6 + 0.1, 1e30, 0.1])
+def test_equal_values_do_not_vary(value):
+    x = pg.fill([1, 7], value)
+    assert pg.math.reduce_std(x) == 0 and pg.math.reduce_variance(x) == 0
+    assert not pg.layers.LayerNormalization()(x).numpy().any()
+
+
+@pytest.mark.parametrize(
+    ("values", "limit"), [([3e38, 3e38], 1e-37), ([3e30, 1e-20], 1e30), ([3e-30, 4e-30], 1e-35)]
+)
+def test_clipping_keeps_each_element_whose_result_fits(values, limit):
+    wanted = np.array(values) * (limit / np.hypot(*values))
+    np.testing.assert_allclose(pg.clip_by_norm(values, limit), wanted, 1e-6)
+    np.testing.assert_allclose(pg.clip_by_global_norm([values], limit)[0][0], wanted, 1e-6)
