@@ -20,7 +20,7 @@ from plugrad._bench.commits import Commit, find_commit
 from plugrad._bench.comparison import cause
 from plugrad._bench.session import Record, Session
 from plugrad._cli._output import print_table
-from plugrad_core.errors import NotFoundError, PlugradError
+from plugrad_core.types.errors import NotFoundError, PlugradError
 
 ROOT = Path(__file__).resolve().parents[1]
 

@@ -10,10 +10,17 @@
 Functions have TensorFlow's names and arguments.
 """
 
+from typing import Any as _Any
+
 import lazy_loader as _lazy_loader
 
-import plugrad_core as _core  # noqa: F401 - its modules form a cycle, which no two threads may enter
+from plugrad._api import moves as _moves  # noqa: F401
+from plugrad._api.namespaces import refuse as _refuse
 
 __version__ = "0.1.0"
 
-__getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)
+_load, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> _Any:
+    return _load(name) if name in __all__ else _refuse(__name__, name)

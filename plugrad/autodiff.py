@@ -1,6 +1,7 @@
 """Both modes of differentiation: `ForwardAccumulator` and `GradientTape`."""
 
-from plugrad._tape import GradientTape
-from plugrad._transforms.forward import ForwardAccumulator
+from plugrad._api.namespaces import publish as _publish
+from plugrad._autodiff.forward import ForwardAccumulator as ForwardAccumulator
+from plugrad._autodiff.tape import GradientTape as GradientTape
 
-__all__ = ["ForwardAccumulator", "GradientTape"]
+_publish(globals())

@@ -1,5 +1,6 @@
 """plugrad's asv benchmarks, for the asv suite of a plugin's own repository."""
 
-from plugrad._bench.suite.functions import suite
+from plugrad._api.namespaces import publish as _publish
+from plugrad._bench.suite.functions import suite as suite
 
-__all__ = ["suite"]
+_publish(globals())

@@ -1,43 +1,6 @@
 """plugrad's errors and warnings. Each error is a `PlugradError` and the builtin that fits."""
 
-from plugrad_core.errors import (
-    ArgumentTypeError,
-    DeviceError,
-    DivisionByZeroError,
-    FailedPreconditionError,
-    FallbackWarning,
-    InvalidArgumentError,
-    MissingGradientError,
-    NotFoundError,
-    NumericsError,
-    OutOfRangeError,
-    PluginError,
-    PluginWarning,
-    PlugradError,
-    PlugradWarning,
-    ResourceExhaustedError,
-    TracingError,
-    TracingWarning,
-    UnimplementedError,
-)
+from plugrad._api.namespaces import publish as _publish
+from plugrad_core.types.errors import *  # noqa: F403
 
-__all__ = [
-    "ArgumentTypeError",
-    "DeviceError",
-    "DivisionByZeroError",
-    "FailedPreconditionError",
-    "FallbackWarning",
-    "InvalidArgumentError",
-    "MissingGradientError",
-    "NotFoundError",
-    "NumericsError",
-    "OutOfRangeError",
-    "PluginError",
-    "PluginWarning",
-    "PlugradError",
-    "PlugradWarning",
-    "ResourceExhaustedError",
-    "TracingError",
-    "TracingWarning",
-    "UnimplementedError",
-]
+_publish(globals())

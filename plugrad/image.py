@@ -1,24 +1,6 @@
 """Image ops."""
 
-from typing import Any
+from plugrad._api.image import adjust_contrast as adjust_contrast
+from plugrad._api.namespaces import publish as _publish
 
-from plugrad._creation import as_float, beside, cast
-from plugrad_core import conversion, dtypes
-from plugrad_core.raw import raw_ops as raw
-from plugrad_core.tensor import Tensor
-
-__all__ = ["adjust_contrast"]
-
-
-def adjust_contrast(images: Any, contrast_factor: Any, name: str | None = None) -> Tensor:
-    """Scales each channel's distance from its mean, for images of (..., height, width, channels).
-
-    Its op, `AdjustContrastv2`, has no gradient rule until a script or a plugin supplies one.
-    """
-    x = conversion.convert(images)
-    wide = cast(x, dtypes.float32) if x.dtype is dtypes.uint8 else x
-    with beside(x):
-        adjusted: Tensor = raw.AdjustContrastv2(wide, as_float(contrast_factor, wide.dtype))
-    if x.dtype is dtypes.uint8:
-        return cast(raw.Minimum(raw.Relu(adjusted * (255.5 / 255)), 255), x.dtype)
-    return adjusted
+_publish(globals())

@@ -4,105 +4,11 @@ A `seed` argument selects a stream of its own, so that other draws do not distur
 make each call give the same numbers.
 """
 
-from typing import Any
+from plugrad._api.namespaces import publish as _publish
+from plugrad._api.random import normal as normal
+from plugrad._api.random import set_seed as set_seed
+from plugrad._api.random import shuffle as shuffle
+from plugrad._api.random import truncated_normal as truncated_normal
+from plugrad._api.random import uniform as uniform
 
-from plugrad._creation import beside, span_divisor
-from plugrad_core import conversion, dispatch, dtypes, placement, scope
-from plugrad_core.dtypes import as_dtype
-from plugrad_core.errors import InvalidArgumentError
-from plugrad_core.raw import raw_ops as raw
-from plugrad_core.tensor import Tensor
-from plugrad_ops import random as _keys
-
-__all__ = ["normal", "set_seed", "shuffle", "truncated_normal", "uniform"]
-
-
-def set_seed(seed: int | None) -> None:
-    """Make the draws that follow repeatable. None undoes that."""
-    scope.announce_effect("sets the random seed")
-    _keys.set_seed(seed)
-
-
-def _draw(op: str, seed: int | None, **attrs: Any) -> Tensor:
-    with scope.Changed(device=placement.host()):  # So a device that draws on the host never waits.
-        key = raw.RandomKey(seed=seed)
-    with scope.Changed(device=placement.default_device()):
-        drawn: Tensor = dispatch.apply(op, (key,), attrs)
-    return drawn
-
-
-def _scaled(op: str, shape: Any, dtype: Any, seed: int | None, scale: Any, offset: Any) -> Tensor:
-    with beside(scale, offset):
-        scaled: Tensor = _draw(op, seed, shape=shape, dtype=dtype) * scale + offset
-    return scaled
-
-
-def normal(
-    shape: Any,
-    mean: Any = 0.0,
-    stddev: Any = 1.0,
-    dtype: Any = dtypes.float32,
-    seed: int | None = None,
-    name: str | None = None,
-) -> Tensor:
-    """Normally distributed numbers."""
-    return _scaled("StatelessRandomNormal", shape, dtype, seed, stddev, mean)
-
-
-def truncated_normal(
-    shape: Any,
-    mean: Any = 0.0,
-    stddev: Any = 1.0,
-    dtype: Any = dtypes.float32,
-    seed: int | None = None,
-    name: str | None = None,
-) -> Tensor:
-    """Like `normal`, with those more than two `stddev` from the mean drawn again."""
-    return _scaled("StatelessTruncatedNormal", shape, dtype, seed, stddev, mean)
-
-
-def uniform(
-    shape: Any,
-    minval: Any = 0,
-    maxval: Any = None,
-    dtype: Any = dtypes.float32,
-    seed: int | None = None,
-    name: str | None = None,
-) -> Tensor:
-    """Numbers from `minval` up to `maxval`, which is 1 by default. Integers need it given."""
-    if as_dtype(dtype).is_integer:
-        if maxval is None:
-            raise InvalidArgumentError("uniform: integers need a maxval.")
-        return _draw(
-            "StatelessRandomUniformInt",
-            seed,
-            shape=shape,
-            dtype=dtype,
-            minval=minval,
-            maxval=maxval,
-        )
-    if maxval is None and type(minval) is int and not minval:
-        return _draw("StatelessRandomUniform", seed, shape=shape, dtype=dtype)
-    with beside(minval, maxval):
-        low, high = (
-            conversion.convert(each, dtype) for each in (minval, 1 if maxval is None else maxval)
-        )
-        unit, divisor = (
-            _draw("StatelessRandomUniform", seed, shape=shape, dtype=dtype),
-            span_divisor(low, high),
-        )
-        drawn = (unit * (high / divisor - low / divisor) + low / divisor) * divisor
-        below: Tensor = raw.SelectV2(drawn == high, low, drawn)  # Rounding can reach `maxval`.
-    return below
-
-
-def shuffle(value: Any, seed: int | None = None, name: str | None = None) -> Tensor:
-    """`value` in a random order along its first axis."""
-    x = conversion.convert(value)
-    if not x.shape:
-        return x
-    with beside(x):
-        shuffled: Tensor = raw.Gather(
-            x, _draw("StatelessPermutation", seed, shape=x.shape[:1], dtype=dtypes.int32)
-        )
-    return shuffled
+_publish(globals())

@@ -10,8 +10,9 @@ import pytest
 from hypothesis import settings
 
 import plugrad as pg
-from plugrad_core import caches, execution
-from plugrad_core.plugin import script
+from plugrad_core.host import resolver
+from plugrad_core.host.plugin import script
+from plugrad_core.types import caches
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -22,7 +23,7 @@ def _isolated():
     """Undo what a test registers through the decorators for scripts, and seed the random ops."""
     before = {key: dict(value) for key, value in vars(script).items() if type(value) is dict}
     pg.random.set_seed(0)
-    execution._warned.clear()
+    resolver._warned.clear()
     yield
     if any(vars(script)[key] != value for key, value in before.items()):
         vars(script).update(before)

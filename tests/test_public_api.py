@@ -13,7 +13,7 @@ from pathlib import Path
 
 import plugrad as pg
 import plugrad._cli
-from plugrad_core import hookspecs
+from plugrad_core.host import hookspecs
 from plugrad_ops import plugin
 
 SNAPSHOT = Path(__file__).with_name("public_api.txt")

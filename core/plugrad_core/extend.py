@@ -1,54 +1,37 @@
 """All that a plugin needs of the core. `plugrad.extend` exports these names again."""
 
-from plugrad_core import dtypes, errors
-from plugrad_core.backward import unbroadcast
-from plugrad_core.conversion import convert as to_tensor
-from plugrad_core.conversion import literal_value
-from plugrad_core.devices import Backend, Device
-from plugrad_core.dtypes import ALL_DTYPES, FLOATS, INTEGERS, NUMBERS, DType
-from plugrad_core.hookspecs import API_VERSION, hookimpl
-from plugrad_core.loading import plugin_manager
-from plugrad_core.ops import REQUIRED, Call, Op, PreparedKernel, Rule
-from plugrad_core.plugin import Plugin
-from plugrad_core.raw import raw_ops
-from plugrad_core.record import Record
-from plugrad_core.regions import Region
-from plugrad_core.samples import Sample, Sampler
-from plugrad_core.shapes import Spec, as_axes, as_axis, as_int, as_ints, broadcast_shapes
-from plugrad_core.tensor import Tensor
+from plugrad_core.engine.record import Record as Record
+from plugrad_core.engine.rules import unbroadcast as unbroadcast
+from plugrad_core.frontend.conversion import convert as _convert
+from plugrad_core.frontend.conversion import literal_value as literal_value
+from plugrad_core.frontend.raw import raw_ops as raw_ops
+from plugrad_core.frontend.tensor import Tensor as Tensor
+from plugrad_core.host.hookspecs import API_VERSION as API_VERSION
+from plugrad_core.host.hookspecs import hookimpl as hookimpl
+from plugrad_core.host.loading import plugin_manager as plugin_manager
+from plugrad_core.host.plugin import Plugin as Plugin
+from plugrad_core.types import dtypes as dtypes
+from plugrad_core.types import errors as errors
+from plugrad_core.types.devices import Backend as Backend
+from plugrad_core.types.devices import Device as Device
+from plugrad_core.types.dtypes import ALL_DTYPES as ALL_DTYPES
+from plugrad_core.types.dtypes import FLOATS as FLOATS
+from plugrad_core.types.dtypes import INTEGERS as INTEGERS
+from plugrad_core.types.dtypes import NUMBERS as NUMBERS
+from plugrad_core.types.dtypes import DType as DType
+from plugrad_core.types.ops import REQUIRED as REQUIRED
+from plugrad_core.types.ops import Call as Call
+from plugrad_core.types.ops import Op as Op
+from plugrad_core.types.ops import PreparedKernel as PreparedKernel
+from plugrad_core.types.ops import Rule as Rule
+from plugrad_core.types.regions import Region as Region
+from plugrad_core.types.samples import Sample as Sample
+from plugrad_core.types.samples import Sampler as Sampler
+from plugrad_core.types.shapes import Spec as Spec
+from plugrad_core.types.shapes import as_axes as as_axes
+from plugrad_core.types.shapes import as_axis as as_axis
+from plugrad_core.types.shapes import as_int as as_int
+from plugrad_core.types.shapes import as_ints as as_ints
+from plugrad_core.types.shapes import broadcast_shapes as broadcast_shapes
 
-__all__ = [
-    "ALL_DTYPES",
-    "API_VERSION",
-    "FLOATS",
-    "INTEGERS",
-    "NUMBERS",
-    "REQUIRED",
-    "Backend",
-    "Call",
-    "DType",
-    "Device",
-    "Op",
-    "Plugin",
-    "PreparedKernel",
-    "Record",
-    "Region",
-    "Rule",
-    "Sample",
-    "Sampler",
-    "Spec",
-    "Tensor",
-    "as_axes",
-    "as_axis",
-    "as_int",
-    "as_ints",
-    "broadcast_shapes",
-    "dtypes",
-    "errors",
-    "hookimpl",
-    "literal_value",
-    "plugin_manager",
-    "raw_ops",
-    "to_tensor",
-    "unbroadcast",
-]
+to_tensor = _convert

@@ -28,13 +28,18 @@ def define(
     joint: Function | None = None,
     differentiable: bool = True,
     primitive: bool = False,
+    traits: Sequence[Any] = (),
     **fields: Any,
 ) -> None:
     """Register an op with its gradient. `inputs` is the names, with spaces between them.
 
-    `reads` and `joint` are the rule's, and `wide` is its `in_float32`.
+    `reads` and `joint` are the rule's, and `wide` is its `in_float32`. Compilers are offered the
+    ops that are primitives, decompose into them, or vanish from a trace.
     """
-    plugin.add_op(Op(name, inputs.split(), doc=doc, **fields))
+    vanishes = "identity" in traits and "moves" not in traits and not fields.get("stateful")
+    lowers = primitive or vanishes or fields.get("decomposition") is not None
+    traits = ["exact", *traits, *["compilable"] * lowers]
+    plugin.add_op(Op(name, inputs.split(), doc=doc, traits=traits, **fields))
     if gradient is not None:
         plugin.gradient(name, reads=reads, in_float32=wide, joint=joint)(gradient)
     elif not differentiable:

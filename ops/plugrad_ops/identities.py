@@ -19,8 +19,10 @@ from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import define, plugin
 
 
-def identity(name: str, doc: str, inputs: str = "input", **fields: Any) -> None:
-    define(name, inputs, doc, dtypes=ALL_DTYPES, **fields)
+def identity(
+    name: str, doc: str, inputs: str = "input", trait: str = "identity", **fields: Any
+) -> None:
+    define(name, inputs, doc, dtypes=ALL_DTYPES, traits=["identity", trait], **fields)
     plugin.kernel(name, backend=None)(
         PreparedKernel(lambda call: lambda first, *rest: first, direct=True)
     )
@@ -44,6 +46,7 @@ identity(
 identity(
     "Copy",
     "The same values on `device`.",
+    trait="moves",
     attrs={"device": REQUIRED},
     family="linear",
     gradient=_unchanged,  # The tape moves each gradient to where it belongs.
@@ -53,6 +56,7 @@ identity(
 identity(
     "ReadVariableOp",
     "Marks a read. `input` is the present value of `variable`.",
+    trait="reads_variable",
     attrs={"variable": REQUIRED},
     family="linear",
     stateful=True,
@@ -63,6 +67,7 @@ identity(
     "AssignVariableOp",
     "Marks a write. Its output becomes the value of `variable`.",
     inputs="value",
+    trait="writes_variable",
     attrs={"variable": REQUIRED},
     stateful=True,
     differentiable=False,
@@ -103,6 +108,7 @@ define(
     attrs={"count": REQUIRED, "rule": REQUIRED, "label": "a function"},
     dtypes=ALL_DTYPES,
     own_dtype=["values"],
+    traits=["identity", "carries_rule"],
     infer=lambda *values, count, **rest: list(values[:count]),
     gradient=lambda op, *upstream: op.get_attr("rule")(op, *upstream),
     samples=_custom_samples,

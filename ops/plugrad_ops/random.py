@@ -26,7 +26,6 @@ from plugrad_core.extend import (
 from plugrad_ops.define import INDEX_DTYPES, define, plugin, require, require_dtype
 from plugrad_ops.shapes import Shape, as_shape
 
-RANDOM_KEY = "RandomKey"  # The op that holds the state of all random draws.
 KEY = Spec((4,), dtypes.int32)
 
 
@@ -70,17 +69,18 @@ def set_seed(seed: int | None) -> None:
 
 
 define(
-    RANDOM_KEY,
+    "RandomKey",
     "",
     "The next key of the stream for `seed`.",
     attrs={"seed": None},
     normalize=lambda seed: {"seed": None if seed is None else as_int(seed, "seed")},
     infer=lambda seed: KEY,
     stateful=True,
+    traits=["draws_key"],
     on_host=True,
     differentiable=False,
 )
-plugin.kernel(RANDOM_KEY)(
+plugin.kernel("RandomKey")(
     PreparedKernel(lambda call: lambda: _streams.draw(call.attrs["seed"]), direct=True)
 )
 
@@ -130,6 +130,7 @@ def distribution(
             "dtype": dtypes.as_dtype(dtype),
         },
         infer=infer,
+        traits=["random"],
         on_host=True,
         differentiable=False,
         samples=samples,

@@ -162,6 +162,7 @@ movement(
     attrs={"shape": REQUIRED},
     normalize=lambda x, shape: {"shape": as_shape(shape)},
     infer=_broadcast_infer,
+    traits=["broadcast"],
     gradient=lambda op, g: unbroadcast(g, op.inputs[0].shape),
     batch=_broadcast_batch,
     samples=lambda s: [

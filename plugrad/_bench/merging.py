@@ -12,7 +12,7 @@ from typing import Any
 from plugrad._bench import storage
 from plugrad._bench.commits import Commit
 from plugrad._bench.suite.cases import Case
-from plugrad_core.errors import InvalidArgumentError
+from plugrad_core.types.errors import InvalidArgumentError
 
 
 @dataclass

@@ -17,7 +17,7 @@ from plugrad._bench import storage, suite
 from plugrad._bench.commits import Commit
 from plugrad._bench.suite.cases import Case, parse
 from plugrad._bench.suite.functions import FALLS_BACK, REQUEST_VARIABLE
-from plugrad_core.errors import FailedPreconditionError, InvalidArgumentError
+from plugrad_core.types.errors import FailedPreconditionError, InvalidArgumentError
 
 try:
     from asv import (  # type: ignore[import-untyped]

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from plugrad._bench.suite.cases import Case, parse
-from plugrad_core.errors import InvalidArgumentError
+from plugrad_core.types.errors import InvalidArgumentError
 
 NOTES_FORMAT = 1
 NOTES_SUFFIX = ".plugrad"

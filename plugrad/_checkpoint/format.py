@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from plugrad._checkpoint import atomic
-from plugrad_core import dtypes
-from plugrad_core.errors import InvalidArgumentError, NotFoundError, PlugradError
+from plugrad_core.types import dtypes
+from plugrad_core.types.errors import InvalidArgumentError, NotFoundError, PlugradError
 
 VERSION = 1
 _VERSION_KEY, _INDEX_KEY = "plugrad_checkpoint_version", "plugrad_checkpoint_index"

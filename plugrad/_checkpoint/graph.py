@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from plugrad._checkpoint.format import Contents
 from plugrad._checkpoint.naming import SLOT
-from plugrad.optimizers import Optimizer
+from plugrad._nn.optimizers import Optimizer
 
 Slots = dict[str, NDArray[Any]]
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
-from plugrad._module import Module, contents, held_in, unwrapped
-from plugrad.data import Dataset, DatasetIterator
-from plugrad.layers._base import Layer
-from plugrad.layers._models import Sequential
-from plugrad.optimizers import Optimizer
-from plugrad_core.errors import InvalidArgumentError
-from plugrad_core.variable import Variable
+from plugrad._api.module import Module, contents, held_in, unwrapped
+from plugrad._data.dataset import Dataset, DatasetIterator
+from plugrad._nn.layer import Layer
+from plugrad._nn.models import Sequential
+from plugrad._nn.optimizers import Optimizer
+from plugrad_core.frontend.variable import Variable
+from plugrad_core.types.errors import InvalidArgumentError
 
 
 class Group:

@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from plugrad import _random_state
+from plugrad._api import random_state
 from plugrad._checkpoint import naming
 from plugrad._checkpoint.graph import Node, reachable
-from plugrad.data import Dataset, DatasetIterator
-from plugrad.layers._base import Layer
-from plugrad.layers._building import undone_on_failure
-from plugrad.optimizers import Optimizer
-from plugrad_core import conversion, dtypes, scope
-from plugrad_core.errors import InvalidArgumentError
-from plugrad_core.variable import Variable, assign_together
+from plugrad._data.dataset import Dataset, DatasetIterator
+from plugrad._nn.building import undone_on_failure
+from plugrad._nn.layer import Layer
+from plugrad._nn.optimizers import Optimizer
+from plugrad_core.engine import scope
+from plugrad_core.frontend import conversion
+from plugrad_core.frontend.variable import Variable, assign_together
+from plugrad_core.types import dtypes
+from plugrad_core.types.errors import InvalidArgumentError
 
 _MOST_DIFFERENCES = 40
 
@@ -31,7 +33,7 @@ class DeferredBuild:
         layer = self.layer
         # The run that wrote the file drew its initial values long ago. Drawing them again must
         # not move the streams on, or the dropout that follows would differ from that run's.
-        before = _random_state.capture()
+        before = random_state.capture()
         try:
             with undone_on_failure(layer):
                 del vars(layer)["build"]
@@ -44,7 +46,7 @@ class DeferredBuild:
                 )
                 match.apply()
         finally:
-            _random_state.install(_random_state.revive(before))
+            random_state.install(random_state.revive(before))
 
 
 def deferred(value: object) -> DeferredBuild | None:

@@ -7,11 +7,11 @@ from plugrad._checkpoint import naming
 from plugrad._checkpoint.format import Contents
 from plugrad._checkpoint.graph import Node
 from plugrad._checkpoint.reading import deferred
-from plugrad.data import DatasetIterator
-from plugrad.optimizers import Optimizer
-from plugrad_core import locations
-from plugrad_core.errors import InvalidArgumentError, PlugradWarning
-from plugrad_core.variable import Variable, transaction
+from plugrad._data.dataset import DatasetIterator
+from plugrad._nn.optimizers import Optimizer
+from plugrad_core.frontend.variable import Variable, transaction
+from plugrad_core.types import locations
+from plugrad_core.types.errors import InvalidArgumentError, PlugradWarning
 
 
 def collect(root: object) -> tuple[Contents, list[Any]]:

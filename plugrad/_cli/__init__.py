@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 
 import plugrad
-from plugrad_core.errors import PlugradError
+from plugrad_core.types.errors import PlugradError
 
 
 def make_parser() -> argparse.ArgumentParser:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from plugrad_core import registry
-from plugrad_core.errors import PluginError
-from plugrad_core.loading import PluginInfo
+from plugrad_core.host import registry
+from plugrad_core.host.loading import PluginInfo
+from plugrad_core.types.errors import PluginError
 
 
 def clashes(info: PluginInfo) -> list[str]:

@@ -18,7 +18,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     """Folded to the width of a terminal. In a pipe, each row stays on one line."""
     from rich.console import Console
 
-    from plugrad._tables import format_table, make_table
+    from plugrad._debug.tables import format_table, make_table
 
     console = Console()
     if console.is_terminal:

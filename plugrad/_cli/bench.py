@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from plugrad._cli._output import print_table
-from plugrad_core.errors import InvalidArgumentError, NotFoundError
+from plugrad_core.types.errors import InvalidArgumentError, NotFoundError
 
 if TYPE_CHECKING:
     from plugrad._bench.comparison import Comparison

@@ -16,7 +16,7 @@ from time import perf_counter
 from typing import Any
 
 from plugrad._cli._output import add_json_flag, print_json, print_table
-from plugrad_core.errors import NotFoundError
+from plugrad_core.types.errors import NotFoundError
 
 Row = dict[str, Any]
 
@@ -78,17 +78,17 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 
 def _check(args: argparse.Namespace) -> Row:
-    from plugrad.testing import _cases
-    from plugrad.testing._expected import matches, read_patterns
+    from plugrad._conformance import cases
+    from plugrad._conformance.expected import matches, read_patterns
 
     start = perf_counter()
     expected = [] if args.expected_failures is None else read_patterns(args.expected_failures)
-    devices = _cases.chosen_devices(args.device or [], args.plugin)
-    names = _cases.chosen_ops(devices, args.plugin, args.op)
+    devices = cases.chosen_devices(args.device or [], args.plugin)
+    names = cases.chosen_ops(devices, args.plugin, args.op)
     wanted = args.case or ["*"]
     names = [n for n in names if any(matches(n, each.partition("/")[0]) for each in wanted)]
     if args.case:
-        ids = [case.id for d in devices for name in names for case in _cases.cases_of(name, d)]
+        ids = [case.id for d in devices for name in names for case in cases.cases_of(name, d)]
         _check_selection(ids, args.case, args.op or [])
     rows: list[Row] = []
     ops: list[Row] = []
@@ -97,7 +97,7 @@ def _check(args: argparse.Namespace) -> Row:
             # The name comes first, so that it is on the screen if the driver crashes or hangs.
             print(f"[{number}/{len(names)}] {device} {name} ", end="", flush=True)
             begun, own, routes = perf_counter(), [], []
-            for case in _cases.cases_of(name, device, expected):
+            for case in cases.cases_of(name, device, expected):
                 if any(matches(case.id, each) for each in wanted):
                     status, route, message, _ = case._result()
                     routes += [route] if route else []
@@ -106,7 +106,7 @@ def _check(args: argparse.Namespace) -> Row:
                         own[-1].update(message=message, command=case.command)
             print(f"{_in_words(_counts(own)) or 'no case'} ({perf_counter() - begun:.1f} s)")
             rows += own
-            if own and name != _cases.DEVICE:
+            if own and name != cases.DEVICE:
                 route = routes[0] if routes else ""
                 ops.append({"name": name, "device": device.name, **_summary(own, route)})
     met = {p: {row["status"] for row in rows if matches(row["id"], p)} for p in expected}
@@ -126,7 +126,7 @@ def _check(args: argparse.Namespace) -> Row:
 
 def _check_selection(ids: Sequence[str], patterns: Sequence[str], ops: Sequence[str]) -> None:
     """Each `--case` and each `--op` must select something, or it would pass unchecked."""
-    from plugrad.testing._expected import matches
+    from plugrad._conformance.expected import matches
 
     chosen = [each for each in ids if any(matches(each, pattern) for pattern in patterns)]
     idle = [p for p in patterns if not any(matches(each, p) for each in chosen)] or [

@@ -4,9 +4,9 @@ import argparse
 from typing import Any
 
 from plugrad._cli._output import add_json_flag, print_json, print_table
-from plugrad_core import placement, registry
-from plugrad_core.devices import HOST
-from plugrad_core.errors import PluginError
+from plugrad_core.host import placement, registry
+from plugrad_core.types.devices import HOST
+from plugrad_core.types.errors import PluginError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

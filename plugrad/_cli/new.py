@@ -10,9 +10,9 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from plugrad_core import registry
-from plugrad_core.errors import FailedPreconditionError, InvalidArgumentError
-from plugrad_core.loading import manager
+from plugrad_core.host import registry
+from plugrad_core.host.loading import manager
+from plugrad_core.types.errors import FailedPreconditionError, InvalidArgumentError
 
 # A package is every `.tmpl` file under `all` and under the folder of its kind. In their paths and
 # their text, `{{key}}` stands for an entry of `_placeholders`.

@@ -9,11 +9,13 @@ from contextlib import suppress
 from typing import Any
 
 from plugrad._cli._output import add_json_flag, print_json, print_table
-from plugrad_core import dtypes, execution, placement, registry
-from plugrad_core.devices import Device
-from plugrad_core.errors import PluginError
-from plugrad_core.ops import Op
-from plugrad_core.samples import Sampler
+from plugrad_core.engine import execution
+from plugrad_core.host import placement, registry
+from plugrad_core.types import dtypes
+from plugrad_core.types.devices import Device
+from plugrad_core.types.errors import PluginError
+from plugrad_core.types.ops import Op
+from plugrad_core.types.samples import Sampler
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

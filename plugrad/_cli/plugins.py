@@ -7,10 +7,10 @@ from typing import Any
 
 from plugrad._cli._clashes import clashes
 from plugrad._cli._output import add_json_flag, print_json, print_table
-from plugrad_core import placement, registry
-from plugrad_core.dtypes import float32
-from plugrad_core.errors import PluginWarning, PlugradError
-from plugrad_core.loading import BUILT_IN, PluginInfo, manager
+from plugrad_core.host import placement, registry
+from plugrad_core.host.loading import BUILT_IN, PluginInfo, manager
+from plugrad_core.types.dtypes import float32
+from plugrad_core.types.errors import PluginWarning, PlugradError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,5 +1,6 @@
 """What TensorFlow keeps under `experimental`. In plugrad these names are as stable as the rest."""
 
-from plugrad.experimental import dlpack
+from plugrad._api.namespaces import publish as _publish
+from plugrad.experimental import dlpack as dlpack
 
-__all__ = ["dlpack"]
+_publish(globals())

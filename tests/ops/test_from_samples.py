@@ -6,7 +6,7 @@ import pytest
 import plugrad as pg
 from plugrad.extend import PRIMITIVES, Sampler
 from plugrad.testing import check_gradients
-from plugrad_core.dispatch import find_plan
+from plugrad_core.engine.dispatch import find_plan
 from plugrad_ops import plugin
 from support.toy_device import Toy
 

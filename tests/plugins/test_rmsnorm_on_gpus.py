@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import plugrad as pg
-from plugrad_core import dispatch, placement
+from plugrad_core.engine import dispatch
+from plugrad_core.host import placement
 from support import cupy_stand_in
 from support.environments import ROOT
 from support.requirements import need

@@ -10,7 +10,7 @@ import pytest
 
 import plugrad as pg
 from plugrad.extend import Op, Plugin, expression_kernel
-from plugrad_core.loading import HOOKS
+from plugrad_core.host.loading import HOOKS
 from support import cupy_stand_in
 from support.requirements import need
 

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import plugrad as pg
-from plugrad._training import training_flag
-from plugrad_core import scope
+from plugrad._api.training import training_flag
+from plugrad_core.engine import scope
 
 
 def interrupted(work, place):

@@ -4,7 +4,7 @@ import numpy as np
 
 import plugrad as pg
 from plugrad.extend import Backend, hookimpl
-from plugrad_core.placement import find_device, open_backend
+from plugrad_core.host.placement import find_device, open_backend
 from support.requirements import need
 
 raw = pg.raw_ops

@@ -11,11 +11,16 @@ from time import perf_counter
 from typing import Any
 
 import plugrad as pg
-from plugrad_core import placement, registry
-from plugrad_core.errors import DeviceError, FallbackWarning, InvalidArgumentError, NotFoundError
+from plugrad.errors import (
+    DeviceError,
+    FallbackWarning,
+    InvalidArgumentError,
+    NotFoundError,
+)
 
 from . import work
 from .cases import OP_PASSES, Case, parse
+from .internals import placement, registry
 
 REQUEST_VARIABLE = "_PLUGRAD_BENCH_REQUEST"
 FALLS_BACK = "it falls back to the host"

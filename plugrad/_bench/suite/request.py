@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import plugrad as pg
-from plugrad_core import placement, registry
-from plugrad_core.errors import PlugradError
-from plugrad_core.loading import manager
+from plugrad.errors import PlugradError
 
 from .cases import Case
+from .internals import loading, placement, registry
 from .selection import select
 
 
@@ -38,7 +37,7 @@ def answer(path: Path) -> list[Case]:
     problems += [
         f"Plugin {info.name!r} was left out, and is not measured: {info.reason.rstrip('.')}. "
         f"Mend it, or set PLUGRAD_DISABLE={info.name}."
-        for info in manager.infos.values()
+        for info in loading.manager.infos.values()
         if info.status == "failed"
     ]
     installed = {

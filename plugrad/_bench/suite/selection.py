@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 import plugrad as pg
+from plugrad.errors import NotFoundError
 from plugrad.extend import Device, Op, hookimpl
-from plugrad_core import dispatch, execution, placement, registry
-from plugrad_core.errors import NotFoundError
-from plugrad_core.loading import BUILT_IN
 
 from .arguments import first_sample, side_for, typical_dtype
 from .cases import OP_PASSES, SIZES, Case
+from .internals import dispatch, execution, loading, placement, registry
 from .work import functions
 from .workloads import WORKLOADS
 
@@ -31,7 +30,7 @@ def select(
     found = registry.current()
     if ops:
         return [case for name in ops for case in _op_cases(name, devices, asked_for=True)]
-    foreign = {name for info in found.plugins if info.tier != BUILT_IN for name in info.ops}
+    foreign = {name for info in found.plugins if info.tier != loading.BUILT_IN for name in info.ops}
     names = found.op_names() if full else sorted(foreign | _common_ops())
     cases = [case for name in names for case in _op_cases(name, devices, name in foreign)]
     cases += [case for device in devices for case in _other_cases(device.name, full)]
@@ -101,7 +100,7 @@ def _op_cases(name: str, devices: Sequence[Device], asked_for: bool = False) -> 
     return cases
 
 
-def _route(name: str, device: Device) -> execution.Route | None:
+def _route(name: str, device: Device) -> Any:
     """How `device` would run an op. No kernel runs, since a crash would end the listing."""
     try:
         op = registry.current().op(name)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 import plugrad as pg
-from plugrad_core import registry
 
 from .arguments import SIDES, first_sample
 from .cases import OP_PASSES, Case
+from .internals import registry
 from .workloads import WORKLOADS
 
 Work = Callable[[], object]

@@ -5,7 +5,8 @@ import re
 import pytest
 
 from plugrad.testing import conformance_cases
-from plugrad_core import execution, placement, registry
+from plugrad_core.engine import execution
+from plugrad_core.host import placement, registry
 from plugrad_devices.cpu import kernels as cpu_kernels
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import plugrad as pg
 from plugrad.extend import Plugin, PreparedKernel
-from plugrad_core import placement
+from plugrad_core.host import placement
 from plugrad_devices.cuda import discovery
 from support.cupy_stand_in import state
 
@@ -62,7 +62,7 @@ def test_what_is_missing_is_named_with_the_way_out_and_the_cpu_works(cupy, words
 def test_without_a_driver_cupy_is_not_imported(run_python):
     run_python("""
         import sys
-        from plugrad_core import placement
+        from plugrad_core.host import placement
         from plugrad_devices.cuda import discovery
         discovery.has_driver = lambda: False
         assert "no NVIDIA driver" in placement.open_backend("cuda").reason

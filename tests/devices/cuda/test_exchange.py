@@ -9,7 +9,8 @@ import pytest
 
 import plugrad as pg
 from plugrad.experimental.dlpack import from_dlpack, to_dlpack
-from plugrad_core import dlpack, placement
+from plugrad_core.frontend import dlpack
+from plugrad_core.host import placement
 from support.cupy_stand_in import state
 
 

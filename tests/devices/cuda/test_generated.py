@@ -5,7 +5,7 @@ import pytest
 
 import plugrad as pg
 from plugrad.extend import Plugin, expression_kernel
-from plugrad_core import placement, registry
+from plugrad_core.host import placement, registry
 from plugrad_devices.codegen import expressions, render
 from plugrad_devices.codegen.program import Apply, Input, Literal, Position, Program, Reduce
 from plugrad_devices.cuda.dialect import CUDA, OPTIONS

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import plugrad as pg
-from plugrad_core import placement
+from plugrad_core.host import placement
 from plugrad_devices.cuda import discovery
 from support import cupy_stand_in
 from support.cupy_stand_in import arrays

@@ -196,7 +196,7 @@ def test_no_memory_is_released_while_kernels_are_held_back(opencl):
 def test_a_build_with_the_user_s_options_is_not_served_to_other_runs(opencl, run_python, tmp_path):
     code = """
         import plugrad as pg
-        from plugrad_core.placement import find_device
+        from plugrad_core.host.placement import find_device
 
         device = find_device("opencl:0")
         out = device.empty([1], "int32")

@@ -12,7 +12,8 @@ from contextlib import contextmanager
 from types import ModuleType, SimpleNamespace
 from unittest import mock
 
-from plugrad_core import caches, placement
+from plugrad_core.host import placement
+from plugrad_core.types import caches
 from plugrad_devices.cuda import discovery
 from support.cupy_stand_in import arrays, gpus, raw, routines
 from support.cupy_stand_in.gpus import state

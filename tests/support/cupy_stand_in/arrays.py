@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from plugrad_core import dlpack
+from plugrad_core.frontend import dlpack
 from support.cupy_stand_in.gpus import Device, OutOfMemoryError, current, queue, state
 
 _SMALLEST_NORMAL = np.finfo(np.float32).tiny

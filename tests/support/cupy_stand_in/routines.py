@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from plugrad_core import dlpack
+from plugrad_core.frontend import dlpack
 from support.cupy_stand_in.arrays import flushed, ndarray, new, operands, refuse_bfloat16
 from support.cupy_stand_in.gpus import queue
 

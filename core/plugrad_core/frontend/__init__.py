@@ -1,0 +1,1 @@
+"""TensorFlow's manners: `Tensor`, `Variable`, conversion, indexing and DLPack."""

@@ -1,0 +1,106 @@
+"""`tensor[key]`: translates Python's indexing syntax into ops."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from plugrad_core.engine import dispatch
+from plugrad_core.frontend import conversion, foreign
+from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError, OutOfRangeError
+from plugrad_core.types.shapes import as_int
+from plugrad_core.types.values import Source
+
+if TYPE_CHECKING:
+    from plugrad_core.frontend.tensor import Tensor
+
+
+class Selection(NamedTuple):
+    """A basic index: the attributes of a `StridedSlice`, its shape, and the result's shape."""
+
+    attrs: dict[str, tuple[int | None, ...]]
+    sliced: tuple[int, ...]
+    shape: tuple[int, ...]
+
+
+def get_item(tensor: Tensor, key: Any) -> Tensor:
+    if isinstance(key, list) or (not isinstance(key, np.generic) and foreign.is_array(key)):
+        if not isinstance(key, Source):
+            key = conversion.convert(key, device=tensor._type.device)
+        if key.dtype.is_bool:
+            masked: Tensor = dispatch.apply("BooleanMask", (tensor, key), {})
+            return masked
+    parts = _expand(key, tensor.ndim)
+    # A scalar tensor is gathered, not read, so that it needs no wait and can be batched.
+    axes = [i for i, part in enumerate(parts) if part is not None]
+    for axis, i in reversed(list(enumerate(axes))):
+        if isinstance(parts[i], Source) and parts[i].dtype.is_integer and not parts[i].shape:
+            index, size = parts[i], tensor.shape[axis]
+            if index.dtype.min < 0:
+                wraps = (index < 0) & (index >= -size)
+                index = dispatch.apply("SelectV2", (wraps, index + size, index), {})
+            if index.device != tensor.device:
+                index = index.to(tensor.device)
+            tensor = dispatch.apply("GatherV2", (tensor, index), {"axis": axis})
+            del parts[i]
+    selection = select(tuple(parts), tensor.shape)
+    result: Tensor = tensor
+    whole = selection.sliced == tensor.shape and -1 not in selection.attrs["strides"]
+    if not whole or selection.sliced == selection.shape:  # `x[:, None]` is a reshape alone.
+        result = dispatch.apply("StridedSlice", (tensor,), selection.attrs)
+    if selection.sliced != selection.shape:
+        result = dispatch.apply("Reshape", (result,), {"shape": selection.shape})
+    return result
+
+
+def _expand(key: Any, rank: int) -> list[Any]:
+    """The parts of `key`, with full slices for its ellipsis and for the axes that it leaves out."""
+    parts = list(key) if isinstance(key, tuple) else [key]
+    ellipses = [i for i, part in enumerate(parts) if part is Ellipsis]
+    used = sum(part is not None for part in parts) - len(ellipses)
+    if len(ellipses) > 1:
+        raise OutOfRangeError("An index can have only one ellipsis.")
+    if used > rank:
+        raise OutOfRangeError(f"{used} indices are too many for a tensor of {rank} dimensions.")
+    at = ellipses[0] if ellipses else len(parts)
+    parts[at : at + 1] = [slice(None)] * (rank - used)
+    return parts
+
+
+def select(key: Any, shape: tuple[int, ...]) -> Selection:
+    """Check a key of integers, slices, None and an ellipsis against `shape`."""
+    ranges: list[range] = []
+    result = []
+    for part in _expand(key, len(shape)):
+        if part is None:
+            result.append(1)
+            continue
+        size = shape[len(ranges)]
+        if isinstance(part, slice):
+            start, stop, step = (
+                None if bound is None else as_int(bound, "A slice bound")
+                for bound in (part.start, part.stop, part.step)
+            )
+            if step == 0:
+                raise InvalidArgumentError("A slice's step cannot be zero.")
+            ranges.append(range(size)[start:stop:step] or range(0))
+            result.append(len(ranges[-1]))
+            continue
+        if isinstance(part, list | tuple) or getattr(part, "ndim", 0) > 0:
+            raise ArgumentTypeError(
+                "An index is made of integers, slices, None and `...`, or is one boolean mask. "
+                "For a list of positions use pg.gather."
+            )
+        index = as_int(part, "An index")
+        if not -size <= index < size:
+            raise OutOfRangeError(
+                f"Index {index} is out of range for axis {len(ranges)} of shape {shape}."
+            )
+        ranges.append(range(index % size, index % size + 1))
+    attrs: dict[str, tuple[int | None, ...]] = {
+        "begin": tuple(each.start for each in ranges),
+        "end": tuple(each.stop if each.stop >= 0 else None for each in ranges),
+        "strides": tuple(each.step for each in ranges),
+    }
+    return Selection(attrs, tuple(map(len, ranges)), tuple(result))

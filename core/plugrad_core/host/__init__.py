@@ -1,0 +1,1 @@
+"""All that touches pluggy: hooks, loading, precedence, and the engine's `resolver`."""

@@ -1,0 +1,106 @@
+"""What a backend supplies: devices, and the calls that move data to and from them."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from plugrad_core.types import dtypes
+from plugrad_core.types.dtypes import DType
+from plugrad_core.types.errors import InvalidArgumentError
+from plugrad_core.types.shapes import Spec
+
+HOST = "cpu"
+
+
+class Device(ABC):
+    """One place where ops run. Its kernels come through the `plugrad_kernel` hook.
+
+    A buffer is whatever `upload` returns. The core never looks inside one.
+    """
+
+    name: str
+    """`"backend:N"`, or the backend's bare name if it only ever has one device."""
+    hardware: str = "unknown"
+    driver: str = "unknown"
+    dtypes: Collection[DType] = (dtypes.bool, dtypes.int32, dtypes.float32)
+    """What the device can hold: at least these three. Other tensors stay on the host."""
+    is_gpu: bool = False
+    """Whether TensorFlow's name `/GPU:N` may mean this device."""
+    dlpack_device: tuple[int, int] | None = None
+    """DLPack's device type and number, if the device has `to_dlpack` and `from_dlpack`.
+
+    With None, other libraries' data comes and goes through `upload` and `download`.
+    """
+
+    @property
+    def backend(self) -> str:
+        """The backend's name: `"opencl"` for `"opencl:1"`."""
+        return self.name.partition(":")[0]
+
+    @abstractmethod
+    def upload(self, array: NDArray[Any]) -> Any:
+        """A buffer with the values of `array`, which its owner may change once this returns."""
+
+    @abstractmethod
+    def download(self, buffer: Any) -> NDArray[Any]:
+        """The finished values of `buffer`. The caller never writes to the array."""
+
+    def synchronize(self) -> None:  # noqa: B027 - a device with no queue has nothing to wait for
+        """Wait for all queued work, and raise any error that it met."""
+
+    def launch(self, kernel: Callable[..., Any], buffers: Sequence[Any]) -> Any:
+        """Call a kernel whose result will be checked. Override it to set up what kernels assume."""
+        return kernel(*buffers)
+
+    def describe(self, buffer: Any) -> Spec:
+        """The shape and dtype of `buffer`, without waiting. Kernels' results are checked by it."""
+        return Spec(tuple(buffer.shape), dtypes.as_dtype(buffer.dtype))
+
+    def to_dlpack(
+        self, buffer: Any, *, stream: Any, max_version: tuple[int, int] | None, copy: bool
+    ) -> Any:
+        """A DLPack capsule of `buffer`, or with `copy` of a C-ordered copy, ready for `stream`."""
+        raise NotImplementedError(f"{self} sets dlpack_device, so it needs to_dlpack.")
+
+    def from_dlpack(self, source: Any) -> Any:
+        """A buffer with a copy of `source`, which its owner may change once this returns."""
+        raise NotImplementedError(f"{self} sets dlpack_device, so it needs from_dlpack.")
+
+    def cuda_array_interface(self, buffer: Any) -> dict[str, Any] | None:
+        """The CUDA array interface of a copy that lives as long as `buffer`, or None."""
+        return None
+
+    def __eq__(self, other: object) -> bool:
+        return self.name == other if isinstance(other, str) else self is other
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<Device {self.name}>"
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A named family of devices.
+
+    `devices` is called once, when they are first asked for: import the library and touch the
+    driver there. If it raises, the backend is listed as unavailable, with the error's text.
+    """
+
+    name: str
+    devices: Callable[[], Sequence[Device]]
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and re.fullmatch(r"[\w-]+", self.name)):
+            raise InvalidArgumentError(
+                f"A backend's name has only letters, digits, _ and -, unlike {self.name!r}. "
+                "The ':N' belongs to the names of its devices."
+            )

@@ -1,0 +1,147 @@
+"""The element types of tensors."""
+
+import builtins
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from plugrad_core.types.errors import ArgumentTypeError
+
+
+class DType:
+    """An element type, such as `float32`. It equals its name and its NumPy dtype.
+
+    Attributes:
+        size: The bytes of one element.
+        kind: NumPy's letter: "b", "i", "u", "f" for every real float, or "O" for strings.
+        is_floating: It holds real numbers with a fraction.
+        is_differentiable: Gradients flow through it.
+    """
+
+    def __init__(self, name: str, kind: str, size: int) -> None:
+        self.name = name
+        self.kind = kind
+        self.size = size
+        self.is_bool = kind == "b"
+        self.is_integer = kind in "iu"
+        self.is_floating = kind == "f"
+        self.is_differentiable = self.is_floating
+        self._is_half = self.is_floating and size < 4  # It is only stored, and computed in float32.
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """The NumPy dtype. NumPy looks for this attribute, so it accepts a `DType`."""
+        if self.name == "bfloat16":
+            import ml_dtypes
+
+            extension: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return extension
+        return np.dtype(object if self.name == "string" else self.name)
+
+    @property
+    def as_numpy_dtype(self) -> Any:
+        """NumPy's scalar type."""
+        return self.dtype.type
+
+    type = as_numpy_dtype  # NumPy's name for it, which SciPy asks of any array's dtype.
+
+    @property
+    def base_dtype(self) -> "DType":
+        """This dtype itself. TensorFlow code asks for it."""
+        return self
+
+    @property
+    def min(self) -> Any:
+        """The lowest finite value."""
+        return self._limits().min
+
+    @property
+    def max(self) -> Any:
+        """The highest finite value."""
+        return self._limits().max
+
+    def _limits(self) -> Any:
+        if self.name == "bfloat16":
+            import ml_dtypes
+
+            return ml_dtypes.finfo(self.dtype)  # type: ignore[no-untyped-call]
+        if self.is_floating or self.is_integer:
+            return (np.finfo if self.is_floating else np.iinfo)(self.dtype)
+        raise ArgumentTypeError(f"{self} has no lowest or highest value.")
+
+    def __eq__(self, other: object) -> builtins.bool:
+        if type(other) is DType:
+            return self is other
+        try:
+            return self is as_dtype(other)
+        except ArgumentTypeError:
+            return False
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name,)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"pg.{self.name}"
+
+
+bool = DType("bool", "b", 1)
+uint8 = DType("uint8", "u", 1)
+int32 = DType("int32", "i", 4)
+int64 = DType("int64", "i", 8)
+float16 = DType("float16", "f", 2)
+bfloat16 = DType("bfloat16", "f", 2)
+float32 = DType("float32", "f", 4)
+float64 = DType("float64", "f", 8)
+string = DType("string", "O", 8)
+
+FLOATS = (float16, bfloat16, float32, float64)
+INTEGERS = (uint8, int32, int64)
+NUMBERS = (*INTEGERS, *FLOATS)
+ALL_DTYPES = (bool, *NUMBERS, string)
+
+__all__ = [
+    "DType",
+    "as_dtype",
+    "bfloat16",
+    "bool",
+    "float16",
+    "float32",
+    "float64",
+    "int32",
+    "int64",
+    "string",
+    "uint8",
+]
+
+_BY_NAME = {dtype.name: dtype for dtype in ALL_DTYPES}
+_ALIASES = {"half": float16, "float": float32, "double": float64}
+_BY_NUMPY = {dtype.dtype: dtype for dtype in ALL_DTYPES if dtype is not bfloat16}
+
+
+def as_dtype(type_value: Any) -> DType:
+    """The `DType` for a name, a NumPy dtype or a Python type."""
+    if type(type_value) is DType:
+        return type_value
+    found = None
+    if isinstance(type_value, np.dtype):
+        found = _BY_NUMPY.get(type_value) or _BY_NAME.get(type_value.name)
+        found = string if type_value.kind in "SUT" else found
+    elif isinstance(type_value, str):
+        found = _BY_NAME.get(type_value) or _ALIASES.get(type_value)
+    elif isinstance(type_value, type):
+        python = {float: float32, int: int32, builtins.bool: bool, str: string, bytes: string}
+        if issubclass(type_value, np.generic):
+            return as_dtype(np.dtype(type_value))
+        found = python.get(type_value)
+    if found is None:
+        raise ArgumentTypeError(
+            f"{type_value!r} is not a plugrad dtype. Use one of {', '.join(_BY_NAME)}."
+        )
+    return found

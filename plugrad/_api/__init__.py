@@ -1,0 +1,1 @@
+"""TensorFlow's functions, nests and `Module`, over the ops."""

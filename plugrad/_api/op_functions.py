@@ -1,0 +1,71 @@
+"""The functions of `plugrad.math` that are one op. Each name without an underscore is public."""
+
+from typing import Any as _Any
+
+from plugrad._api.wrappers import binary_function as _binary
+from plugrad._api.wrappers import reduction_function as _reduction
+from plugrad._api.wrappers import unary_function as _unary
+from plugrad_core.frontend import tensor as _tensor
+
+abs = _unary("abs", "Abs")
+acos = _unary("acos", "Acos")
+asin = _unary("asin", "Asin")
+atan = _unary("atan", "Atan")
+ceil = _unary("ceil", "Ceil")
+cos = _unary("cos", "Cos")
+cosh = _unary("cosh", "Cosh")
+erf = _unary("erf", "Erf")
+erfc = _unary("erfc", "Erfc")
+exp = _unary("exp", "Exp")
+expm1 = _unary("expm1", "Expm1")
+floor = _unary("floor", "Floor")
+is_finite = _unary("is_finite", "IsFinite")
+is_inf = _unary("is_inf", "IsInf")
+is_nan = _unary("is_nan", "IsNan")
+log = _unary("log", "Log")
+log1p = _unary("log1p", "Log1p")
+logical_not = _unary("logical_not", "LogicalNot")
+negative = _unary("negative", "Neg")
+reciprocal = _unary("reciprocal", "Reciprocal")
+rsqrt = _unary("rsqrt", "Rsqrt")
+sigmoid = _unary("sigmoid", "Sigmoid")
+sign = _unary("sign", "Sign")
+sin = _unary("sin", "Sin")
+sinh = _unary("sinh", "Sinh")
+sqrt = _unary("sqrt", "Sqrt")
+square = _unary("square", "Square")
+tan = _unary("tan", "Tan")
+tanh = _unary("tanh", "Tanh")
+
+add = _binary("add", "AddV2")
+equal = _binary("equal", "Equal")
+floordiv = _binary("floordiv", "FloorDiv")
+floormod = _binary("floormod", "FloorMod")
+greater = _binary("greater", "Greater")
+greater_equal = _binary("greater_equal", "GreaterEqual")
+less = _binary("less", "Less")
+less_equal = _binary("less_equal", "LessEqual")
+logical_and = _binary("logical_and", "LogicalAnd")
+logical_or = _binary("logical_or", "LogicalOr")
+logical_xor = _binary("logical_xor", "LogicalXor")
+maximum = _binary("maximum", "Maximum")
+minimum = _binary("minimum", "Minimum")
+mod = _binary("mod", "FloorMod")
+multiply = _binary("multiply", "Mul")
+not_equal = _binary("not_equal", "NotEqual")
+pow = _binary("pow", "Pow")
+squared_difference = _binary("squared_difference", "SquaredDifference")
+subtract = _binary("subtract", "Sub")
+
+reduce_all = _reduction("reduce_all", "All")
+reduce_any = _reduction("reduce_any", "Any")
+reduce_max = _reduction("reduce_max", "Max")
+reduce_mean = _reduction("reduce_mean", "Mean")
+reduce_min = _reduction("reduce_min", "Min")
+reduce_prod = _reduction("reduce_prod", "Prod")
+reduce_sum = _reduction("reduce_sum", "Sum")
+
+
+def atan2(y: _Any, x: _Any, name: str | None = None) -> _tensor.Tensor:
+    """The angle of the point (x, y)."""
+    return _tensor.binary("Atan2", y, x)

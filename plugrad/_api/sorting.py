@@ -1,0 +1,69 @@
+"""Sorting. Equal elements always keep their order, and NaN counts as the largest."""
+
+from typing import Any, NamedTuple
+
+from plugrad._api.arrays import gather
+from plugrad._api.creation import cast
+from plugrad_core.frontend import conversion
+from plugrad_core.frontend.raw import raw_ops as raw
+from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.types import dtypes
+from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
+from plugrad_core.types.shapes import as_axis, as_int
+from plugrad_ops.define import move_axis
+
+
+class TopKV2(NamedTuple):
+    """What `top_k` returns."""
+
+    values: Tensor
+    indices: Tensor
+
+
+def _order(values: Any, axis: Any, direction: str) -> tuple[Tensor, Tensor, int]:
+    """The values with `axis` last, the positions that sort them, and where that axis was."""
+    if direction not in ("ASCENDING", "DESCENDING"):
+        raise InvalidArgumentError(f'direction is "ASCENDING" or "DESCENDING", not {direction!r}.')
+    x = conversion.convert(values)
+    axis = as_axis(axis, x.ndim)
+    rows = move_axis(x, axis, x.ndim - 1)
+    return rows, raw.ArgSort(rows, descending=direction == "DESCENDING"), axis
+
+
+def sort(
+    values: Any, axis: Any = -1, direction: str = "ASCENDING", name: str | None = None
+) -> Tensor:
+    """`values` in order along `axis`. NaN counts as the largest."""
+    rows, order, axis = _order(values, axis, direction)
+    last = rows.ndim - 1
+    return move_axis(gather(rows, order, batch_dims=last), last, axis)
+
+
+def argsort(
+    values: Any,
+    axis: Any = -1,
+    direction: str = "ASCENDING",
+    stable: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """The int32 positions that `sort` takes its elements from. The sort is always stable."""
+    _, order, axis = _order(values, axis, direction)
+    return move_axis(order, order.ndim - 1, axis)
+
+
+def top_k(
+    input: Any,
+    k: Any = 1,
+    sorted: bool = True,
+    index_type: Any = dtypes.int32,
+    name: str | None = None,
+) -> TopKV2:
+    """The `k` largest along the last axis, largest first: `(values, indices)`.
+
+    Of equal elements the earlier comes first. NaN counts as the largest.
+    """
+    if dtypes.as_dtype(index_type) not in (dtypes.int32, dtypes.int64):
+        raise ArgumentTypeError(f"top_k: index_type must be int32 or int64, not {index_type}.")
+    x = conversion.convert(input)
+    order = raw.ArgSort(x, k=as_int(k, "k"), descending=True)
+    return TopKV2(gather(x, order, batch_dims=x.ndim - 1), cast(order, index_type))

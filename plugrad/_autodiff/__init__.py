@@ -1,0 +1,1 @@
+"""`GradientTape`, and the transforms: all from each op's one gradient rule."""

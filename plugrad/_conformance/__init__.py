@@ -1,0 +1,1 @@
+"""The conformance kit behind `plugrad check` and `plugrad.testing`."""

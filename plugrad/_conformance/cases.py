@@ -1,0 +1,298 @@
+"""The conformance cases: listing them from the registry, and running one."""
+
+import os
+import shlex
+import warnings
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from plugrad._conformance.device_checks import DEVICE_CHECKS
+from plugrad._conformance.diagnosis import diagnosis
+from plugrad._conformance.expected import matches, read_patterns
+from plugrad._conformance.op_checks import CHECKS, Check
+from plugrad._conformance.trial import (
+    CRASHES,
+    ConformanceError,
+    Trial,
+    UncheckedError,
+    fallback,
+    in_words,
+)
+from plugrad._conformance.variants import PLAIN, VARIANTS, Variant, usual_dtype
+from plugrad_core.engine import scope
+from plugrad_core.host import placement, registry
+from plugrad_core.host.loading import PluginInfo, manager
+from plugrad_core.types import dtypes
+from plugrad_core.types.devices import Device
+from plugrad_core.types.dtypes import DType
+from plugrad_core.types.errors import InvalidArgumentError, NotFoundError, PluginError
+from plugrad_core.types.ops import Op
+from plugrad_core.types.samples import Sample
+
+DEVICE = "device"
+"""Stands in place of an op's name in the cases that check the device itself."""
+
+Body = Callable[[list[str]], None]
+"""Runs a case, and appends to its argument how the device ran the op."""
+
+
+class Result(NamedTuple):
+    """`status` is passed, failed, expected (a failure that is listed as such) or unchecked."""
+
+    status: str
+    route: str = ""
+    message: str = ""
+    error: BaseException | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    """One check of one op on one device. Get them from `conformance_cases`.
+
+    Attributes:
+        id: Such as `Exp/values/float32/tiny`: the op, the check, the dtype and the kind of input.
+        device: The device's name.
+    """
+
+    id: str
+    device: str
+    _body: Body = field(repr=False, compare=False)
+    _expected: bool = field(default=False, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.device}/{self.id}"
+
+    @property
+    def command(self) -> str:
+        """The shell command that runs this case alone."""
+        return shlex.join(["plugrad", "check", "--device", self.device, "--case", self.id])
+
+    def run(self) -> None:
+        """Raise an `AssertionError` if the case fails.
+
+        For an expected failure, or a case that cannot be checked, raise `unittest.SkipTest`, which
+        pytest reports as a skip.
+        """
+        from unittest import SkipTest
+
+        status, _, message, error = self._result()
+        if status == "failed":
+            raise ConformanceError(f"{self}: {message}\nRerun it: {self.command}") from error
+        if status != "passed":
+            raise SkipTest(f"{'expected failure' if status == 'expected' else status}: {message}")
+
+    def _result(self) -> Result:
+        routes: list[str] = []
+        status, message, caught = "passed", "", None
+        with (
+            fallback("allow"),
+            np.errstate(all="ignore"),
+            warnings.catch_warnings(action="ignore", category=RuntimeWarning),
+            scope.Changed(device=None),
+        ):
+            try:
+                self._body(routes)
+            except UncheckedError as error:
+                status, message = "unchecked", str(error)
+            except CRASHES as error:
+                status, caught = "expected" if self._expected else "failed", error
+                message = str(error) if isinstance(error, ConformanceError) else in_words(error)
+                with suppress(*CRASHES):  # A deferred error must not reach the next case.
+                    placement.synchronize(self.device)
+        return Result(status, routes[0] if routes else "", message, caught)
+
+
+def conformance_cases(
+    device: str | None = None,
+    *,
+    plugin: str | None = None,
+    ops: Collection[str] | None = None,
+    expected_failures: str | os.PathLike[str] | None = None,
+) -> list[Case]:
+    """The cases of `plugrad check`, to run from a test suite.
+
+        @pytest.mark.parametrize("case", conformance_cases("mydevice"), ids=str)
+        def test_conformance(case):
+            case.run()
+
+    Args:
+        device: By default all devices if `plugin` is given, and else the default device.
+        plugin: Only this plugin's ops, and the ops that it gives a kernel or a rule.
+        ops: Only these ops. `"device"` names the checks of the device itself.
+        expected_failures: A file with a pattern of case ids on each line.
+    """
+    patterns = [] if expected_failures is None else read_patterns(expected_failures)
+    devices = chosen_devices([] if device is None else [device], plugin)
+    names = chosen_ops(devices, plugin, [ops] if isinstance(ops, str) else ops)
+    return [case for each in devices for name in names for case in cases_of(name, each, patterns)]
+
+
+def chosen_devices(names: Sequence[str], plugin: str | None) -> list[Device]:
+    if names:
+        return list(dict.fromkeys(map(placement.find_device, names)))
+    return [placement.default_device()] if plugin is None else placement.all_devices()
+
+
+def chosen_ops(
+    devices: Sequence[Device], plugin: str | None, ops: Collection[str] | None
+) -> list[str]:
+    """The names of the ops to check, among them `DEVICE`."""
+    found = registry.current()
+    for info in found.plugins:
+        if any(device.backend in info.backends for device in devices):
+            _warn_of_strays(info)
+    names = [DEVICE, *found.op_names()] if plugin is None else _ops_of(plugin, devices)
+    for name in ops or ():
+        if name != DEVICE and name not in found.op_names():
+            found.op(name)  # Raises, with the closest name.
+        if name not in names:
+            raise InvalidArgumentError(f"Plugin {plugin!r} has nothing for the op {name!r}.")
+    return list(dict.fromkeys(names if ops is None else ops))
+
+
+def _warn_of_strays(info: PluginInfo) -> None:
+    """No case reaches such an entry, so the check would pass without it."""
+    for text in registry.current().strays_of(info):
+        registry.warn_once(info, text)
+
+
+def _ops_of(plugin: str, devices: Sequence[Device]) -> list[str]:
+    found = registry.current()
+    by_package = {i.distribution.name: i for i in manager.infos.values() if i.distribution}
+    by_package.pop("plugrad", None)
+    info = manager.infos.get(plugin) or by_package.get(plugin)
+    if info is None:
+        raise NotFoundError(
+            f"No plugin is called {plugin!r}. The plugins are: {', '.join(sorted(manager.infos))}."
+        )
+    if info.status != "loaded":
+        raise PluginError(f"Plugin {plugin!r} is not loaded ({info.status}): {info.reason}")
+    _warn_of_strays(info)
+
+    def has_kernel(name: str) -> bool:
+        with suppress(PluginError):  # The clash is reported for the plugins that are part of it.
+            op = found.op(name)
+            return any(
+                owner == info.name
+                for device, dtype in product(devices, op.dtypes)
+                for owner, _ in found.kernels(op, device, _input_dtypes(op, dtype))
+            )
+        return plugin in _clash(name, devices)
+
+    names = [n for n in found.op_names() if n in info.ops or n in info.rules or has_kernel(n)]
+    names = [DEVICE, *names] if info.backends else names
+    if not names:
+        listed = ", ".join(device.name for device in devices)
+        raise InvalidArgumentError(f"Plugin {plugin!r} has no op, rule or kernel for {listed}.")
+    return names
+
+
+def _input_dtypes(op: Op, dtype: DType) -> tuple[DType, ...]:
+    if op.own_dtype:
+        with suppress(*CRASHES):
+            return tuple(dtypes.as_dtype(x.dtype) for x in PLAIN.samples(op, dtype)[0].inputs)
+    return (dtype,) * len(op.inputs)
+
+
+def _clash(name: str, devices: Sequence[Device]) -> str:
+    """Why an op cannot be used, if two plugins both define it or give it a kernel."""
+    found = registry.current()
+    try:
+        op = found.op(name)
+        for device, dtype in product(devices, op.dtypes):
+            found.kernels(op, device, _input_dtypes(op, dtype))
+    except PluginError as error:
+        return str(error)
+    return ""
+
+
+def cases_of(name: str, device: Device, expected: Sequence[str] = ()) -> list[Case]:
+    """An op's cases on a device. There is always one, if only to say why there are no more."""
+    try:
+        bodies = list(_device_bodies(device) if name == DEVICE else _op_bodies(name, device))
+    except CRASHES as error:
+        bodies = [("samples", partial(_raise, error))]
+    ids = [f"{name}/{rest}" for rest, _ in bodies]
+    return [
+        Case(case_id, device.name, body, any(matches(case_id, pattern) for pattern in expected))
+        for case_id, (_, body) in zip(ids, bodies, strict=True)
+    ]
+
+
+def _raise(error: BaseException, routes: list[str]) -> None:
+    raise error
+
+
+def _claimed(device: Device) -> list[DType]:
+    """Strings are constants on the host, so there is nothing to check."""
+    return [d for d in dtypes.ALL_DTYPES if d in device.dtypes and d is not dtypes.string]
+
+
+def _device_bodies(device: Device) -> Iterator[tuple[str, Body]]:
+    def run(name: str, dtype: DType, routes: list[str]) -> None:
+        with scope.Changed(device=device):
+            DEVICE_CHECKS[name](device, dtype)
+
+    for name in DEVICE_CHECKS:
+        for dtype in _claimed(device) if name == "round-trip" else [dtypes.float32]:
+            yield f"{name}/{dtype}", partial(run, name, dtype)
+
+
+def _op_bodies(name: str, device: Device) -> Iterator[tuple[str, Body]]:
+    op = registry.current().op(name)
+    if op.stateful:
+        raise UncheckedError("it is stateful, so two calls need not agree")
+    # The usual dtype comes first, since the first case gives the op's route.
+    usual = usual_dtype(op)
+    taken = sorted((d for d in _claimed(device) if d in op.dtypes), key=lambda d: d is not usual)
+    if not taken:
+        raise UncheckedError(f"{device} has none of its dtypes")
+    taken = [dtype for dtype in taken if _samples(op, dtype, PLAIN)]
+    if not taken:
+        raise UncheckedError("it has no samples. Give the op a `samples` function")
+    for dtype, variant in product(taken, VARIANTS):
+        if variant.serves(op, dtype) and not _is_void(op, dtype, variant):
+            for check in CHECKS:
+                if check.wanted(op, device, dtype, variant):
+                    body = partial(_run_check, check, op, device, dtype, variant)
+                    yield f"{check.name}/{dtype}/{variant.name}", body
+
+
+def _samples(op: Op, dtype: DType, variant: Variant, draw: int = 0) -> list[Sample]:
+    try:
+        with np.errstate(all="ignore"):
+            return variant.samples(op, dtype, draw)
+    except CRASHES as error:
+        kind = ConformanceError if variant.valid else UncheckedError
+        raise kind(f"its samples cannot be drawn: {in_words(error)}") from error
+
+
+def _is_void(op: Op, dtype: DType, variant: Variant) -> bool:
+    with suppress(UncheckedError):  # The case itself reports it.
+        return variant.may_be_void and not _samples(op, dtype, variant)
+    return False
+
+
+def _run_check(
+    check: Check, op: Op, device: Device, dtype: DType, variant: Variant, routes: list[str]
+) -> None:
+    samples = _samples(op, dtype, variant)
+    unchecked = None if samples else UncheckedError("it has no samples of this size")
+    others = iter(_samples(op, dtype, variant, draw=1) if variant.twice else ())
+    for sample in samples:
+        trial = Trial(op, device, variant, sample, routes, next(others, None))
+        try:
+            check.run(trial)
+        except UncheckedError as error:
+            unchecked = unchecked or error
+        except CRASHES as error:
+            problem = str(error) if isinstance(error, AssertionError) else in_words(error)
+            raise ConformanceError(f"{op.name}({sample}): {problem}{diagnosis(trial)}") from error
+    if unchecked:
+        raise unchecked

@@ -1,0 +1,166 @@
+"""What is checked of a device itself: its transfers, its queue and its memory."""
+
+import statistics
+from collections.abc import Callable
+from time import perf_counter
+
+import numpy as np
+
+from plugrad._conformance.trial import ConformanceError, identical, litter, read
+from plugrad._conformance.variants import Array, dense
+from plugrad_core.frontend.raw import raw_ops
+from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.frontend.variable import Variable
+from plugrad_core.types.devices import Device
+from plugrad_core.types.dtypes import DType
+from plugrad_core.types.errors import OutOfRangeError
+from plugrad_core.types.samples import Sampler
+from plugrad_core.types.shapes import Spec
+
+_SHAPES = ((5, 7), (259, 257), (1024, 513))  # A pool may treat small and large blocks differently.
+_LONG_ENOUGH = 0.05  # Seconds of queued work, against which a read is timed.
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ConformanceError(problem)
+
+
+def _arrays(dtype: DType) -> list[Array]:
+    return [Sampler(dtype).values(*shape) for shape in _SHAPES]
+
+
+def round_trip(device: Device, dtype: DType) -> None:
+    """Any array comes back as it went, whatever its shape and its strides on the host."""
+    block = Sampler(dtype).values(4, 6, 5)
+    edges = [False, True] if dtype.is_bool else [dtype.min, dtype.max, 0]
+    edges += [np.nan, np.inf, -np.inf] if dtype.is_floating else []
+    arrays = {
+        "scalar": block[0, 0, 0, ...],
+        "empty": block[:0],
+        "extreme": np.array(edges, dtype.dtype),
+        "transposed": block.T,
+        "strided": block[::-1, 1::2],
+        "broadcast": np.broadcast_to(block[0, 0], (3, 5)),
+        "large": _arrays(dtype)[1],
+    }
+    for kind, array in arrays.items():
+        buffer = device.upload(array)
+        spec = device.describe(buffer)
+        wanted = Spec(array.shape, dtype)
+        _require(spec == wanted, f"an upload of {wanted} is described as {spec}")
+        _require(identical(device.download(buffer), array), f"the {kind} array came back changed")
+
+
+def _queue_work(device: Device, size: int) -> Tensor:
+    """A scalar at the end of matrix products, which take far longer to run than to queue."""
+    x = weights = dense(np.full((size, size), 1 / size, np.float32), device)
+    for _ in range(16):
+        x = x @ weights
+    total: Tensor = raw_ops.Sum(x)
+    return total
+
+
+def upload(device: Device, dtype: DType) -> None:
+    """The array's owner may change it as soon as `upload` returns, even behind queued work."""
+    for wanted in _arrays(dtype) * 3:
+        array = wanted.copy()
+        busy = _queue_work(device, 192)
+        buffer = device.upload(array)
+        array[...] = 99
+        _require(
+            identical(device.download(buffer), wanted),
+            "a write to the array after upload returned reached the buffer: upload must copy it",
+        )
+        read(busy)
+
+
+def download(device: Device, dtype: DType) -> None:
+    """What `download` gave stays as it is, through other downloads and the buffer's reuse."""
+    for array in _arrays(dtype):
+        first = device.download(device.upload(array))
+        for other in litter(device, [array]):
+            read(other + other)
+        _require(identical(first, array), "a downloaded array changed: its memory was reused")
+
+
+def synchronize(device: Device, dtype: DType) -> None:
+    """Nothing is left to wait for after `synchronize`, so a scalar is then read at once."""
+
+    def timed(size: int) -> tuple[float, float]:
+        start = perf_counter()
+        total = _queue_work(device, size)
+        device.synchronize()
+        synchronized = perf_counter()
+        read(total)
+        return synchronized - start, perf_counter() - synchronized
+
+    # Only work that is long every time counts: one run may have built kernels or been held up.
+    for size in (64, 128, 256, 384, 512, 768, 1024, 2048):
+        runs = [timed(size)]
+        while len(runs) < 6 and sum(runs[-1]) > _LONG_ENOUGH:
+            runs.append(timed(size))
+        if sum(runs[-1]) > _LONG_ENOUGH:
+            break
+    waited, late = map(statistics.median, zip(*runs, strict=True))
+    _require(
+        late < max(waited, _LONG_ENOUGH) / 4,
+        f"synchronize does not wait: it returned after {waited * 1e3:.0f} ms, and reading one "
+        f"number then took {late * 1e3:.0f} ms more",
+    )
+
+
+def deferred_error(device: Device, dtype: DType) -> None:
+    """`synchronize` raises an error that is still to be reported, and the device then goes on."""
+    array = _arrays(dtype)[0]
+    table = dense(array, device)
+    try:
+        kept = raw_ops.Gather(table, dense(np.array([1, 5], np.int32), device))
+        device.synchronize()
+    except OutOfRangeError:
+        rows = raw_ops.Gather(table, dense(np.array([1, 4], np.int32), device))
+        _require(identical(read(rows), array[[1, 4]]), "results are wrong after an error")
+        return
+    del kept
+    raise ConformanceError("neither Gather nor synchronize raised for an index out of range")
+
+
+def views(device: Device, dtype: DType) -> None:
+    """A buffer is not reused while a view of it, or a view of that view, lives."""
+
+    def view_of(base: Tensor) -> Tensor:
+        view: Tensor = raw_ops.Transpose(raw_ops.Reshape(base, shape=base.shape[::-1]))[1:]
+        return view
+
+    for array in _arrays(dtype):
+        x = dense(array, device)
+        kept = x + x
+        wanted = read(view_of(kept))  # From the device, so that a wrong kernel is not blamed here.
+        view = view_of(x + x)
+        del x, kept
+        others = [other + other for other in litter(device, [array] * 2)]
+        _require(identical(read(view), wanted), "a view changed once its base had been freed")
+        del others
+
+
+def variables(device: Device, dtype: DType) -> None:
+    """Assignments take effect in order, and leave what was read before as it was."""
+    array = _arrays(dtype)[0]
+    variable = Variable(dense(array, device))
+    before = raw_ops.Identity(variable)
+    total = read(before + before)
+    variable.assign_add(before)
+    _require(variable.device == device.name, f"a variable is on {variable.device}")
+    _require(identical(np.asarray(variable), total), "an assignment was lost")
+    _require(identical(read(before), array), "an assignment changed a tensor that was read earlier")
+
+
+DEVICE_CHECKS: dict[str, Callable[[Device, DType], None]] = {
+    "round-trip": round_trip,
+    "upload": upload,
+    "download": download,
+    "synchronize": synchronize,
+    "deferred-error": deferred_error,
+    "views": views,
+    "variables": variables,
+}

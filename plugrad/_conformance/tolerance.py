@@ -1,0 +1,168 @@
+"""Decides whether a result is as close to its reference as rounding allows.
+
+An honest kernel gives the exact result for slightly different inputs, and rounds it. So the error
+allowed is a few roundings of the result, plus what a few roundings of the inputs would do to it.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from plugrad._conformance.variants import Array
+from plugrad_core.types import dtypes
+
+_EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}
+_SMALLEST = {
+    "float16": 2.0**-14,
+    "bfloat16": 2.0**-126,
+    "float32": 2.0**-126,
+    "float64": 2.0**-1022,
+}
+_ROUNDINGS = 32  # OpenCL allows its pow and erf 16, and the reference has some of its own.
+_HALF_ROUNDINGS = 2  # Computing in float32 needs 1/2. OpenCL allows its own half functions 2.
+_NUDGE = 2.0**-30
+
+
+def is_float(array: Array) -> bool:
+    return array.dtype.name in _EPSILON
+
+
+def widened(array: Array) -> Array:
+    return array.astype(np.float64) if is_float(array) else array
+
+
+@dataclass
+class Reference:
+    """The right results for some inputs, and how far from them a device may be.
+
+    Attributes:
+        compute: The results for any inputs, as exactly as the CPU can give them.
+        pointwise: Each element is judged by its own size, and not by its tensor's largest.
+        steps: How many kernels' errors may add up.
+        floor: The size of the intermediate values, where those may be larger than the result.
+        sensitive: What a few roundings of the inputs would do is allowed too.
+    """
+
+    compute: Callable[[Sequence[Array]], list[Array]]
+    inputs: Sequence[Array]
+    results: list[Array]
+    pointwise: bool
+    steps: int = 1
+    floor: float = 0.0
+    sensitive: bool = True
+
+    def mismatch(self, results: Sequence[Array], names: Sequence[str]) -> str | None:
+        """The first wrong element, in words."""
+        if len(results) != len(self.results):
+            return f"there are {len(results)} results, and the CPU gives {len(self.results)}"
+        for index, (got, wanted) in enumerate(zip(results, self.results, strict=True)):
+            if got.shape != wanted.shape:
+                return f"{names[index]} has shape {got.shape}, and the CPU gives {wanted.shape}"
+            wrong = self._wrong(got, index)
+            if wrong.any():
+                place = np.unravel_index(int(np.argmax(wrong)), wrong.shape)
+                return (
+                    f"{names[index]} is wrong at element {[int(i) for i in place]}"
+                    f"{self._inputs_at(place, got.shape)}: it is {_text(got[place])}, and the "
+                    f"reference is {_text(wanted[place])} ({wrong.sum()} of {wrong.size} differ)"
+                )
+        return None
+
+    def _inputs_at(self, place: tuple[Any, ...], shape: tuple[int, ...]) -> str:
+        if not (self.pointwise and self.inputs):
+            return ""
+        values = [_text(np.broadcast_to(x, shape)[place]) for x in self.inputs]
+        return f", where the input{'s are' if values[1:] else ' is'} {' and '.join(values)}"
+
+    def _wrong(self, got: Array, index: int) -> Array:
+        wanted = self.results[index]
+        if not is_float(got):
+            return np.asarray((got != wanted) & self._specified(got.dtype))
+        ours, exact = got.astype(np.float64), wanted.astype(np.float64)
+        differs = np.asarray((ours != exact) & ~(np.isnan(ours) & np.isnan(exact)))
+        if not differs.any():
+            return differs
+        name, largest = got.dtype.name, float(dtypes.as_dtype(got.dtype).max)
+        # An infinity stands for any value beyond the largest.
+        beyond = np.copysign(np.maximum(np.abs(exact), largest), ours)
+        error = np.abs(np.where(np.isinf(ours) & np.isfinite(exact), beyond, ours) - exact)
+        if self.pointwise and self.steps == 1 and wanted.dtype != np.float64:
+            # A conversion rounds to nearest. Going through float32 may change a rare result.
+            misrounded = differs & (np.abs(exact) >= _SMALLEST[name])
+            if misrounded.sum() > 1 + misrounded.size / 50:
+                return np.asarray(misrounded)
+        size = self._spread(np.abs(exact)) + self.floor
+
+        def outside(scale: Array) -> Array:
+            # A device may flush subnormal numbers to zero.
+            allowed = self._relative_error(name) * scale + _SMALLEST[name]
+            return np.asarray(differs & ~((error <= allowed) & np.isfinite(error)))
+
+        wrong = outside(size)
+        return (
+            outside(size + self._sensitivities[index]) if self.sensitive and wrong.any() else wrong
+        )
+
+    def _specified(self, dtype: np.dtype[Any]) -> Any:
+        """No integer is the right one for a NaN, or for a float outside the integer's range."""
+        specified: Any = True
+        if self.pointwise and dtype.kind in "iu":
+            limits = np.iinfo(dtype)
+            for x in filter(is_float, self.inputs):
+                specified = specified & (limits.min <= x) & (x < float(limits.max))
+        return specified
+
+    def _relative_error(self, name: str) -> float:
+        # The errors of a long sum grow as the root of its length, in whatever order it is added.
+        terms = 0 if self.pointwise else max([x.size for x in self.inputs], default=0)
+        wide = (self.steps * _ROUNDINGS + math.sqrt(terms)) * min(_EPSILON[name], 2.0**-23)
+        return wide + (self.steps * _HALF_ROUNDINGS * _EPSILON[name] if "16" in name else 0)
+
+    def _spread(self, sizes: Array) -> Array:
+        sizes = np.where(np.isfinite(sizes), sizes, 0)
+        return sizes if self.pointwise else np.asarray(sizes.max(initial=0))
+
+    @cached_property
+    def _sensitivities(self) -> list[Array]:
+        """How much each result moves for a relative change in the inputs."""
+        rng = np.random.default_rng(0)
+        floats = [i for i, x in enumerate(self.inputs) if x.dtype == np.float64]
+        if self.pointwise:
+            nudges: list[dict[int, Any]] = [{i: _NUDGE} for i in floats]
+        else:
+            nudges = [
+                {i: rng.choice([-_NUDGE, _NUDGE], self.inputs[i].shape) for i in floats}
+                for _ in range(4)
+            ]
+        found = [np.zeros(())] * len(self.results)
+        for nudge in nudges:
+            up, down = (self._moved(nudge, sign) for sign in (1, -1))
+            # The smaller of the two, so that a jump, as of Round at a tie, excuses nothing.
+            slopes = [self._spread(np.fmin(a, b) / _NUDGE) for a, b in zip(up, down, strict=True)]
+            found = list(map(np.maximum, found, slopes))
+        return found
+
+    def _moved(self, nudge: dict[int, Any], sign: int) -> list[Array]:
+        inputs = [
+            np.asarray(x * (1 + sign * nudge[i])) if i in nudge else x
+            for i, x in enumerate(self.inputs)
+        ]
+        try:
+            return [
+                np.abs(moved.astype(np.float64) - wanted.astype(np.float64))
+                for moved, wanted in zip(self.compute(inputs), self.results, strict=True)
+            ]
+        except Exception:  # The op needs something of its inputs, such as symmetry, that is lost.
+            return [np.zeros(wanted.shape) for wanted in self.results]
+
+
+def _text(value: Any) -> str:
+    array = np.asarray(value)
+    if not is_float(array):
+        return str(value)
+    number = float(array)
+    return f"{number:.9g}" if float(np.float32(number)) == number else repr(number)

@@ -1,0 +1,297 @@
+"""The kinds of input on which each op is checked: sizes, values, and layouts in memory."""
+
+import math
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plugrad._conformance import corners, high_rank
+from plugrad_core.frontend import conversion
+from plugrad_core.frontend.raw import raw_ops
+from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.types import dtypes, signature
+from plugrad_core.types.devices import Device
+from plugrad_core.types.dtypes import DType
+from plugrad_core.types.ops import Op
+from plugrad_core.types.samples import Sample, Sampler
+from plugrad_core.types.shapes import Spec
+from plugrad_ops import PRIMITIVES
+
+Array = NDArray[Any]
+
+MOST_ELEMENTS = 1 << 20
+_FAR = 2**31 - 1
+_EDGES = (0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -3.0)
+
+
+class _TooLargeError(Exception):
+    """A sample such as an n by n matrix has outgrown a size that was meant for one axis."""
+
+
+@dataclass
+class _Sampler(Sampler):
+    """Draws as usual, then lets a variant change what was drawn."""
+
+    change: "Callable[[_Sampler, Array], Array] | None" = None
+    bad_index: Callable[[int], int] | None = None
+    elementwise: bool = False
+    fenced: bool = False
+    changed: bool = False
+
+    def values(self, *shape: int, low: float = -2.0, high: float = 2.0) -> Array:
+        if math.prod(shape) > MOST_ELEMENTS:
+            raise _TooLargeError
+        usual = np.asarray(super().values(*shape, low=low, high=high))
+        if self.change is None:
+            return usual
+        self.changed = True
+        other = np.asarray(self.change(self, usual)).astype(usual.dtype)
+        if self.dtype.is_integer and self.change in (_huge, _close):
+            # A divisor or a power stays valid.
+            other = np.where(usual == 0, usual, np.abs(other) if low >= 0 else other)
+        if self.fenced and (low, high) != (-2.0, 2.0):
+            wide = other.astype(np.float64)
+            other = np.where(np.isnan(wide) | ((low <= wide) & (wide <= high)), other, usual)
+        return other
+
+    def indices(self, bound: int, *shape: int) -> Array:
+        drawn = np.array(super().indices(bound, *shape))
+        if self.bad_index is not None and drawn.size:
+            self.changed = True
+            drawn.flat[-1] = self.bad_index(bound)
+        return drawn
+
+
+def _sprinkled(*specials: float) -> Callable[[_Sampler, Array], Array]:
+    """Rare in the first rows, so that some sums stay finite, and dense in the last, to meet."""
+
+    def change(s: _Sampler, usual: Array) -> Array:
+        share = np.linspace(1, 0, usual.size)[::-1].reshape(usual.shape) ** (3 - 2 * s.elementwise)
+        drawn = s.rng.choice([*specials, *specials, *_EDGES], usual.shape)
+        return np.where(s.rng.random(usual.shape) < share, drawn, usual.astype(np.float64))
+
+    return change
+
+
+def _ties(s: _Sampler, usual: Array) -> Array:
+    steps = s.rng.integers(0 if s.dtype is dtypes.uint8 else -7, 8, usual.shape)
+    return np.asarray(steps / 2 if s.dtype.is_floating else steps // 2)
+
+
+def _magnitudes(s: _Sampler, usual: Array, first: float, last: float) -> Array:
+    """Most elements get a size from `first` to `last`, more often near `first`."""
+    sizes = first * (last / first) ** s.rng.random(usual.shape) ** 3
+    wide = usual.astype(np.float64)
+    return np.asarray(np.where(s.rng.random(usual.shape) < 0.8, np.copysign(sizes, wide), wide))
+
+
+def _tiny(s: _Sampler, usual: Array) -> Array:
+    # A third party's formula must not cancel. It need not guard its squares against underflow.
+    largest = float(s.dtype.max)
+    return _magnitudes(s, usual, 0.1, largest ** (-1 / 3) if s.fenced else 8 / largest)
+
+
+def _huge(s: _Sampler, usual: Array) -> Array:
+    if s.dtype.is_integer:
+        bits = s.rng.integers(1, s.dtype.max, usual.shape, endpoint=True)
+        sizes = np.maximum(bits >> (s.rng.integers(0, 2, usual.shape) * 4 * s.dtype.size), 1)
+        return np.asarray(np.where(usual < 0, -sizes, sizes))
+    if s.elementwise:
+        return _magnitudes(s, usual, 2.0, float(s.dtype.max) / 1.1)
+    # Enough to overflow an exponential. Whether a sum overflows depends on the order of its terms.
+    return usual.astype(np.float64) * (8 if s.dtype is dtypes.float16 else 64)
+
+
+def _close(s: _Sampler, usual: Array) -> Array:
+    """Neighbouring integers, which a float of the same width cannot tell apart."""
+    sizes = s.dtype.max // 2 + s.rng.integers(0, 4, usual.shape)
+    return np.asarray(np.where(usual < 0, -sizes, sizes))
+
+
+def dense(array: Array, device: Device) -> Tensor:
+    """`array` on `device`, or on the host if the device lacks its dtype."""
+    return conversion.convert(array, device=device)
+
+
+def _transposed(array: Array, device: Device) -> Any:
+    return raw_ops.Transpose(dense(array.T.copy(), device))
+
+
+def _sliced(array: Array, device: Device, shape: list[int], key: tuple[slice, ...]) -> Tensor:
+    whole = np.full(shape, 77).astype(array.dtype)
+    whole[key] = array
+    return dense(whole, device)[key]
+
+
+def _strided(array: Array, device: Device) -> Tensor:
+    """Every other element, and the first axis backwards."""
+    key = (slice(-2, None, -2), *[slice(1, None, 2)] * (array.ndim - 1))
+    return _sliced(array, device, [2 * size + 1 for size in array.shape], key)
+
+
+def _offset(array: Array, device: Device) -> Any:
+    """Contiguous, but starting at an address that suits no vector load."""
+    flat = _sliced(array.reshape(-1), device, [array.size + 2], (slice(1, -1),))
+    return raw_ops.Reshape(flat, shape=array.shape)
+
+
+def _broadcast(array: Array, device: Device) -> Any:
+    return raw_ops.BroadcastTo(dense(array[:1], device), shape=array.shape)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One kind of input.
+
+    Attributes:
+        serves: Whether it is worth a case for an op and a dtype. Each dtype and layout may cost
+            a device another kernel to build.
+        valid: Every op must accept it. On the others an op may raise, if the CPU does too.
+        extreme: A formula may overflow on the way to a result that is in range.
+        twice: Each call is followed by one with the same shapes and other values.
+        derive: Makes the variant's samples from the op's first.
+    """
+
+    name: str
+    size: tuple[int, int] = (5, 7)
+    serves: Callable[[Op, DType], bool] = lambda op, dtype: True
+    change: Callable[[_Sampler, Array], Array] | None = None
+    bad_index: Callable[[int], int] | None = None
+    layout: Callable[[Array, Device], Tensor] = dense
+    valid: bool = False
+    extreme: bool = False
+    twice: bool = False
+    derive: Callable[[Op, Sample], list[Sample]] | None = None
+
+    @property
+    def may_be_void(self) -> bool:
+        """Whether an op may have samples, and yet none of this kind."""
+        return bool(self.change or self.bad_index) or max(self.size) ** 2 > MOST_ELEMENTS
+
+    def samples(self, op: Op, dtype: DType, draw: int = 0) -> list[Sample]:
+        """The same on every run. Unless the op is exact, values keep to its bounds."""
+        elementwise, fenced = op.family == "elementwise", not is_exact(op)
+        m, n = (23, 29) if self.change and elementwise else self.size
+        rng = np.random.default_rng(zlib.crc32(self.name.encode()) + draw)
+        sampler = _Sampler(dtype, m, n, rng, self.change, self.bad_index, elementwise, fenced)
+        try:
+            drawn = op.draw_samples(sampler)
+        except _TooLargeError:
+            return []
+        if (self.change or self.bad_index) and not sampler.changed:
+            return []
+        drawn = self.derive(op, drawn[0]) if self.derive else drawn
+        samples = [Sample(*map(self._adapted, each.inputs), **each.attrs) for each in drawn]
+        return [sample for sample in samples if max(m, n) < 100 or _fits(op, sample)]
+
+    def _adapted(self, drawn: Array) -> Array:
+        array = np.asarray(drawn)
+        if self.layout is _broadcast and array.ndim:
+            return np.broadcast_to(array[:1], array.shape).copy()
+        if self.bad_index and array.dtype == np.int64:  # Cut to 32 bits, this would be in range.
+            return np.where(array == _FAR, 2**32, array)
+        return array
+
+    def place(self, array: Array, device: Device) -> Tensor:
+        """`array` as a tensor in this layout. Call it inside the device's block."""
+        return (self.layout if array.ndim else dense)(array, device)
+
+
+def _fits(op: Op, sample: Sample) -> bool:
+    with suppress(Exception):  # Running the sample reports it.
+        specs = [Spec(x.shape, dtypes.as_dtype(x.dtype)) for x in sample.inputs]
+        outputs = signature.check(op, specs, sample.attrs)[1]
+        return all(math.prod(spec.shape) <= MOST_ELEMENTS for spec in outputs)
+    return True
+
+
+def is_exact(op: Op) -> bool:
+    return "exact" in op.traits
+
+
+def usual_dtype(op: Op) -> DType:
+    """The dtype in which an op gets the cases that are not worth running in each."""
+    preferred = (dtypes.float32, dtypes.int32, dtypes.bool, *op.dtypes)
+    return next((dtype for dtype in preferred if dtype in op.dtypes), dtypes.float32)
+
+
+def _usual(op: Op, dtype: DType) -> bool:
+    return dtype is usual_dtype(op)
+
+
+def _floats(op: Op, dtype: DType) -> bool:
+    return dtype.is_floating
+
+
+def _numbers(op: Op, dtype: DType) -> bool:
+    return not dtype.is_bool
+
+
+def _structural(op: Op, dtype: DType) -> bool:
+    return _usual(op, dtype) or op.family != "elementwise"
+
+
+def _is_primitive(op: Op) -> bool:
+    """Another author's op may replace a primitive, and have other samples."""
+    return op.name in PRIMITIVES and is_exact(op)
+
+
+def _aligned(op: Op, dtype: DType) -> bool:
+    return _usual(op, dtype) or _is_primitive(op) or not is_exact(op)
+
+
+def _ranked(op: Op, dtype: DType) -> bool:
+    return _usual(op, dtype) and _is_primitive(op) and high_rank.has_call(op)
+
+
+def _cornered(op: Op, dtype: DType) -> bool:
+    return _is_primitive(op) and corners.has_calls(op, dtype)
+
+
+def _long(op: Op, dtype: DType) -> bool:
+    return op.family != "elementwise" and (_usual(op, dtype) or dtype._is_half)
+
+
+def _very_long(op: Op, dtype: DType) -> bool:
+    """Other ops' samples may build an n by n matrix without the sampler, and fill memory."""
+    return op.family != "elementwise" and _usual(op, dtype) and is_exact(op)
+
+
+PLAIN = Variant("plain", valid=True, twice=True)
+VARIANTS = (
+    PLAIN,
+    Variant("single", (1, 1), _usual),
+    Variant("no-rows", (0, 4)),
+    Variant("no-columns", (3, 0), _usual),
+    Variant("large", (259, 257), valid=True),
+    Variant("aligned", (64, 128), _aligned, valid=True, twice=True),
+    Variant("rank-6", high_rank.SIZE, _ranked, valid=True, derive=high_rank.at_rank_6),
+    Variant("corners", serves=_cornered, valid=True, derive=corners.calls),
+    Variant("wide", (2, 4099), _long),
+    Variant("tall", (4099, 2), _long),
+    Variant("very-wide", (2, 65539), _very_long),
+    Variant("very-tall", (65539, 2), _very_long),
+    Variant("large-transposed", (259, 257), _usual, layout=_transposed, valid=True),
+    Variant("transposed", serves=_structural, layout=_transposed, valid=True),
+    Variant("strided", serves=_usual, layout=_strided, valid=True),
+    Variant("offset", serves=_usual, layout=_offset, valid=True),
+    Variant("broadcast", serves=_usual, layout=_broadcast),
+    Variant("ties", serves=_numbers, change=_ties),
+    Variant("nan", serves=_floats, change=_sprinkled(math.nan, math.inf, -math.inf), extreme=True),
+    Variant("infinite", serves=_floats, change=_sprinkled(math.inf, -math.inf), extreme=True),
+    Variant(
+        "tiny", serves=lambda op, d: d.is_floating and op.family == "elementwise", change=_tiny
+    ),
+    Variant("huge", serves=_numbers, change=_huge, extreme=True),
+    Variant(
+        "close", serves=lambda op, d: d.is_integer and d.size >= 4, change=_close, extreme=True
+    ),
+    Variant("index-past-end", bad_index=lambda bound: bound),
+    Variant("index-negative", serves=_usual, bad_index=lambda bound: -1),
+    Variant("index-far", serves=_usual, bad_index=lambda bound: _FAR),
+)

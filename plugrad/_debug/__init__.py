@@ -1,0 +1,1 @@
+"""Tools on `plugrad_execute`: the profiler and the check for NaNs."""

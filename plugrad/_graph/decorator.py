@@ -1,0 +1,297 @@
+"""`function`: keeps a recording for each signature, and decides when one may be used."""
+
+import functools
+import inspect
+import sys
+import weakref
+from collections import OrderedDict, deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from types import MethodType
+from typing import Any, overload
+
+from plugrad._api import nest
+from plugrad._api.specs import InputSignature
+from plugrad._api.training import training_flag
+from plugrad._graph import signature
+from plugrad._graph.compiling import compile_trace
+from plugrad._graph.listing import listing
+from plugrad._graph.recording import Call, Recording, record, run_body
+from plugrad._graph.replay import Replay
+from plugrad_core.engine import scope
+from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.host import registry
+from plugrad_core.types import caches, locations
+from plugrad_core.types.errors import ArgumentTypeError, TracingError, TracingWarning
+from plugrad_core.types.locks import Lock
+
+_MOST_TRACES = 64
+_RECENT_CALLS, _TOO_MANY_TRACES = 10, 6
+
+
+class Function:
+    """A function that is traced once for each signature, and then replayed. See `function`."""
+
+    def __init__(
+        self,
+        python_function: Callable[..., Any],
+        strict: bool,
+        compiles: bool,
+        inputs: InputSignature | None,
+    ) -> None:
+        functools.update_wrapper(self, python_function, updated=())
+        self.python_function = python_function
+        self._name = getattr(python_function, "__qualname__", type(python_function).__name__)
+        self._strict, self._compiles, self._inputs = strict, compiles, inputs
+        self._entries: OrderedDict[Any, Recording] = OrderedDict()
+        self._captured: frozenset[int] = frozenset()
+        self._generation = -1
+        self._lock, self._compiling = Lock(), Lock()
+        self._recent: deque[bool] = deque(maxlen=_RECENT_CALLS)  # Whether each call traced.
+        self._warned: set[str] = set()
+        self._methods: dict[int, Function] = {}
+        self._instance: Callable[[], Any] | None = None
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        """Each instance has traces of its own, which go with it."""
+        if instance is None:
+            return self
+        own = self._methods.get(id(instance))
+        if own is None:
+            own = Function(*self._definition())
+            try:
+                own._instance = weakref.ref(instance)
+                weakref.finalize(instance, self._methods.pop, id(instance), None)
+                own = self._methods.setdefault(id(instance), own)
+            except TypeError:  # It has slots, and cannot be referred to weakly.
+                own = self
+        return MethodType(own, instance)
+
+    def __reduce__(self) -> Any:
+        """By name, as for any function, if that leads here. Else a copy with no traces."""
+        found: Any = sys.modules.get(self.__module__)
+        for part in self._name.split("."):
+            found = getattr(found, part, None)
+        return self._name if found is self else (Function, self._definition())
+
+    def _definition(self) -> tuple[Callable[..., Any], bool, bool, InputSignature | None]:
+        return self.python_function, self._strict, self._compiles, self._inputs
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._inputs is not None:
+            args, kwargs = self._inputs.fitted(args, kwargs)
+        if scope.current().interpreters or registry.current().hooked:
+            return run_body(self.python_function, (args, kwargs))  # They must see each op.
+        call = self._bound(args, kwargs) if kwargs else (args, kwargs)
+        tensors: list[Tensor] = []
+        try:
+            key = self._key(call, tensors)
+        except RecursionError:
+            raise nest._TooDeepError(
+                f"An argument of {self._name} is nested too deeply, or holds itself."
+            ) from None
+        except signature.OpaqueError as error:
+            self._give_up(str(error))
+            return run_body(self.python_function, call)
+        entry = self._find(key)
+        if entry is not None and entry.obstacle:
+            converted = iter(tensors)  # Making the key has copied the arrays already.
+            return run_body(self.python_function, call, lambda leaf: next(converted))
+        changed = None
+        if entry is not None and entry.guard and not (changed := entry.guard.changed()):
+            self._recent.append(False)
+            results = (entry.replay or self._prepare(entry))([each._buffer for each in tensors])
+            if results is not None:
+                return entry.packed(results)
+        return self._trace(call, key, tensors, entry is not None and not changed, changed)
+
+    def _bound(self, args: Any, kwargs: Any) -> Call:
+        """So that naming an argument makes no new signature."""
+        with suppress(TypeError, ValueError):
+            bound = inspect.signature(self.python_function).bind(*args, **kwargs)
+            return bound.args, bound.kwargs
+        return args, kwargs
+
+    def _key(self, call: Call, tensors: list[Tensor]) -> tuple[Any, ...]:
+        active, (args, kwargs) = scope.current(), call
+        rules = active.overrides or None
+        if rules is not None:
+            rules = signature.key_of(
+                {name: rule and rule.function for name, rule in rules.items()}, []
+            )
+        return (
+            signature.key_of(args, tensors),
+            signature.key_of(kwargs, tensors) if kwargs else None,
+            (id(active.device), rules, training_flag.get()),
+            signature.aliases(tensors, self._captured),
+        )
+
+    def _find(self, key: Any) -> Recording | None:
+        with self._lock:
+            if self._generation != caches.generation:  # Some op, rule or kernel may have changed.
+                self._entries = OrderedDict(
+                    (k, e) for k, e in self._entries.items() if e.trace is None
+                )
+                self._generation = caches.generation
+            entry = self._entries.get(key)
+            if entry is not None:
+                self._entries.move_to_end(key)
+            return entry
+
+    def _trace(
+        self,
+        call: Call,
+        key: tuple[Any, ...],
+        tensors: Sequence[Tensor],
+        again: bool,
+        changed: str | None,
+    ) -> Any:
+        try:
+            result, entry = record(self.python_function, call, tensors, self._strict)
+        except TracingError as error:
+            error.args = (self._refusal(error.args[0]),)
+            raise
+        if entry.one_off:
+            entry = Recording(obstacle=entry.one_off) if again else Recording(one_off=entry.one_off)
+        if entry.obstacle:
+            self._give_up(entry.obstacle)
+        with self._lock:
+            previous = next(reversed(self._entries), key)
+            traces = [each.trace for each in (entry, *self._entries.values()) if each.trace]
+            self._captured = frozenset().union(*(trace.captured for trace in traces))
+            self._entries[(*key[:-1], signature.aliases(tensors, self._captured))] = entry
+            self._recent.append(previous != key or changed is not None)
+            if len(self._entries) > _MOST_TRACES:
+                self._entries.popitem(last=False)
+        if not entry.obstacle and sum(self._recent) >= _TOO_MANY_TRACES and self._recent[-1]:
+            self._warn_once("retracing", self._retracing(previous, key, changed))
+        # While each call brings a new signature, only one that comes back is worth compiling.
+        if entry.trace is not None and "retracing" not in self._warned:
+            self._prepare(entry)
+        return result
+
+    def _refusal(self, obstacle: str) -> str:
+        return f"{self._name} cannot be traced: it {obstacle}. Change that, or drop strict=True."
+
+    def _give_up(self, obstacle: str) -> None:
+        if self._strict:
+            raise TracingError(self._refusal(obstacle))
+        self._warn_once(obstacle, f"{self._name} runs eagerly, since it {obstacle}.")
+
+    def _retracing(self, old: Any, new: Any, changed: str | None) -> str:
+        cause = "the device, the gradient overrides or which arguments are one tensor changed"
+        if changed is not None:
+            cause = f"the value of {changed!r} changed"
+        elif old[:2] != new[:2]:
+            place = int(old[0] == new[0])
+            cause = f"an argument changed from {signature.difference(old[place], new[place])}"
+        return (
+            f"{self._name} was traced again in {sum(self._recent)} of its last {len(self._recent)} "
+            f"calls, most recently since {cause}. Pass what changes as tensors, of a few shapes."
+        )
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            locations.warn(message, TracingWarning)
+
+    def _prepare(self, entry: Recording) -> Replay:
+        with self._compiling:
+            if entry.replay is None:
+                assert entry.trace is not None
+                if self._compiles:
+                    compile_trace(entry.trace)
+                entry.replay = Replay(entry.trace)
+            return entry.replay
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """Print, and return, the ops that a call with these arguments replays, as they are fused.
+
+        If there is no trace yet, the body runs once. Its assignments and draws are undone.
+        """
+        args = args if self._instance is None else (self._instance(), *args)
+        call = (self._bound if self._inputs is None else self._inputs.fitted)(args, kwargs)
+        tensors: list[Tensor] = []
+        registry.current()
+        try:
+            entry = self._find(self._key(call, tensors))
+        except signature.OpaqueError as error:
+            entry = Recording(obstacle=str(error))
+        if entry is None or not (entry.obstacle or (entry.guard and not entry.guard.changed())):
+            _, entry = record(self.python_function, call, tensors, strict=False, trial=True)
+        text = f"{self._name} runs eagerly, since it {entry.obstacle}."
+        if entry.trace is not None:
+            self._prepare(entry)
+            text = f"{self._name}: {listing(entry.trace)}"
+        print(text)
+        return _Printed(text)
+
+
+class _Printed(str):
+    """Text that has been printed already, so a prompt should not show it a second time."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return ""
+
+
+@overload
+def function(
+    func: Callable[..., Any],
+    input_signature: Sequence[Any] | None = None,
+    autograph: bool = True,
+    jit_compile: bool | None = None,
+    reduce_retracing: bool = False,
+    *,
+    strict: bool = False,
+) -> Function: ...
+@overload
+def function(
+    func: None = None,
+    input_signature: Sequence[Any] | None = None,
+    autograph: bool = True,
+    jit_compile: bool | None = None,
+    reduce_retracing: bool = False,
+    *,
+    strict: bool = False,
+) -> Callable[[Callable[..., Any]], Function]: ...
+def function(
+    func: Callable[..., Any] | None = None,
+    input_signature: Sequence[Any] | None = None,
+    autograph: bool = True,
+    jit_compile: bool | None = None,
+    reduce_retracing: bool = False,
+    *,
+    strict: bool = False,
+) -> Any:
+    """Decorate a function or method so that it is traced once for each signature, then replayed.
+
+        @pg.function
+        def step(x, y):
+            with pg.GradientTape() as tape:
+                loss = pg.reduce_mean((model(x) - y) ** 2)
+            ...
+
+    A signature is the shapes, dtypes and devices of the tensor and array arguments, and the values
+    of the others. The Python code runs only while tracing. If it reads a tensor's value, that
+    signature runs eagerly, with one warning.
+
+    Args:
+        input_signature: A `TensorSpec`, or a nest of them, for each of the first arguments. Those
+            must fit it, once arrays and numbers are converted. Each shape still has its own trace.
+        jit_compile: False replays the ordinary kernels, and fuses none.
+        strict: Raise `TracingError` where the function would otherwise run eagerly.
+        autograph, reduce_retracing: TensorFlow's. They change nothing.
+    """
+    decorate = functools.partial(
+        function, input_signature=input_signature, jit_compile=jit_compile, strict=strict
+    )
+    if func is None:
+        return decorate
+    if isinstance(func, staticmethod | classmethod):
+        return type(func)(decorate(func.__func__))
+    if not callable(func):
+        raise ArgumentTypeError(f"function takes a callable, not {func!r}.")
+    inputs = None if input_signature is None else InputSignature(func, input_signature)
+    return Function(func, strict, jit_compile is not False, inputs)

@@ -1,0 +1,141 @@
+"""Runs a function's body once under a tracer, and judges whether the trace may be replayed."""
+
+import io
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from plugrad._api import nest, random_state
+from plugrad._graph import arguments, passes, reach, signature
+from plugrad._graph.guards import Before, Guard
+from plugrad._graph.replay import Replay
+from plugrad._graph.trace import Trace
+from plugrad._graph.tracer import Tracer
+from plugrad_core.engine import scope
+from plugrad_core.frontend import conversion
+from plugrad_core.frontend.tensor import Tensor, wrap
+from plugrad_core.frontend.variable import Variable
+from plugrad_core.types import caches
+from plugrad_core.types.errors import TracingError
+
+Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+_RESULT = object()  # Marks a tensor's place among a call's results.
+
+
+@dataclass
+class Recording:
+    """What is known of one signature.
+
+    Attributes:
+        obstacle: Why it runs eagerly.
+        one_off: Why it has no trace yet: the call did something that the next may well not do.
+    """
+
+    obstacle: str = ""
+    one_off: str = ""
+    trace: Trace | None = None
+    template: Any = None
+    guard: Guard | None = None
+    replay: Replay | None = None
+
+    def packed(self, results: list[Tensor]) -> Any:
+        """A replay's results, nested as the body's were."""
+        template = self.template
+        if template is _RESULT:
+            return results[0]
+        if type(template) in (list, tuple) and len(template) == template.count(_RESULT):
+            return type(template)(results)
+        remaining = iter(results)
+        return nest.map_structure(lambda x: next(remaining) if x is _RESULT else x, template)
+
+
+def run_body(
+    body: Callable[..., Any], call: Call, replace: Callable[[Any], Tensor] = conversion.convert
+) -> Any:
+    """Call `body` with tensors for its arrays. A variable among its results is read."""
+    saw_array = False
+
+    def noting(leaf: Any) -> Tensor:
+        nonlocal saw_array
+        saw_array |= isinstance(leaf, np.ndarray)
+        return replace(leaf)
+
+    with arguments.replaced(call, noting) as (args, kwargs):
+        try:
+            result = body(*args, **kwargs)
+        except (TypeError, AttributeError) as error:
+            if saw_array:
+                error.add_note(
+                    "`function` passes each NumPy argument as a tensor of the array's own dtype. "
+                    "Convert it before the call, or with pg.cast inside."
+                )
+            raise
+    leaves = nest.flatten(result)
+    if any(isinstance(leaf, Variable) for leaf in leaves):  # A later call would overwrite it.
+        return nest.pack_sequence_as(
+            result, [x.read_value() if isinstance(x, Variable) else x for x in leaves]
+        )
+    return result
+
+
+def record(
+    body: Callable[..., Any],
+    call: Call,
+    tensors: Sequence[Tensor],
+    strict: bool,
+    trial: bool = False,
+) -> tuple[Any, Recording]:
+    """The body's result and its recording. A `trial` leaves variables and random streams alone."""
+    generation, before = caches.generation, signature.contents(call)
+    drawn = random_state.capture() if trial else None
+    # New objects, to tell an argument from the same tensor where the body captures it.
+    fresh = [wrap(tensor._buffer, tensor._type, tensor._id) for tensor in tensors]
+    tracer, remaining = Tracer(fresh, strict), iter(fresh)
+    objects = [leaf for leaf in arguments.leaves(call) if not isinstance(leaf, np.ndarray)]
+    outside = Before(reach.places(body, objects))
+    try:
+        with scope.Changed(interpreters=(tracer,)):
+            result = run_body(body, call, lambda leaf: next(remaining))
+        leaves, writes = nest.flatten(result), outside.writes()
+        places = reach.places(body, objects, but=writes.tallies)
+        if odd := [leaf for leaf in leaves if not isinstance(leaf, (Tensor, *signature.PLAIN))]:
+            tracer.obstruct(f"returns a {type(odd[0]).__name__}, which a replay cannot make")
+        if signature.contents(call) != before:
+            tracer.obstruct("changes a list, dict or dataclass that it is passed")
+        for place in places:
+            if isinstance(place.value, Tensor) and not tracer.is_static(place.value):
+                tracer.obstruct(
+                    f"stores a tensor in {place.name!r}, where only a variable would keep up"
+                )
+            if place.is_read and _is_stream(place.value):
+                tracer.obstruct(
+                    f"uses the iterator {place.name!r}, which a replay would not advance"
+                )
+        tracer.finish([leaf for leaf in leaves if isinstance(leaf, Tensor)])
+    except TracingError:
+        trial = True
+        raise
+    finally:
+        tracer.close(undo=trial)
+        if drawn is not None:
+            random_state.install(random_state.revive(drawn))
+    if tracer.obstacle:
+        return result, Recording(obstacle=tracer.obstacle)
+    passes.simplify(tracer.trace)
+    template = nest.pack_sequence_as(
+        result, [_RESULT if isinstance(x, Tensor) else x for x in leaves]
+    )
+    changed = "registers a plugin, an op or a gradient" if generation != caches.generation else ""
+    if writes.replaced:
+        changed = changed or f"reads {writes.replaced!r} and changes it in each call"
+    guard = Guard([place for place in places if place.address not in writes.grown])
+    return result, Recording("", tracer.one_off or changed, tracer.trace, template, guard)
+
+
+def _is_stream(value: Any) -> bool:
+    """A file is there to be written to, and a `count` is a tally."""
+    return isinstance(value, Iterator) and not isinstance(value, io.IOBase | itertools.count)

@@ -1,0 +1,80 @@
+"""Initial values for variables, and activations, by their Keras names."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from plugrad._api import nn, random
+from plugrad._api.creation import ones, zeros
+from plugrad._api.math import log_softmax, softmax, softplus
+from plugrad._api.op_functions import sigmoid, tanh
+from plugrad_core.types.dtypes import DType
+from plugrad_core.types.errors import InvalidArgumentError
+
+_TRUNCATED_STDDEV = 0.8796256610342398  # That of a standard normal, cut at -2 and 2.
+_ACTIVATIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(nn, name) for name in ("elu", "gelu", "leaky_relu", "relu", "silu", "swish")},
+    "log_softmax": log_softmax,
+    "softmax": softmax,
+    "softplus": softplus,
+    "sigmoid": sigmoid,
+    "tanh": tanh,
+}
+
+Shape = tuple[int, ...]
+
+
+def _scaled(kind: str, variance: Callable[[int, int], float]) -> Callable[[Shape, DType], Any]:
+    def initialize(shape: Shape, dtype: DType) -> Any:
+        fan_in, fan_out = (1, 1, *shape, *shape[:1])[-2:] if len(shape) < 2 else shape[-2:]
+        window = math.prod(shape[:-2])
+        wanted = variance(max(fan_in * window, 1), max(fan_out * window, 1))
+        if kind == "uniform":
+            return random.uniform(shape, -math.sqrt(3 * wanted), math.sqrt(3 * wanted), dtype)
+        return random.truncated_normal(shape, 0.0, math.sqrt(wanted) / _TRUNCATED_STDDEV, dtype)
+
+    return initialize
+
+
+_INITIALIZERS: dict[str, Callable[[Shape, DType], Any]] = {
+    "zeros": zeros,
+    "ones": ones,
+    "uniform": lambda shape, dtype: random.uniform(shape, -0.05, 0.05, dtype),
+    "random_uniform": lambda shape, dtype: random.uniform(shape, -0.05, 0.05, dtype),
+    "random_normal": lambda shape, dtype: random.normal(shape, 0.0, 0.05, dtype),
+    "truncated_normal": lambda shape, dtype: random.truncated_normal(shape, 0.0, 0.05, dtype),
+}
+_INITIALIZERS["normal"] = _INITIALIZERS["random_normal"]
+for _kind in ("uniform", "normal"):
+    _INITIALIZERS[f"glorot_{_kind}"] = _scaled(
+        _kind, lambda fan_in, fan_out: 2 / (fan_in + fan_out)
+    )
+    _INITIALIZERS[f"he_{_kind}"] = _scaled(_kind, lambda fan_in, fan_out: 2 / fan_in)
+    _INITIALIZERS[f"lecun_{_kind}"] = _scaled(_kind, lambda fan_in, fan_out: 1 / fan_in)
+
+
+def initializer_for(initializer: Any) -> Callable[..., Any]:
+    if callable(initializer):
+        return initializer  # type: ignore[no-any-return]
+    if not isinstance(initializer, str) or initializer not in _INITIALIZERS:
+        raise InvalidArgumentError(
+            f"An initializer is a function of (shape, dtype) or one of {', '.join(_INITIALIZERS)}; "
+            f"got {initializer!r}."
+        )
+    return partial(_initialize, initializer)  # By name, so that a layer can be pickled.
+
+
+def _initialize(name: str, shape: Shape, dtype: DType) -> Any:
+    return _INITIALIZERS[name](shape, dtype)
+
+
+def activation_for(activation: Any) -> Callable[..., Any] | None:
+    if activation is None or callable(activation):
+        return activation  # type: ignore[no-any-return]
+    if activation not in ("linear", *_ACTIVATIONS):
+        raise InvalidArgumentError(
+            f"An activation is a function or one of linear, {', '.join(sorted(_ACTIVATIONS))}; "
+            f"got {activation!r}."
+        )
+    return _ACTIVATIONS.get(activation)

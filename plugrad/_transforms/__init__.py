@@ -1,1 +1,0 @@
-"""Jacobians, forward mode, vectorising and recomputation, all from each op's one gradient rule."""

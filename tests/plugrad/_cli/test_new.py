@@ -1,0 +1,102 @@
+"""`plugrad new`. tests/installed/test_generated.py installs what it writes."""
+
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import plugrad as pg
+from plugrad._cli import main
+from plugrad_core.host import placement, registry
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def generated(kind, name):
+    assert main(["new", kind, name]) == 0
+    return runpy.run_path(f"{name}/src/{name.replace('-', '_')}/__init__.py")["plugin"]
+
+
+@pytest.mark.parametrize(
+    ("name", "op"), [("soft_ramp", "SoftRamp"), ("soft-ramp2", "SoftRamp2"), ("MyLU", "MyLU")]
+)
+def test_the_op_is_named_after_the_package_and_has_a_right_gradient(name, op, register):
+    register(generated("op", name))
+    assert registry.current().gradient(op).state == "rule"
+    pg.testing.check_gradients(getattr(pg.raw_ops, op), [-1.0, 0.5])
+
+
+@pytest.mark.parametrize("name", ["my_chip", "My-Chip"])
+def test_the_device_has_the_name_and_every_primitive(name, register):
+    register(generated("device", name))
+    with pg.device(name):
+        assert pg.tanh([0.0]).device == f"{name}:0"
+    found, device = registry.current(), placement.find_device(name)
+    lacking = [p for p in pg.extend.PRIMITIVES if not found.kernels(found.op(p), device, ())]
+    assert lacking == []
+
+
+def test_the_packages_pass_ruff_with_the_shortest_and_the_longest_names():
+    for kind in ("op", "device"):
+        assert main(["new", kind, kind[1]]) == main(["new", kind, kind[1] * 32]) == 0
+    for command in (["check"], ["format", "--diff"]):
+        ruff = [sys.executable, "-m", "ruff", *command, "--no-cache", "."]
+        result = subprocess.run(ruff, capture_output=True, text=True, check=False)
+        assert result.returncode == 0, result.stdout + result.stderr
+    assert not [path for path in Path().rglob("*.*") if path.is_file() and "{{" in path.read_text()]
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "words"),
+    [
+        *(("op", name, "letters") for name in ["", "1st", "a b", "a.b", "a/b", "_a", "a-", "é"]),
+        ("op", "mine\n", "letters"),
+        ("op", "x" * 33, "longer"),
+        ("op", "class", "keyword"),
+        ("op", "none", "keyword"),
+        ("device", "JSON", "standard library"),
+        ("op", "tests", "another purpose"),
+        ("op", "plugrad", "hide a module"),
+        ("op", "plugrad-core", "hide a module"),
+        ("op", "NumPy", "hide a module"),
+        ("op", "scikit-learn", "pip would replace"),
+        ("op", "cupy-cuda12x", "package of that name"),
+        ("op", "leaky_relu", "LeakyRelu exists"),
+        ("op", "ops", "a plugin"),
+        ("device", "CUDA", "a plugin"),
+        ("device", "gpu", "a device already"),
+    ],
+)
+def test_a_bad_name_is_refused_and_nothing_is_written(kind, name, words, capsys):
+    assert main(["new", kind, name]) == 2
+    assert words in capsys.readouterr().err
+    assert os.listdir() == []
+
+
+@pytest.mark.parametrize("make", [Path.mkdir, Path.touch, lambda path: path.symlink_to("nowhere")])
+def test_what_exists_is_left_as_it_is(make, capsys):
+    make(Path("mine"))
+    before = os.lstat("mine")
+    assert main(["new", "op", "mine"]) == 2
+    assert "exists already" in capsys.readouterr().err
+    assert (os.lstat("mine"), os.listdir()) == (before, ["mine"])
+
+
+def test_a_failed_write_leaves_nothing(monkeypatch, capsys):
+    write = Path.write_text
+
+    def fill_the_disk(path, *args):
+        if path.name == "README.md":
+            raise OSError(28, "No space left on device")
+        return write(path, *args)
+
+    monkeypatch.setattr(Path, "write_text", fill_the_disk)
+    assert main(["new", "op", "mine"]) == 2
+    assert "No space left" in capsys.readouterr().err
+    assert os.listdir() == []
