@@ -37,7 +37,7 @@ PEERS ?= $(BIN)/python
 bench-peers: .venv/installed
 	$(PEERS) benchmarks/peers.py
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml plugins/plugrad-refdevice/plugrad_refdevice.py
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "plugrad needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q --disable-pip-version-check -e '.[dev]'

@@ -131,7 +131,7 @@ def check(args: argparse.Namespace, scratch: Path) -> int:
         latest = report.best(record.case, record.rounds[-1:]) if measured else record.status
         print(latest, file=sys.stderr)
 
-    contest.hold(pairs, measure, args.limit)
+    contest.compare_in_turns(pairs, measure, args.limit)
     for record in work.records:
         if record.status == "waiting":  # It is new, and has only to work.
             measure(record, 0)

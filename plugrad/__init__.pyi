@@ -112,6 +112,7 @@ from .math import add_n as add_n
 from .math import argmax as argmax
 from .math import argmin as argmin
 from .math import asin as asin
+from .math import asinh as asinh
 from .math import atan as atan
 from .math import atan2 as atan2
 from .math import cos as cos

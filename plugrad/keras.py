@@ -3,8 +3,8 @@
 import sys as _sys
 
 from plugrad import layers as layers
+from plugrad import optimizers as optimizers
 from plugrad._api.namespaces import publish as _publish
-from plugrad._nn import optimizers as optimizers
 from plugrad._nn.models import Model as Model
 from plugrad._nn.models import Sequential as Sequential
 

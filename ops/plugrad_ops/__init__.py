@@ -1,46 +1,12 @@
 """The built-in ops, as one plugin. Importing a family's module registers its ops."""
 
-from plugrad_ops import (
-    arithmetic,
-    comparison,
-    convolution,
-    creation,
-    factorizations,
-    identities,
-    image,
-    indexing,
-    linalg,
-    nn,
-    pooling,
-    random,
-    reductions,
-    scans,
-    shapes,
-    slicing,
-    sorting,
-    transcendental,
-)
-from plugrad_ops.define import PRIMITIVES, plugin
+from importlib import import_module
 
-__all__ = [
-    "PRIMITIVES",
-    "arithmetic",
-    "comparison",
-    "convolution",
-    "creation",
-    "factorizations",
-    "identities",
-    "image",
-    "indexing",
-    "linalg",
-    "nn",
-    "plugin",
-    "pooling",
-    "random",
-    "reductions",
-    "scans",
-    "shapes",
-    "slicing",
-    "sorting",
-    "transcendental",
-]
+from plugrad_ops.define import PRIMITIVES as PRIMITIVES
+from plugrad_ops.define import plugin as plugin
+
+_FAMILIES = """arithmetic comparison convolution creation factorizations identities image indexing
+linalg nn pooling powers random reductions scans shapes slicing sorting transcendental"""
+
+for _family in _FAMILIES.split():
+    import_module(f"{__name__}.{_family}")

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from plugrad_core.extend import (
     ALL_DTYPES,
     FLOATS,
@@ -27,28 +29,60 @@ def _with_ties(s: Sampler) -> list[Sample]:
     return [Sample(x, y), Sample(s.values(s.m, 1), s.values(s.n)), Sample(s.values(), s.values())]
 
 
-def predicate(
-    name: str, inputs: str, doc: str, takes: Sequence[DType], formula: Function | None = None
-) -> None:
+def predicate(heading: str, takes: Sequence[DType], numpy: Function, c: str, **how: Any) -> None:
     def infer(*specs: Spec) -> Spec:
         return Spec(broadcast_shapes(*(spec.shape for spec in specs)), dtypes.bool)
 
-    samples: Any = _with_ties if inputs == "x y" else None
-    elementwise(name, inputs, doc, formula=formula, dtypes=takes, infer=infer, samples=samples)
+    samples: Any = _with_ties if "(x, y)" in heading else None
+    elementwise(heading, numpy, c, dtypes=takes, infer=infer, samples=samples, **how)
 
 
-predicate("Equal", "x y", "x == y.", ALL_DTYPES)
-predicate("Less", "x y", "x < y.", NUMBERS)
-predicate("NotEqual", "x y", "x != y.", ALL_DTYPES, lambda x, y: ~(x == y))
-predicate("Greater", "x y", "x > y.", NUMBERS, lambda x, y: raw.Less(y, x))
-predicate("LessEqual", "x y", "x <= y.", NUMBERS, lambda x, y: (x < y) | (x == y))
-predicate("GreaterEqual", "x y", "x >= y.", NUMBERS, lambda x, y: raw.LessEqual(y, x))
-predicate("LogicalNot", "x", "~x.", BOOL, lambda x: raw.Equal(x, 0))
-predicate("LogicalAnd", "x y", "x & y.", BOOL, lambda x, y: raw.SelectV2(x, y, x))
-predicate("LogicalOr", "x y", "x | y.", BOOL, lambda x, y: raw.SelectV2(x, x, y))
-predicate("LogicalXor", "x y", "x ^ y.", BOOL, lambda x, y: x != y)
-predicate("IsNan", "x", "Whether x is NaN.", FLOATS, lambda x: x != x)
-predicate("IsInf", "x", "Whether x is infinite.", FLOATS, lambda x: abs(x) == math.inf)
+predicate("Equal(x, y): x == y.", ALL_DTYPES, np.equal, "x == y", primitive=True)
+predicate("Less(x, y): x < y.", NUMBERS, np.less, "x < y", primitive=True)
 predicate(
-    "IsFinite", "x", "Whether x is neither infinite nor NaN.", FLOATS, lambda x: abs(x) < math.inf
+    "NotEqual(x, y): x != y.", ALL_DTYPES, np.not_equal, "x != y", formula=lambda x, y: ~(x == y)
+)
+predicate(
+    "Greater(x, y): x > y.", NUMBERS, np.greater, "x > y", formula=lambda x, y: raw.Less(y, x)
+)
+predicate(
+    "LessEqual(x, y): x <= y.",
+    NUMBERS,
+    np.less_equal,
+    "x <= y",
+    formula=lambda x, y: (x < y) | (x == y),
+)
+predicate(
+    "GreaterEqual(x, y): x >= y.", NUMBERS, np.greater_equal, "x >= y", formula=lambda x, y: y <= x
+)
+predicate("LogicalNot(x): ~x.", BOOL, np.logical_not, "x ^ (T)1", formula=lambda x: raw.Equal(x, 0))
+predicate(
+    "LogicalAnd(x, y): x & y.",
+    BOOL,
+    np.logical_and,
+    "x & y",
+    formula=lambda x, y: raw.SelectV2(x, y, x),
+)
+predicate(
+    "LogicalOr(x, y): x | y.",
+    BOOL,
+    np.logical_or,
+    "x | y",
+    formula=lambda x, y: raw.SelectV2(x, x, y),
+)
+predicate("LogicalXor(x, y): x ^ y.", BOOL, np.logical_xor, "x ^ y", formula=lambda x, y: x != y)
+predicate("IsNan(x): Whether x is NaN.", FLOATS, np.isnan, "x != x", formula=lambda x: x != x)
+predicate(
+    "IsInf(x): Whether x is infinite.",
+    FLOATS,
+    np.isinf,
+    "fabs(x) == INFINITY",
+    formula=lambda x: abs(x) == math.inf,
+)
+predicate(
+    "IsFinite(x): Whether x is neither infinite nor NaN.",
+    FLOATS,
+    np.isfinite,
+    "fabs(x) < INFINITY",
+    formula=lambda x: abs(x) < math.inf,
 )

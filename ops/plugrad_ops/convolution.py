@@ -11,7 +11,7 @@ from typing import Any
 from plugrad_core.extend import REQUIRED, Record, Sample, Sampler, Spec, Tensor
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops import windows
-from plugrad_ops.define import define, in_float32, move_axis, require, reshape
+from plugrad_ops.define import define, in_float32, move_axis, parse, require, reshape
 from plugrad_ops.shapes import Shape, as_shape
 
 _GEOMETRY = {"strides": 1, "padding": "VALID", "dilations": 1}
@@ -118,12 +118,10 @@ def _layouts(s: Sampler) -> Iterator[tuple[Shape, Shape, Shape, dict[str, Any]]]
         yield images, filter, _output_shape(images, filter, **geometry), attrs
 
 
-def convolution(name: str, inputs: str, doc: str, formula: Any, **fields: Any) -> None:
-    first, second = inputs.split()
+def convolution(heading: str, formula: Any, **fields: Any) -> None:
+    _, (first, second), _ = parse(heading)
     define(
-        name,
-        inputs,
-        doc,
+        heading,
         family="bilinear",
         decomposition=in_float32(formula),
         gradient=_gradient,
@@ -133,10 +131,8 @@ def convolution(name: str, inputs: str, doc: str, formula: Any, **fields: Any) -
 
 
 convolution(
-    "Conv2D",
-    "input filter",
-    "Slides a filter over images with their channels last. If it has fewer input channels than "
-    "they do, it takes them in groups.",
+    "Conv2D(input, filter): Slides a filter over images with their channels last. If it has fewer "
+    "input channels than they do, it takes them in groups.",
     _convolve,
     attrs=_GEOMETRY,
     normalize=lambda x, filter, **attrs: _geometry(x.shape, filter.shape, **attrs),
@@ -146,9 +142,7 @@ convolution(
     ],
 )
 convolution(
-    "Conv2DBackpropInput",
-    "filter out_backprop",
-    "The transpose of Conv2D in its input.",
+    "Conv2DBackpropInput(filter, out_backprop): The transpose of Conv2D in its input.",
     _for_input,
     attrs={"input_sizes": REQUIRED, **_GEOMETRY},
     normalize=lambda filter, g, input_sizes, **attrs: {
@@ -163,9 +157,7 @@ convolution(
     ],
 )
 convolution(
-    "Conv2DBackpropFilter",
-    "input out_backprop",
-    "The transpose of Conv2D in its filter.",
+    "Conv2DBackpropFilter(input, out_backprop): The transpose of Conv2D in its filter.",
     _for_filter,
     attrs={"filter_sizes": REQUIRED, **_GEOMETRY},
     normalize=lambda x, g, filter_sizes, **attrs: {

@@ -26,9 +26,7 @@ def _iota_infer(size: Any) -> Spec:
 
 
 define(
-    "Iota",
-    "",
-    "0, 1, ... below `size`, as int32.",
+    "Iota(): 0, 1, ... below `size`, as int32.",
     attrs={"size": REQUIRED},
     infer=_iota_infer,
     differentiable=False,
@@ -72,9 +70,7 @@ def _range(start: float, limit: float, delta: float, dtype: DType) -> Tensor:
 
 
 define(
-    "Range",
-    "",
-    "`start`, `start + delta`, ... short of `limit`.",
+    "Range(): `start`, `start + delta`, ... short of `limit`.",
     attrs={"start": 0, "limit": REQUIRED, "delta": 1, "dtype": dtypes.int32},
     normalize=lambda dtype, **bounds: {"dtype": dtypes.as_dtype(dtype)},
     infer=_range_infer,
@@ -95,9 +91,7 @@ def _fill_infer(value: Spec, dims: Shape) -> Spec:
 
 
 define(
-    "Fill",
-    "value",
-    "A tensor of shape `dims`, full of a scalar.",
+    "Fill(value): A tensor of shape `dims`, full of a scalar.",
     attrs={"dims": REQUIRED},
     family="linear",
     dtypes=ALL_DTYPES,
@@ -112,9 +106,7 @@ define(
 
 def constant_like(name: str, value: int) -> None:
     define(
-        name,
-        "x",
-        f"{value} in the shape and dtype of `x`.",
+        f"{name}(x): {value} in the shape and dtype of `x`.",
         family="elementwise",
         traits=["shape_only"],
         dtypes=[dtypes.bool, *NUMBERS],

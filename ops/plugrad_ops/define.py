@@ -15,12 +15,18 @@ Function = Callable[..., Any]
 HALVES = (dtypes.float16, dtypes.bfloat16)
 SIGNED = (dtypes.int32, dtypes.int64, *HALVES, dtypes.float32, dtypes.float64)
 INDEX_DTYPES = (dtypes.int32, dtypes.int64)
+ANY, POSITIVE = (-2.0, 2.0), (0.3, 2.5)  # Domains for samples.
+
+
+def parse(heading: str) -> tuple[str, list[str], str]:
+    """An op's name, its inputs and its one line of documentation."""
+    call, _, doc = heading.partition("): ")
+    name, _, inputs = call.partition("(")
+    return name, inputs.replace(",", " ").split(), doc
 
 
 def define(
-    name: str,
-    inputs: str,
-    doc: str,
+    heading: str,
     *,
     gradient: Function | None = None,
     reads: Sequence[str] | Mapping[str, Sequence[str]] = (),
@@ -31,7 +37,7 @@ def define(
     traits: Sequence[Any] = (),
     **fields: Any,
 ) -> None:
-    """Register an op with its gradient. `inputs` is the names, with spaces between them.
+    """Register an op with its gradient. `heading` is as in "Mul(x, y): The product."
 
     `reads` and `joint` are the rule's, and `wide` is its `in_float32`. Compilers are offered the
     ops that are primitives, decompose into them, or vanish from a trace.
@@ -39,7 +45,8 @@ def define(
     vanishes = "identity" in traits and "moves" not in traits and not fields.get("stateful")
     lowers = primitive or vanishes or fields.get("decomposition") is not None
     traits = ["exact", *traits, *["compilable"] * lowers]
-    plugin.add_op(Op(name, inputs.split(), doc=doc, traits=traits, **fields))
+    name, inputs, doc = parse(heading)
+    plugin.add_op(Op(name, inputs, doc=doc, traits=traits, **fields))
     if gradient is not None:
         plugin.gradient(name, reads=reads, in_float32=wide, joint=joint)(gradient)
     elif not differentiable:
@@ -49,31 +56,35 @@ def define(
 
 
 def elementwise(
-    name: str,
-    inputs: str,
-    doc: str,
-    *slopes: Function | None,
+    heading: str,
+    numpy: Function,
+    expression: str | Mapping[str, str],
+    *vjps: Function | None,
     formula: Function | None = None,
-    exact: bool = False,
+    selects: bool = False,
     **fields: Any,
 ) -> None:
-    """Register an elementwise op. Without a `formula` it is a primitive.
+    """Register an elementwise op. It has a `formula` in other ops, unless it is a `primitive`.
 
-    There is one of `slopes` for each input, or none at all if the op is not differentiable. A slope
+    `expression` must be right on OpenCL's vectors too. There a comparison gives a mask, and a
+    literal must not be wider than the elements: write `(T)1`.
+
+    There is one of `vjps` for each input, or none at all if the op is not differentiable. A VJP
     takes the upstream gradient, then by name whatever it reads: inputs, attributes, or `out`.
-    The tape keeps just those. Half precision is computed in float32, unless the slopes read
-    nothing or are `exact`: they only select, or change a sign.
+    The tape keeps just those. Half precision is computed in float32, unless the VJPs read
+    nothing, or each only `selects` or changes a sign.
     """
-    names = inputs.split()
-    taken = [_parameters(slope)[1:] if slope else () for slope in slopes]
+    name, names, _ = parse(heading)
+    if (formula is None) != fields.get("primitive", False):
+        raise errors.PluginError(f"{name} needs either a formula or primitive=True.")
+    taken = [_parameters(vjp)[1:] if vjp else () for vjp in vjps]
     reads = {
         name: ["outputs" if each == "out" else each for each in read if each in (*names, "out")]
         for name, read in zip(names, taken, strict=False)
     }
     slots = [*names, "out", *fields.get("attrs", ())]
     bound = [
-        _reading(slope, [*map(slots.index, read)])
-        for slope, read in zip(slopes, taken, strict=True)
+        _reading(vjp, [*map(slots.index, read)]) for vjp, read in zip(vjps, taken, strict=True)
     ]
 
     has_attrs = "attrs" in fields
@@ -89,19 +100,19 @@ def elementwise(
         if len(bound) == 2:  # Unrolled, as these two are most of a backward pass.
             first, second = op.needs
             return bound[0](g, values) if first else None, bound[1](g, values) if second else None
-        return tuple([slope(g, values) if need else None for slope, need in zip(bound, op.needs)])  # noqa: B905
+        return tuple([vjp(g, values) if need else None for vjp, need in zip(bound, op.needs)])  # noqa: B905
 
     define(
-        name,
-        inputs,
-        doc,
+        heading,
         family="elementwise",
-        gradient=gradient if slopes else None,
+        gradient=gradient if vjps else None,
         reads=reads,
-        wide=any(taken) and not exact,
-        differentiable=bool(slopes),
+        wide=any(taken) and not selects,
+        differentiable=bool(vjps),
         decomposition=formula,
-        primitive=formula is None,
+        numpy=numpy,
+        expression=expression,
+        traits=["vectorizes"],
         **fields,
     )
 
@@ -110,15 +121,15 @@ def _parameters(function: Function) -> tuple[str, ...]:
     return function.__code__.co_varnames[: function.__code__.co_argcount]
 
 
-def _reading(slope: Function | None, slots: Sequence[int]) -> Function:
-    if slope is None:
+def _reading(vjp: Function | None, slots: Sequence[int]) -> Function:
+    if vjp is None:
         return lambda g, values: None
     if not slots:
-        return lambda g, values: slope(g)
+        return lambda g, values: vjp(g)
     if len(slots) == 1:
         (slot,) = slots
-        return lambda g, values: slope(g, values[slot])
-    return lambda g, values: slope(g, *[values[slot] for slot in slots])
+        return lambda g, values: vjp(g, values[slot])
+    return lambda g, values: vjp(g, *[values[slot] for slot in slots])
 
 
 def cast(x: Tensor, dtype: dtypes.DType) -> Tensor:

@@ -5,17 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from plugrad_core.extend import (
-    Record,
-    Sample,
-    Sampler,
-    Spec,
-    Tensor,
-    broadcast_shapes,
-    unbroadcast,
-)
+from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, broadcast_shapes, unbroadcast
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import all_batched, define, filled, move_axis, require, reshape
+from plugrad_ops.define import all_batched, define, filled, move_axis, parse, require, reshape
 
 
 def _square(matrix: Spec, **attrs: Any) -> Spec:
@@ -60,7 +52,7 @@ def _solve_samples(s: Sampler, **attrs: Any) -> list[Sample]:
     ]
 
 
-def factorization(name: str, inputs: str, doc: str, **fields: Any) -> None:
+def factorization(heading: str, **fields: Any) -> None:
     """Register an op of matrices, whose other axes broadcast."""
 
     def batch(inputs: list[Tensor], batched: list[bool], **attrs: Any) -> Any:
@@ -69,7 +61,7 @@ def factorization(name: str, inputs: str, doc: str, **fields: Any) -> None:
             reshape(x, len(x), *[1] * (rank + 1 - x.ndim), *x.shape[1:]) if has else x
             for x, has in zip(inputs, batched, strict=True)
         ]
-        return getattr(raw, name)(*aligned, **attrs)
+        return getattr(raw, parse(heading)[0])(*aligned, **attrs)
 
     fields = {
         "infer": _square,
@@ -78,7 +70,7 @@ def factorization(name: str, inputs: str, doc: str, **fields: Any) -> None:
         "batch": batch,
         **fields,
     }
-    define(name, inputs, doc, on_host=True, wide=True, **fields)
+    define(heading, on_host=True, wide=True, **fields)
 
 
 def _transposed(x: Tensor) -> Tensor:
@@ -100,9 +92,8 @@ def _solve_gradient(op: Record, g: Tensor) -> tuple[Tensor | None, Tensor]:
 
 _SOLVE_READS = {"matrix": ["matrix", "outputs"], "rhs": ["matrix"]}
 factorization(
-    "MatrixSolve",
-    "matrix rhs",
-    "The x for which `matrix @ x` is `rhs`. A singular matrix is an error.",
+    "MatrixSolve(matrix, rhs): The x for which `matrix @ x` is `rhs`. A singular matrix is an "
+    "error.",
     attrs={"adjoint": False},
     infer=_solution,
     gradient=_solve_gradient,
@@ -110,9 +101,8 @@ factorization(
     samples=_solve_samples,
 )
 factorization(
-    "MatrixTriangularSolve",
-    "matrix rhs",
-    "Like MatrixSolve, for one triangle of `matrix`. The other is not read.",
+    "MatrixTriangularSolve(matrix, rhs): Like MatrixSolve, for one triangle of `matrix`. The "
+    "other is not read.",
     attrs={"lower": True, "adjoint": False},
     infer=_solution,
     gradient=_solve_gradient,
@@ -128,18 +118,14 @@ def _inverse_gradient(op: Record, g: Tensor) -> Any:
 
 
 factorization(
-    "MatrixInverse",
-    "input",
-    "The inverse. A singular matrix is an error.",
+    "MatrixInverse(input): The inverse. A singular matrix is an error.",
     attrs={"adjoint": False},
     gradient=_inverse_gradient,
     reads=["outputs"],
     samples=lambda s: _matrix_samples(s, adjoint=True),
 )
 factorization(
-    "MatrixDeterminant",
-    "input",
-    "The determinant.",
+    "MatrixDeterminant(input): The determinant.",
     infer=_one_each,
     gradient=lambda op, g: g[..., None, None] * raw.MatrixCofactors(op.inputs[0]),
     reads=["input"],
@@ -155,9 +141,7 @@ def _log_determinant_gradient(op: Record, _: Tensor, g: Tensor) -> Any:
 
 
 factorization(
-    "LogMatrixDeterminant",
-    "input",
-    "The determinant's sign, and the logarithm of its absolute value.",
+    "LogMatrixDeterminant(input): The determinant's sign, and the logarithm of its absolute value.",
     infer=lambda matrix: [_one_each(matrix)] * 2,
     gradient=_log_determinant_gradient,
     reads=["input", "outputs"],
@@ -183,9 +167,8 @@ def _cofactors_gradient(op: Record, g: Tensor) -> Sequence[Tensor | None]:
 
 
 factorization(
-    "MatrixCofactors",
-    "matrix *directions",
-    "The determinant's gradient, differentiated along each direction. The matrix may be singular.",
+    "MatrixCofactors(matrix, *directions): The determinant's gradient, differentiated along each "
+    "direction. The matrix may be singular.",
     infer=_cofactors_infer,
     gradient=_cofactors_gradient,
     reads=["inputs"],
@@ -213,10 +196,8 @@ def _cholesky_gradient(op: Record, g: Tensor) -> Any:
 
 
 factorization(
-    "Cholesky",
-    "input",
-    "The lower triangular L for which `L @ transpose(L)` has the input's lower triangle. "
-    "A matrix that is not positive definite is an error.",
+    "Cholesky(input): The lower triangular L for which `L @ transpose(L)` has the input's lower "
+    "triangle. A matrix that is not positive definite is an error.",
     gradient=_cholesky_gradient,
     reads=["outputs"],
 )

@@ -22,7 +22,7 @@ from plugrad_ops.define import define, plugin
 def identity(
     name: str, doc: str, inputs: str = "input", trait: str = "identity", **fields: Any
 ) -> None:
-    define(name, inputs, doc, dtypes=ALL_DTYPES, traits=["identity", trait], **fields)
+    define(f"{name}({inputs}): {doc}", dtypes=ALL_DTYPES, traits=["identity", trait], **fields)
     plugin.kernel(name, backend=None)(
         PreparedKernel(lambda call: lambda first, *rest: first, direct=True)
     )
@@ -102,9 +102,8 @@ def _custom_samples(s: Sampler) -> list[Sample]:
 
 
 define(
-    "CustomGradient",
-    "*values",
-    "The first `count` values, whose gradient is `rule`: the op behind `custom_gradient`.",
+    "CustomGradient(*values): The first `count` values, whose gradient is `rule`: the op behind "
+    "`custom_gradient`.",
     attrs={"count": REQUIRED, "rule": REQUIRED, "label": "a function"},
     dtypes=ALL_DTYPES,
     own_dtype=["values"],

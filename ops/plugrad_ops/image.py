@@ -12,9 +12,7 @@ def _contrast_infer(images: Spec, contrast_factor: Spec) -> Spec:
 
 # On purpose it has neither a rule nor a decomposition: it is the manual's missing gradient.
 define(
-    "AdjustContrastv2",
-    "images contrast_factor",
-    "Scales each channel's distance from its mean.",
+    "AdjustContrastv2(images, contrast_factor): Scales each channel's distance from its mean.",
     infer=_contrast_infer,
     samples=lambda s: [Sample(s.values(s.m, s.n, 3), s.values(low=0.5))],
 )

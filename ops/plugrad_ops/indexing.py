@@ -33,10 +33,10 @@ from plugrad_ops.define import (
 from plugrad_ops.shapes import Shape, as_shape
 
 
-def indexed(name: str, inputs: str, doc: str, **fields: Any) -> None:
+def indexed(heading: str, **fields: Any) -> None:
     """Register an op that is linear in its values, and has an input called `indices`."""
     fields = {"dtypes": ALL_DTYPES, "own_dtype": ["indices"], **fields}
-    define(name, inputs, doc, family="linear", **fields)
+    define(heading, family="linear", **fields)
 
 
 def _offsets(indices: Tensor, size: int, stride: int) -> Any:
@@ -77,9 +77,8 @@ def _gathers_gradient(ops: Sequence[Record], upstream: Sequence[Tensor]) -> Any:
 
 
 indexed(
-    "Gather",
-    "params indices",
-    "`params[indices]`: rows, for indices of any shape. A negative index is out of range.",
+    "Gather(params, indices): `params[indices]`: rows, for indices of any shape. A negative index "
+    "is out of range.",
     infer=_gather_infer,
     gradient=lambda op, g: (_gathers_gradient([op], [g]), None),
     joint=_gathers_gradient,
@@ -111,10 +110,8 @@ def _scatter_batch(inputs: list[Tensor], batched: list[bool], rows: int) -> Any:
 
 
 indexed(
-    "ScatterAddRows",
-    "updates indices",
-    "`rows` rows of zeros, with each update added at its index: the transpose of Gather. "
-    "Half precision is summed in float32.",
+    "ScatterAddRows(updates, indices): `rows` rows of zeros, with each update added at its index: "
+    "the transpose of Gather. Half precision is summed in float32.",
     attrs={"rows": REQUIRED},
     dtypes=NUMBERS,
     normalize=lambda updates, indices, rows: {"rows": as_int(rows, "rows")},
@@ -160,9 +157,8 @@ def _gather_v2(params: Tensor, indices: Tensor, axis: int, batch_dims: int) -> A
 
 
 indexed(
-    "GatherV2",
-    "params indices",
-    "Gathers along `axis`, for each of the first `batch_dims` axes separately.",
+    "GatherV2(params, indices): Gathers along `axis`, for each of the first `batch_dims` axes "
+    "separately.",
     attrs={"axis": None, "batch_dims": 0},
     normalize=_gather_v2_attrs,
     infer=lambda params, indices, axis, batch_dims: Spec(
@@ -206,9 +202,7 @@ def _points(s: Sampler, sizes: Sequence[int], *shape: int) -> Any:
 
 
 indexed(
-    "GatherNd",
-    "params indices",
-    "Gathers at the coordinates in the last axis of `indices`.",
+    "GatherNd(params, indices): Gathers at the coordinates in the last axis of `indices`.",
     attrs={"batch_dims": 0},
     infer=lambda params, indices, batch_dims: Spec(
         _points_shape(params.shape, indices, as_int(batch_dims, "batch_dims")), params.dtype
@@ -235,9 +229,8 @@ def _scatter_nd(tensor: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
 
 
 indexed(
-    "TensorScatterAdd",
-    "tensor indices updates",
-    "`tensor` with `updates` added at the coordinates in the last axis of `indices`.",
+    "TensorScatterAdd(tensor, indices, updates): `tensor` with `updates` added at the coordinates "
+    "in the last axis of `indices`.",
     dtypes=NUMBERS,
     infer=_scatter_nd_infer,
     decomposition=_scatter_nd,
@@ -258,9 +251,8 @@ def _segment_sum(data: Tensor, segment_ids: Tensor, num_segments: int) -> Any:
 
 
 indexed(
-    "UnsortedSegmentSum",
-    "data segment_ids",
-    "Sums the rows of each segment. Rows with a negative id are dropped.",
+    "UnsortedSegmentSum(data, segment_ids): Sums the rows of each segment. Rows with a negative "
+    "id are dropped.",
     attrs={"num_segments": REQUIRED},
     dtypes=NUMBERS,
     own_dtype=["segment_ids"],
@@ -292,9 +284,8 @@ def _one_hot(indices: Tensor, on_value: Tensor, off_value: Tensor, depth: int, a
 
 
 indexed(
-    "OneHot",
-    "indices on_value off_value",
-    "`on_value` at each index along a new axis. An index out of range gives only `off_value`.",
+    "OneHot(indices, on_value, off_value): `on_value` at each index along a new axis. An index "
+    "out of range gives only `off_value`.",
     attrs={"depth": REQUIRED, "axis": -1},
     normalize=_one_hot_attrs,
     infer=lambda indices, on, off, depth, axis: Spec(
@@ -332,9 +323,7 @@ def _mask_gradient(op: Record, g: Tensor) -> Any:
 
 
 indexed(
-    "BooleanMask",
-    "tensor mask",
-    "`tensor[mask]`: the entries where the mask is true.",
+    "BooleanMask(tensor, mask): `tensor[mask]`: the entries where the mask is true.",
     own_dtype=["mask"],
     data_dependent=True,
     infer=_mask_infer,
@@ -358,9 +347,7 @@ def _coordinates(condition: Tensor) -> Tensor:
 
 
 define(
-    "Where",
-    "condition",
-    "The coordinates of the nonzero elements, a row each.",
+    "Where(condition): The coordinates of the nonzero elements, a row each.",
     dtypes=[dtypes.bool, *NUMBERS],
     data_dependent=True,
     infer=lambda condition: Spec((None, len(condition.shape)), dtypes.int64),  # type: ignore[arg-type]

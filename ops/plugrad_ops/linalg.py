@@ -78,10 +78,8 @@ def _matmul_batch(inputs: list[Tensor], batched: list[bool], **attrs: Any) -> An
 
 
 define(
-    "MatMul",
-    "a b",
-    "The matrix product over the last two axes; the others broadcast. Half precision is summed "
-    "in float32.",
+    "MatMul(a, b): The matrix product over the last two axes; the others broadcast. Half "
+    "precision is summed in float32.",
     attrs={"transpose_a": False, "transpose_b": False},
     family="bilinear",
     dtypes=MULTIPLIABLE,
@@ -100,9 +98,7 @@ define(
     primitive=True,
 )
 define(
-    "Einsum",
-    "*inputs",
-    "A sum of products in Einstein's notation.",
+    "Einsum(*inputs): A sum of products in Einstein's notation.",
     attrs={"equation": REQUIRED},
     dtypes=MULTIPLIABLE,
     infer=einsum.infer,
@@ -144,14 +140,12 @@ def _band(x: Tensor, num_lower: int, num_upper: int) -> Any:
     return raw.SelectV2((above >= -lower) & (above <= upper), x, 0)
 
 
-def matrix_part(name: str, inputs: str, doc: str, **fields: Any) -> None:
-    define(name, inputs, doc, family="linear", dtypes=[dtypes.bool, *NUMBERS], **fields)
+def matrix_part(heading: str, **fields: Any) -> None:
+    define(heading, family="linear", dtypes=[dtypes.bool, *NUMBERS], **fields)
 
 
 matrix_part(
-    "MatrixDiag",
-    "diagonal",
-    "Matrices with the given diagonals, and zeros elsewhere.",
+    "MatrixDiag(diagonal): Matrices with the given diagonals, and zeros elsewhere.",
     infer=lambda x: Spec((*x.shape, _with_axes(x, 1)[-1]), x.dtype),
     decomposition=lambda x: raw.SelectV2(
         _distance_above_diagonal(x.shape[-1], x.shape[-1]) == 0, x[..., None], 0
@@ -160,17 +154,14 @@ matrix_part(
     samples=lambda s: [Sample(s.values(2, s.n))],
 )
 matrix_part(
-    "MatrixDiagPart",
-    "input",
-    "The diagonals of matrices.",
+    "MatrixDiagPart(input): The diagonals of matrices.",
     infer=lambda x: Spec((*x.shape[:-2], min(_with_axes(x, 2)[-2:])), x.dtype),
     decomposition=_diagonal,
     samples=lambda s: [Sample(s.values(s.m, s.n)), Sample(s.values(2, s.n, s.m))],
 )
 matrix_part(
-    "MatrixBandPart",
-    "input",
-    "Matrices with zeros outside a band. A negative count keeps that whole triangle.",
+    "MatrixBandPart(input): Matrices with zeros outside a band. A negative count keeps that whole "
+    "triangle.",
     attrs={"num_lower": REQUIRED, "num_upper": REQUIRED},
     infer=_band_infer,
     decomposition=_band,

@@ -9,12 +9,12 @@ from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import Function, batch_along_axis, define, elementwise, in_float32
 
 elementwise(
-    "Relu",
-    "features",
-    "max(features, 0).",
+    "Relu(features): max(features, 0).",
+    lambda x, out=None: np.maximum(x, 0, out=out),
+    "features <= (T)0 ? (T)0 : features",
     lambda g, out: raw.SelectV2(out > 0, g, 0),
     formula=lambda x: raw.SelectV2(x < 0, 0, x),
-    exact=True,
+    selects=True,
     dtypes=NUMBERS,
 )
 
@@ -26,32 +26,32 @@ def _alpha(features: Spec, alpha: Any) -> dict[str, Any]:
 
 
 elementwise(
-    "LeakyRelu",
-    "features",
-    "`features` where positive, else `alpha` times them.",
+    "LeakyRelu(features): `features` where positive, else `alpha` times them.",
+    lambda x, alpha: np.where(x > 0, x, x * alpha),
+    "features > (T)0 ? features : features * alpha",
     lambda g, features, alpha: raw.SelectV2(features > 0, g, g * alpha),
     formula=in_float32(lambda x, alpha: raw.SelectV2(x > 0, x, x * alpha)),
     attrs={"alpha": 0.2},
     normalize=_alpha,
 )
 elementwise(
-    "Elu",
-    "features",
-    "`features` where positive, else exp(features) - 1.",
+    "Elu(features): `features` where positive, else exp(features) - 1.",
+    lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)),
+    "features < (T)0 ? expm1(features) : features + (T)0",
     lambda g, features: g * raw.Exp(raw.SelectV2(features > 0, 0, features)),
     formula=lambda x: raw.SelectV2(x < 0, raw.Expm1(x), x),
 )
 elementwise(
-    "Sigmoid",
-    "x",
-    "1 / (1 + exp(-x)).",
+    "Sigmoid(x): 1 / (1 + exp(-x)).",
+    lambda x: 1 / (1 + np.exp(-x)),
+    "(T)1 / ((T)1 + exp(-x))",
     lambda g, out: g * (out * (1 - out)),
     formula=in_float32(lambda x: 1 / (1 + raw.Exp(-x))),
 )
 elementwise(
-    "Softplus",
-    "features",
-    "log(1 + exp(features)).",
+    "Softplus(features): log(1 + exp(features)).",
+    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-abs(x))),
+    "(features > (T)0 ? features : (T)0) + log1p(exp(-fabs(features)))",
     lambda g, features: g * raw.Sigmoid(features),
     formula=in_float32(lambda x: raw.Relu(x) + raw.Log1p(raw.Exp(-abs(x)))),
 )
@@ -79,15 +79,13 @@ def _logit_samples(s: Sampler) -> list[Sample]:
     return [Sample(s.values(s.m, s.n)), Sample(s.values(2, s.m, s.n), axis=1)]
 
 
-def normalizer(name: str, doc: str, formula: Function, slope: Function) -> None:
+def normalizer(name: str, doc: str, formula: Function, vjp: Function) -> None:
     define(
-        name,
-        "logits",
-        doc,
+        f"{name}(logits): {doc}",
         attrs={"axis": -1},
         normalize=lambda logits, axis: {"axis": as_axis(axis, len(logits.shape))},
         decomposition=in_float32(formula),
-        gradient=lambda op, g: slope(g, op.outputs[0], op.get_attr("axis")),
+        gradient=lambda op, g: vjp(g, op.outputs[0], op.get_attr("axis")),
         reads=["outputs"],
         wide=True,
         batch=batch_along_axis(name),

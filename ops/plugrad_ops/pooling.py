@@ -119,16 +119,14 @@ def _layouts(s: Sampler) -> Iterator[tuple[Shape, Shape, dict[str, Any]]]:
         yield images, _output_shape(images, **_geometry(images, **attrs)), attrs
 
 
-def pooling(name: str, inputs: str, doc: str, **fields: Any) -> None:
+def pooling(heading: str, **fields: Any) -> None:
     fields = {
         "infer": lambda x, **attrs: Spec(_output_shape(x.shape, **attrs), x.dtype),
         "samples": lambda s: [Sample(s.values(*x), **attrs) for x, _, attrs in _layouts(s)],
         **fields,
     }
     define(
-        name,
-        inputs,
-        doc,
+        heading,
         attrs=_GEOMETRY,
         normalize=lambda x, *others, **attrs: _geometry(x.shape, **attrs),
         **fields,
@@ -136,9 +134,8 @@ def pooling(name: str, inputs: str, doc: str, **fields: Any) -> None:
 
 
 pooling(
-    "MaxPool",
-    "input",
-    "The maximum of each window, and NaN if it has one. At a tie the first gets the gradient.",
+    "MaxPool(input): The maximum of each window, and NaN if it has one. At a tie the first gets "
+    "the gradient.",
     dtypes=NUMBERS,
     infer=_max_pool_infer,
     decomposition=_max_pool,
@@ -146,17 +143,14 @@ pooling(
     reads=["input"],
 )
 pooling(
-    "MaxPoolBackprop",
-    "input out_backprop",
-    "Adds each element of `out_backprop` at the first maximum of its window of `input`.",
+    "MaxPoolBackprop(input, out_backprop): Adds each element of `out_backprop` at the first "
+    "maximum of its window of `input`.",
     infer=_backprop_infer,
     decomposition=in_float32(_to_maxima),
     samples=lambda s: [Sample(s.values(*x), s.values(*y), **attrs) for x, y, attrs in _layouts(s)],
 )
 pooling(
-    "AvgPool",
-    "value",
-    "The mean of each window. Padding does not count.",
+    "AvgPool(value): The mean of each window. Padding does not count.",
     family="linear",
     decomposition=in_float32(_average_pool),
 )

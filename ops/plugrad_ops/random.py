@@ -69,9 +69,7 @@ def set_seed(seed: int | None) -> None:
 
 
 define(
-    "RandomKey",
-    "",
-    "The next key of the stream for `seed`.",
+    "RandomKey(): The next key of the stream for `seed`.",
     attrs={"seed": None},
     normalize=lambda seed: {"seed": None if seed is None else as_int(seed, "seed")},
     infer=lambda seed: KEY,
@@ -120,9 +118,7 @@ def distribution(
         ]
 
     define(
-        name,
-        "key",
-        doc,
+        f"{name}(key): {doc}",
         attrs={"shape": REQUIRED, "dtype": allowed[-2], **dict.fromkeys(bounds, REQUIRED)},
         dtypes=[dtypes.int32],
         normalize=lambda key, shape, dtype, **rest: {

@@ -39,7 +39,10 @@ def reduction(name: str, doc: str, **fields: Any) -> None:
     """Register a reduction. Its kernels and rule see `axis` as a sorted tuple."""
     fields = {"dtypes": NUMBERS, "samples": _samples, **fields}
     define(
-        name, "input", doc, family="reduction", attrs={"axis": None, "keep_dims": False}, **fields
+        f"{name}(input): {doc}",
+        family="reduction",
+        attrs={"axis": None, "keep_dims": False},
+        **fields,
     )
 
 
@@ -186,9 +189,7 @@ def position(name: str, doc: str, extreme: Function) -> None:
         return cast(raw.Min(raw.SelectV2(hit, places, size), axis=axis), output_type)
 
     define(
-        name,
-        "input",
-        doc,
+        f"{name}(input): {doc}",
         attrs={"axis": 0, "output_type": dtypes.int64},
         dtypes=[dtypes.bool, *NUMBERS],
         normalize=lambda x, axis, output_type: {

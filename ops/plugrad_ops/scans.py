@@ -36,9 +36,7 @@ def scan(name: str, doc: str, combine: Function, unit: int, **fields: Any) -> No
         return [Sample(s.values(s.m, s.n, low=low, high=high), **attrs) for attrs in calls]
 
     define(
-        name,
-        "x",
-        doc,
+        f"{name}(x): {doc}",
         attrs={"axis": 0, "exclusive": False, "reverse": False},
         dtypes=NUMBERS,
         normalize=lambda x, axis, **flags: {"axis": as_axis(axis, len(x.shape))},

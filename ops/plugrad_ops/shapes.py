@@ -22,9 +22,9 @@ from plugrad_ops.define import define, narrow, require, reshape
 Shape = tuple[int, ...]
 
 
-def movement(name: str, inputs: str, doc: str, **fields: Any) -> None:
+def movement(heading: str, **fields: Any) -> None:
     """Register an op that only moves elements, so it is linear and takes every dtype."""
-    define(name, inputs, doc, family="linear", dtypes=ALL_DTYPES, **fields)
+    define(heading, family="linear", dtypes=ALL_DTYPES, **fields)
 
 
 def as_shape(shape: Any) -> Shape:
@@ -53,9 +53,7 @@ def _reshape_attrs(tensor: Spec, shape: Any) -> dict[str, Any]:
 
 
 movement(
-    "Reshape",
-    "tensor",
-    "The elements, in row-major order, in another shape.",
+    "Reshape(tensor): The elements, in row-major order, in another shape.",
     attrs={"shape": REQUIRED},
     normalize=_reshape_attrs,
     infer=lambda tensor, shape: Spec(shape, tensor.dtype),
@@ -75,9 +73,7 @@ def _expanded(shape: Shape, axis: int) -> Shape:
 
 
 movement(
-    "ExpandDims",
-    "input",
-    "Inserts an axis of size 1.",
+    "ExpandDims(input): Inserts an axis of size 1.",
     attrs={"axis": REQUIRED},
     normalize=lambda x, axis: {"axis": as_axis(axis, len(x.shape) + 1)},
     infer=lambda x, axis: Spec(_expanded(x.shape, axis), x.dtype),
@@ -100,9 +96,7 @@ def _squeezed(shape: Shape, axis: Shape) -> Shape:
 
 
 movement(
-    "Squeeze",
-    "input",
-    "Removes axes of size 1.",
+    "Squeeze(input): Removes axes of size 1.",
     attrs={"axis": None},
     normalize=_squeeze_attrs,
     infer=lambda x, axis: Spec(_squeezed(x.shape, axis), x.dtype),
@@ -127,9 +121,7 @@ def _transpose_gradient(op: Record, g: Tensor) -> Any:
 
 
 movement(
-    "Transpose",
-    "x",
-    "Reorders the axes: axis i of the result is axis `perm[i]`.",
+    "Transpose(x): Reorders the axes: axis i of the result is axis `perm[i]`.",
     attrs={"perm": None},
     normalize=_transpose_attrs,
     infer=lambda x, perm: Spec(tuple(x.shape[axis] for axis in perm), x.dtype),
@@ -156,9 +148,7 @@ def _broadcast_batch(inputs: list[Tensor], batched: list[bool], shape: Shape) ->
 
 
 movement(
-    "BroadcastTo",
-    "input",
-    "Repeats along new leading axes and along axes of size 1.",
+    "BroadcastTo(input): Repeats along new leading axes and along axes of size 1.",
     attrs={"shape": REQUIRED},
     normalize=lambda x, shape: {"shape": as_shape(shape)},
     infer=_broadcast_infer,
@@ -191,9 +181,7 @@ def _tile(x: Tensor, multiples: Shape) -> Tensor:
 
 
 movement(
-    "Tile",
-    "input",
-    "Repeats the whole tensor along each axis.",
+    "Tile(input): Repeats the whole tensor along each axis.",
     attrs={"multiples": REQUIRED},
     normalize=_tile_attrs,
     infer=lambda x, multiples: Spec(_tiled(x.shape, multiples), x.dtype),
@@ -204,9 +192,7 @@ movement(
     ],
 )
 movement(
-    "ReverseV2",
-    "tensor",
-    "Reverses along the axes in `axis`.",
+    "ReverseV2(tensor): Reverses along the axes in `axis`.",
     attrs={"axis": REQUIRED},
     normalize=lambda x, axis: {"axis": as_axes(as_ints(axis, "axis"), len(x.shape))},
     decomposition=lambda x, axis: x[
@@ -231,9 +217,7 @@ def _roll(x: Tensor, shift: Shape, axis: Shape) -> Tensor:
 
 
 movement(
-    "Roll",
-    "input",
-    "Shifts along axes, and brings what falls off the end back to the front.",
+    "Roll(input): Shifts along axes, and brings what falls off the end back to the front.",
     attrs={"shift": REQUIRED, "axis": REQUIRED},
     normalize=_roll_attrs,
     decomposition=_roll,

@@ -118,10 +118,8 @@ def _flat_places(ranges: Sequence[range], sizes: Sequence[int]) -> Any:
 
 
 movement(
-    "StridedSlice",
-    "input",
-    "`input[tuple(map(slice, begin, end, strides))]`. Kernels see `begin` in range, and an `end` "
-    "that is None or not negative.",
+    "StridedSlice(input): `input[tuple(map(slice, begin, end, strides))]`. Kernels see `begin` in "
+    "range, and an `end` that is None or not negative.",
     attrs={"begin": REQUIRED, "end": REQUIRED, "strides": None},
     normalize=lambda x, **attrs: _slice_attrs(_ranges(x.shape, **attrs)),
     infer=lambda x, **attrs: Spec(tuple(map(len, _ranges(x.shape, **attrs))), x.dtype),
@@ -158,9 +156,7 @@ def _embed(dy: Tensor, shape: Shape, **attrs: Any) -> Tensor:
 
 
 define(
-    "StridedSliceGrad",
-    "dy",
-    "Zeros of `shape`, with `dy` in the place of a slice.",
+    "StridedSliceGrad(dy): Zeros of `shape`, with `dy` in the place of a slice.",
     attrs={"shape": REQUIRED, "begin": REQUIRED, "end": REQUIRED, "strides": None},
     family="linear",
     dtypes=[dtypes.bool, *NUMBERS],
@@ -202,9 +198,7 @@ def _padded(shape: Shape, paddings: tuple[Shape, ...]) -> Shape:
 
 
 define(
-    "Pad",
-    "input",
-    "Adds zeros before and after each axis.",
+    "Pad(input): Adds zeros before and after each axis.",
     attrs={"paddings": REQUIRED},
     family="linear",
     dtypes=[dtypes.bool, *NUMBERS],
@@ -236,9 +230,7 @@ def _concat_infer(*values: Spec, axis: int) -> Spec:
 
 
 movement(
-    "ConcatV2",
-    "*values",
-    "Joins tensors along an axis.",
+    "ConcatV2(*values): Joins tensors along an axis.",
     attrs={"axis": REQUIRED},
     normalize=lambda *values, axis: _join_attrs(values, axis, 0),
     infer=_concat_infer,
@@ -268,9 +260,7 @@ def _split_attrs(value: Spec, size_splits: Any, axis: Any) -> dict[str, Any]:
 
 
 movement(
-    "SplitV",
-    "value",
-    "Cuts along an axis into parts of the given sizes.",
+    "SplitV(value): Cuts along an axis into parts of the given sizes.",
     attrs={"size_splits": REQUIRED, "axis": 0},
     normalize=_split_attrs,
     infer=lambda x, size_splits, axis: [
@@ -292,9 +282,7 @@ def _pack_infer(*values: Spec, axis: int) -> Spec:
 
 
 movement(
-    "Pack",
-    "*values",
-    "Stacks tensors of one shape along a new axis.",
+    "Pack(*values): Stacks tensors of one shape along a new axis.",
     attrs={"axis": 0},
     normalize=lambda *values, axis: _join_attrs(values, axis, 1),
     infer=_pack_infer,
@@ -321,9 +309,7 @@ def _unpack_gradient(op: Record, *parts: Tensor) -> Any:
 
 
 movement(
-    "Unpack",
-    "value",
-    "The slices along an axis, each without that axis.",
+    "Unpack(value): The slices along an axis, each without that axis.",
     attrs={"num": None, "axis": 0},
     normalize=_unpack_attrs,
     infer=lambda x, num, axis: [Spec(_with_size(x.shape, axis), x.dtype)] * num,

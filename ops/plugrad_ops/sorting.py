@@ -17,10 +17,8 @@ def _attrs(values: Spec, k: Any, descending: Any) -> dict[str, Any]:
 
 
 define(
-    "ArgSort",
-    "values",
-    "The positions of the first `k` elements in order along the last axis, by default of all. "
-    "Equal elements keep their order, and NaN is the largest.",
+    "ArgSort(values): The positions of the first `k` elements in order along the last axis, by "
+    "default of all. Equal elements keep their order, and NaN is the largest.",
     attrs={"k": None, "descending": False},
     dtypes=NUMBERS,
     normalize=_attrs,

@@ -1,13 +1,21 @@
 """Exponentials, logarithms, trigonometry and erf. The formulas keep their accuracy near zero."""
 
 import math
+from importlib import import_module
 from typing import Any
+
+import numpy as np
 
 from plugrad_core.extend import Tensor
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import elementwise, in_float32
+from plugrad_ops.define import Function, elementwise, in_float32
 
 UNIT = (-0.9, 0.9)
+
+
+def _special(name: str) -> Function:
+    """One of SciPy's functions, which is slow to import."""
+    return lambda x, out=None: getattr(import_module("scipy.special"), name)(x, out=out)
 
 
 def _expm1(x: Tensor) -> Any:
@@ -39,8 +47,20 @@ def _tanh(x: Tensor) -> Any:
     return raw.Sign(x) * abs(e / (e + 2))
 
 
+def _hypotenuse(x: Tensor) -> Any:
+    """sqrt(1 + x ** 2), with no square that leaves the range."""
+    far = abs(x) > 2**30
+    return raw.SelectV2(far, abs(x), raw.Sqrt(1 + raw.Square(raw.SelectV2(far, 0, x))))
+
+
+def _asinh(x: Tensor) -> Any:
+    size = abs(x)
+    near = raw.Log1p(size + size * (size / (1 + _hypotenuse(x))))
+    return raw.Sign(x) * raw.SelectV2(size > 2**30, raw.Log(size) + math.log(2), near)
+
+
 def _other_leg(x: Tensor) -> Any:
-    """sqrt(1 - x ** 2), in forms that cancel neither near 1 nor, in the slope, near 0."""
+    """sqrt(1 - x ** 2), in forms that cancel neither near 1 nor, in the derivative, near 0."""
     return raw.Sqrt(raw.SelectV2(abs(x) < 0.5, 1 - x * x, (1 - x) * (1 + x)))
 
 
@@ -53,77 +73,111 @@ def _over_squared_length(a: Tensor, b: Tensor) -> Any:
     return a / (a * a + b * b) / size
 
 
-elementwise("Exp", "x", "e ** x.", lambda g, out: g * out)
-elementwise("Log", "x", "The natural logarithm.", lambda g, x: g / x, domain=(0.3, 2.5))
-elementwise("Expm1", "x", "exp(x) - 1.", lambda g, x: g * raw.Exp(x), formula=in_float32(_expm1))
+elementwise("Exp(x): e ** x.", np.exp, "exp(x)", lambda g, out: g * out, primitive=True)
 elementwise(
-    "Log1p",
-    "x",
-    "log(1 + x).",
+    "Log(x): The natural logarithm.",
+    np.log,
+    "log(x)",
+    lambda g, x: g / x,
+    domain=(0.3, 2.5),
+    primitive=True,
+)
+elementwise(
+    "Expm1(x): exp(x) - 1.",
+    np.expm1,
+    "expm1(x)",
+    lambda g, x: g * raw.Exp(x),
+    formula=in_float32(_expm1),
+)
+elementwise(
+    "Log1p(x): log(1 + x).",
+    np.log1p,
+    "log1p(x)",
     lambda g, x: g / (1 + x),
     formula=in_float32(_log1p),
     domain=(-0.7, 2.0),
 )
-elementwise("Sin", "x", "The sine.", lambda g, x: g * raw.Cos(x))
-elementwise("Cos", "x", "The cosine.", lambda g, x: -g * raw.Sin(x))
+elementwise("Sin(x): The sine.", np.sin, "sin(x)", lambda g, x: g * raw.Cos(x), primitive=True)
+elementwise("Cos(x): The cosine.", np.cos, "cos(x)", lambda g, x: -g * raw.Sin(x), primitive=True)
 elementwise(
-    "Tan",
-    "x",
-    "The tangent.",
+    "Tan(x): The tangent.",
+    np.tan,
+    "tan(x)",
     lambda g, out: g * (1 + out * out),
     formula=in_float32(lambda x: raw.Sin(x) / raw.Cos(x)),
     domain=UNIT,
 )
 elementwise(
-    "Atan2",
-    "y x",
-    "The angle of the point (x, y).",
+    "Atan2(y, x): The angle of the point (x, y).",
+    np.arctan2,
+    "atan2(y, x)",
     lambda g, y, x: g * _over_squared_length(x, y),
     lambda g, y, x: -g * _over_squared_length(y, x),
     domain=[(0.3, 2.5), (-2.0, 2.0)],
+    primitive=True,
 )
 elementwise(
-    "Asin",
-    "x",
-    "The inverse sine.",
+    "Asin(x): The inverse sine.",
+    np.arcsin,
+    "asin(x)",
     lambda g, x: g / _other_leg(x),
     formula=in_float32(lambda x: raw.Atan2(x, _other_leg(x))),
     domain=UNIT,
 )
 elementwise(
-    "Acos",
-    "x",
-    "The inverse cosine.",
+    "Acos(x): The inverse cosine.",
+    np.arccos,
+    "acos(x)",
     lambda g, x: -g / _other_leg(x),
     formula=in_float32(lambda x: raw.Atan2(_other_leg(x), x)),
     domain=UNIT,
 )
 elementwise(
-    "Atan",
-    "x",
-    "The inverse tangent.",
+    "Atan(x): The inverse tangent.",
+    np.arctan,
+    "atan(x)",
     lambda g, x: g * _over_squared_length(raw.OnesLike(x), x),
     formula=lambda x: raw.Atan2(x, 1),
 )
 elementwise(
-    "Sinh", "x", "The hyperbolic sine.", lambda g, x: g * raw.Cosh(x), formula=in_float32(_sinh)
+    "Sinh(x): The hyperbolic sine.",
+    np.sinh,
+    "sinh(x)",
+    lambda g, x: g * raw.Cosh(x),
+    formula=in_float32(_sinh),
 )
 elementwise(
-    "Cosh", "x", "The hyperbolic cosine.", lambda g, x: g * raw.Sinh(x), formula=in_float32(_cosh)
+    "Cosh(x): The hyperbolic cosine.",
+    np.cosh,
+    "cosh(x)",
+    lambda g, x: g * raw.Sinh(x),
+    formula=in_float32(_cosh),
 )
 elementwise(
-    "Tanh",
-    "x",
-    "The hyperbolic tangent.",
+    "Tanh(x): The hyperbolic tangent.",
+    np.tanh,
+    "tanh(x)",
     lambda g, out: g * (1 - out * out),
     formula=in_float32(_tanh),
 )
 elementwise(
-    "Erf", "x", "The error function.", lambda g, x: g * (2 / math.sqrt(math.pi) * raw.Exp(-(x * x)))
+    "Asinh(x): The inverse hyperbolic sine.",
+    np.arcsinh,
+    "asinh(x)",
+    lambda g, x: g / _hypotenuse(x),
+    formula=in_float32(_asinh),
 )
 elementwise(
-    "Erfc",
-    "x",
-    "1 - erf(x), accurate far into the tail.",
+    "Erf(x): The error function.",
+    _special("erf"),
+    "erf(x)",
+    lambda g, x: g * (2 / math.sqrt(math.pi) * raw.Exp(-(x * x))),
+    primitive=True,
+)
+elementwise(
+    "Erfc(x): 1 - erf(x), accurate far into the tail.",
+    _special("erfc"),
+    "erfc(x)",
     lambda g, x: g * (-2 / math.sqrt(math.pi) * raw.Exp(-(x * x))),
+    primitive=True,
 )

@@ -1,7 +1,7 @@
 """A complete device: opaque buffers, two transfers, and a kernel for each primitive.
 
-NumPy stands in for the hardware. A vendor replaces `Buffer`, `load`, `store` and the bodies of the
-kernels with calls to their own driver.
+NumPy stands in for the hardware. Replace `Buffer`, `load`, `store` and the kernels with calls to
+your own driver.
 """
 
 import math
@@ -12,10 +12,11 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from plugrad.extend import NUMBERS, Call, Device, Plugin, PreparedKernel, dtypes, errors
+from plugrad.extend import NUMBERS, PRIMITIVES, Call, Device, Plugin, PreparedKernel, dtypes, errors
 
 Array = NDArray[Any]
-plugin = Plugin()
+BACKEND = "refdevice"
+plugin = Plugin(api=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class Buffer:
     memory: bytes
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError("A refdevice buffer is not host memory. Download it first.")
+        raise TypeError("This buffer is not host memory. Download it first.")
 
 
 def store(array: Array) -> Buffer:
@@ -38,10 +39,10 @@ def load(buffer: Buffer) -> Array:
     return np.frombuffer(buffer.memory, buffer.dtype).reshape(buffer.shape)
 
 
-class RefDevice(Device):
-    name = "refdevice:0"
+class SimulatedDevice(Device):
+    name = f"{BACKEND}:0"
     hardware = "simulated"
-    driver = "plugrad-refdevice"
+    driver = f"{BACKEND} 0.1.0"
     dtypes = (dtypes.bool, *NUMBERS)
 
     def upload(self, array: Array) -> Buffer:
@@ -51,7 +52,7 @@ class RefDevice(Device):
         return load(buffer)
 
 
-plugin.add_backend("refdevice", lambda: [RefDevice()])
+plugin.add_backend(BACKEND, lambda: [SimulatedDevice()])
 
 
 def widen(x: Array) -> Array:
@@ -59,62 +60,26 @@ def widen(x: Array) -> Array:
     return x.astype(np.float32) if x.dtype.name in ("float16", "bfloat16") else x
 
 
-def kernel(name: str, function: Callable[..., Any]) -> None:
+def kernel(name: str, function: Callable[..., Any] | None = None) -> None:
     """Make `function(*arrays, **attrs)` the device's kernel for an op."""
 
     def prepare(call: Call) -> Callable[..., Buffer]:
+        compute: Any = function or call.op.numpy
+
         def run(*buffers: Buffer) -> Buffer:
             with np.errstate(all="ignore"):  # NaN and infinity are results, not errors.
-                result = function(*(widen(load(each)) for each in buffers), **call.attrs)
+                result = compute(*(widen(load(each)) for each in buffers), **call.attrs)
                 return store(np.asarray(result).astype(call.outputs[0].dtype.dtype, copy=False))
 
         return run
 
-    plugin.kernel(name, "refdevice")(PreparedKernel(prepare))
+    plugin.kernel(name, BACKEND)(PreparedKernel(prepare))
 
 
-def divisor(y: Array, x: Array) -> Array:
-    if y.dtype.kind in "iu" and x.size and not y.all():
-        raise errors.DivisionByZeroError("Integer division by zero.")
-    return y
-
-
-def power(x: Array, y: Array) -> Any:
-    if y.dtype.kind == "i" and x.size and (y < 0).any():
-        raise errors.InvalidArgumentError("An integer has no negative powers.")
-    # As whole arrays: NumPy takes a lone 0.5 for a square root, which differs at -inf.
-    x, y = np.broadcast_arrays(x, y)
-    return np.power(x.flatten(), y.flatten()).reshape(x.shape)
-
-
-def special(name: str) -> Callable[[Array], Any]:
-    def run(x: Array) -> Any:
-        import scipy.special  # It is slow to import, and every plugrad program loads this file.
-
-        return getattr(scipy.special, name)(x)
-
-    return run
-
-
-kernel("AddV2", np.add)
-kernel("Mul", np.multiply)
-kernel("RealDiv", np.divide)
-kernel("FloorDiv", lambda x, y: x // divisor(y, x))
-kernel("FloorMod", lambda x, y: x % divisor(y, x))
-kernel("Pow", power)
-kernel("Sqrt", np.sqrt)
-kernel("Exp", np.exp)
-kernel("Log", np.log)
-kernel("Sin", np.sin)
-kernel("Cos", np.cos)
-kernel("Atan2", np.arctan2)
-kernel("Erf", special("erf"))
-kernel("Erfc", special("erfc"))
-kernel("Floor", np.floor)
-kernel("Equal", np.equal)
-kernel("Less", np.less)
-kernel("SelectV2", np.where)
-kernel("Cast", lambda x, DstT: x)  # `kernel` converts each result to the output's dtype.
+# An elementwise op's definition has its NumPy function, and its C in `op.expression_for(dtype)`.
+# Every primitive starts with that function. A later kernel for the same op replaces it.
+for primitive in PRIMITIVES:
+    kernel(primitive)
 
 
 def maximum(x: Array, axis: tuple[int, ...], keep_dims: bool) -> Any:

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from plugrad._api.creation import beside, cast
+from plugrad._api.creation import cast, on_device_of
 from plugrad_core.engine import dispatch
+from plugrad_core.extend import as_axis, as_int, as_ints, dtypes
 from plugrad_core.frontend import conversion, foreign
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Tensor, unary
-from plugrad_core.types import dtypes
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
-from plugrad_core.types.shapes import as_axis, as_int, as_ints
 
 
 def identity(input: Any, name: str | None = None) -> Tensor:
@@ -149,7 +148,7 @@ def pad(
     pairs = plan.attrs["paddings"]
     if mode.upper() == "CONSTANT":
         check_scalar(constant_values, "pad: constant_values")
-        with beside(x):
+        with on_device_of(x):
             inside = raw.Pad(broadcast_to(True, x.shape), paddings=pairs)
         return where(inside, raw.Pad(x, paddings=pairs), constant_values)
     for axis, (pair, size) in enumerate(zip(pairs, x.shape, strict=True)):
@@ -217,7 +216,7 @@ def boolean_mask(
 ) -> Tensor:
     """The entries where `mask` is true, or not 0. The mask covers the axes from `axis` on."""
     x = conversion.convert(tensor)
-    with beside(mask, x):
+    with on_device_of(mask, x):
         mask = cast(mask, dtypes.bool)
     if not axis or not (start := as_axis(axis, x.ndim)):
         return raw.BooleanMask(x, mask)

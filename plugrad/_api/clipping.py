@@ -7,12 +7,18 @@ from typing import Any
 
 from plugrad._api import op_functions as pm
 from plugrad._api.arrays import where
-from plugrad._api.creation import as_float, at_least_float32, beside, cast, in_one_float, ones_like
+from plugrad._api.creation import (
+    as_float,
+    at_least_float32,
+    cast,
+    in_one_float,
+    on_device_of,
+    ones_like,
+)
 from plugrad._api.scaling import power_of_two_below, scaled_norm
+from plugrad_core.extend import Tensor, as_axes
 from plugrad_core.frontend import conversion
-from plugrad_core.frontend.tensor import Tensor
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
-from plugrad_core.types.shapes import as_axes
 
 
 def _same_shape(clipped: Tensor, original: Tensor) -> Tensor:
@@ -30,7 +36,7 @@ def _shrinker(size: Tensor, scale: Tensor, clip_norm: Any) -> Callable[[Tensor],
     """
     if isinstance(clip_norm, Real) and not float(clip_norm) >= 0:
         raise InvalidArgumentError(f"clip_norm must be 0 or more, not {clip_norm}.")
-    with beside(size):
+    with on_device_of(size):
         limit = pm.maximum(as_float(clip_norm, size.dtype).to(size.device), 0)
     shrinks = pm.maximum(scale, 1)  # Only divisions by at least 1, which cannot overflow.
     fits = (size * (scale / shrinks) < limit / shrinks) | (size == 0)

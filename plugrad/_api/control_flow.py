@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from plugrad._api import nest
+from plugrad_core.extend import Tensor, raw_ops
 from plugrad_core.frontend import conversion
-from plugrad_core.frontend.raw import raw_ops
-from plugrad_core.frontend.tensor import Tensor
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
 
 

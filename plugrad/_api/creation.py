@@ -8,20 +8,26 @@ from typing import Any
 import numpy as np
 
 from plugrad_core.engine import dispatch, scope
-from plugrad_core.engine.dispatch import filled
+from plugrad_core.extend import as_axis, as_int, as_ints, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
-from plugrad_core.frontend.tensor import Dropped, Operand, Tensor, unary
-from plugrad_core.types import dtypes
+from plugrad_core.frontend.tensor import Dropped, Operand, Tensor, filled, unary
 from plugrad_core.types.dtypes import as_dtype
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
-from plugrad_core.types.shapes import as_axis, as_int, as_ints
+from plugrad_core.types.values import tensor_type
 
 
-def beside(*values: Any) -> scope.Changed:
+def on_device_of(*values: Any) -> scope.Changed:
     """A block in which new tensors are made on the device of the first tensor among `values`."""
     first = next((value._type.device for value in values if isinstance(value, Operand)), None)
     return scope.Changed(device=scope.current().device or first)
+
+
+def zeros_for(like: Operand, shape: tuple[int, ...] | None = None) -> Tensor:
+    """Zeros in the dtype of `like` and on its device, whatever block is open."""
+    type_ = like._type if shape is None else tensor_type(shape, like.dtype, like._type.device)
+    with scope.Changed(device=type_.device):
+        return filled(0, type_)
 
 
 def convert_to_tensor(
@@ -70,7 +76,7 @@ def as_float(value: Any, dtype: dtypes.DType) -> Tensor:
 
 def at_least_float32(x: Tensor) -> Tensor:
     """Sums of half-precision exponentials and squares overflow long before their results do."""
-    return cast(x, dtypes.float32) if x.dtype.is_floating and x.dtype.size < 4 else x
+    return cast(x, dtypes.float32) if x.dtype._is_half else x
 
 
 def in_one_float(tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -146,17 +152,10 @@ def range(
     if any(np.ndim(bound) for bound in bounds):
         raise InvalidArgumentError("range: start, limit and delta must be scalars.")
     if dtype is None:
-        order = [
-            dtypes.int32,
-            dtypes.int64,
-            dtypes.float16,
-            dtypes.bfloat16,
-            dtypes.float32,
-            dtypes.float64,
-        ]
+        order = (dtypes.int32, dtypes.int64, *dtypes.FLOATS)
         found = [b.dtype if is_tensor(b) else conversion.dtype_of(b) for b in bounds]
         dtype = next((each for each in reversed(order) if each in found), dtypes.int32)
-    with beside(*bounds):
+    with on_device_of(*bounds):
         start, limit, delta = (b.numpy().item() if is_tensor(b) else b for b in bounds)
         result: Tensor = raw.Range(start=start, limit=limit, delta=delta, dtype=dtype)
     return result
@@ -176,7 +175,7 @@ def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: int
     divisor = span_divisor(start, stop)
     step = (stop / divisor - start / divisor) / builtins.max(count - 1, 1)
     axis = as_axis(axis, step.ndim + 1)
-    with beside(step):
+    with on_device_of(step):
         start, stop, step, divisor = (
             raw.ExpandDims(raw.BroadcastTo(each, shape=step.shape), axis=axis)
             for each in (start, stop, step, divisor)
@@ -198,7 +197,7 @@ def one_hot(
 ) -> Tensor:
     """Rows with `on_value` at each index. An index out of range gives only `off_value`."""
     given = [value for value in (on_value, off_value) if value is not None]
-    with beside(indices, *given):
+    with on_device_of(indices, *given):
         if dtype is None:
             dtype = conversion.convert(given).dtype if given else dtypes.float32
         on = conversion.convert(1 if on_value is None else on_value, dtype)
@@ -211,7 +210,7 @@ def one_hot(
 
 def _measured(input: Any, measure: Any, out_type: Any) -> Tensor:
     tensor = input if isinstance(input, Operand) else conversion.convert(input)
-    with beside(tensor):
+    with on_device_of(tensor):
         return conversion.convert(measure(tensor.shape), out_type or dtypes.int32)
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from plugrad._api import random
 from plugrad._api.arrays import where
-from plugrad._api.creation import at_least_float32, beside, cast
+from plugrad._api.creation import at_least_float32, cast, on_device_of
+from plugrad_core.extend import as_int
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.tensor import Operand, Tensor
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
-from plugrad_core.types.shapes import as_int
 
 
 def check_rate(rate: Any) -> None:
@@ -50,7 +50,7 @@ def dropout(
     if not isinstance(rate, Operand) and not rate:
         return x
     sizes = x.shape if noise_shape is None else _noise_sizes(noise_shape, x.shape)
-    with beside(x):
+    with on_device_of(x):
         kept = random.uniform(sizes, seed=seed) >= (
             cast(rate, "float32") if isinstance(rate, Operand) else rate
         )

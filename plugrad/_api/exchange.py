@@ -3,11 +3,11 @@
 from typing import Any
 
 from plugrad_core.engine import scope
+from plugrad_core.extend import Device
 from plugrad_core.frontend import conversion, dlpack
 from plugrad_core.frontend.tensor import Operand, Tensor, wrap
 from plugrad_core.host import placement
 from plugrad_core.types import identity
-from plugrad_core.types.devices import Device
 from plugrad_core.types.errors import ArgumentTypeError
 from plugrad_core.types.values import tensor_type
 

@@ -7,9 +7,9 @@ a pivot of exactly zero.
 # mypy: disable-error-code="no-any-return"
 from typing import Any, NamedTuple
 
+from plugrad_core.extend import Tensor
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
-from plugrad_core.frontend.tensor import Tensor
 from plugrad_ops.define import move_axis
 
 

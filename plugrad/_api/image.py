@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from plugrad._api.creation import as_float, beside, cast
+from plugrad._api.creation import as_float, cast, on_device_of
+from plugrad_core.extend import Tensor, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
-from plugrad_core.frontend.tensor import Tensor
-from plugrad_core.types import dtypes
 
 
 def adjust_contrast(images: Any, contrast_factor: Any, name: str | None = None) -> Tensor:
@@ -16,7 +15,7 @@ def adjust_contrast(images: Any, contrast_factor: Any, name: str | None = None) 
     """
     x = conversion.convert(images)
     wide = cast(x, dtypes.float32) if x.dtype is dtypes.uint8 else x
-    with beside(x):
+    with on_device_of(x):
         adjusted: Tensor = raw.AdjustContrastv2(wide, as_float(contrast_factor, wide.dtype))
     if x.dtype is dtypes.uint8:
         return cast(raw.Minimum(raw.Relu(adjusted * (255.5 / 255)), 255), x.dtype)

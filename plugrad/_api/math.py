@@ -1,4 +1,4 @@
-"""Elementwise functions, reductions and scans. An `axis` is one axis, several, or None for all."""
+"""The functions of `plugrad.math` that take more than one op, or arguments of their own."""
 
 # mypy: disable-error-code="no-any-return"
 from typing import Any
@@ -16,10 +16,10 @@ from plugrad._api.op_functions import (
 )
 from plugrad._api.scaling import centered, peak_of, root, scale_for
 from plugrad_core.engine import dispatch
+from plugrad_core.extend import dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Tensor, binary, true_divide, unary
-from plugrad_core.types import dtypes
 from plugrad_core.types.errors import ArgumentTypeError
 
 

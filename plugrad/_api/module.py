@@ -10,8 +10,8 @@ from operator import itemgetter
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
+from plugrad_core.extend import DType
 from plugrad_core.frontend.variable import Variable
-from plugrad_core.types.dtypes import DType
 
 Path = tuple[str, ...]
 
@@ -135,9 +135,12 @@ def contents(value: Any) -> list[tuple[Any, Any]] | None:
 
 
 def held_in(
-    value: Any, path: Path, seen: set[int], sets: list[tuple[Path, Any]]
+    value: Any, path: Path, seen: set[int], sets: list[tuple[Path, Any]], sort: bool = True
 ) -> Iterator[tuple[Path, Variable | Module]]:
-    """The variables and modules in `value`. The items of its sets are only added to `sets`."""
+    """The variables and modules in `value`. The items of its sets are only added to `sets`.
+
+    Without `sort`, dicts go in their own order, as in Keras.
+    """
     if not may_hold(value) or id(value := unwrapped(value)) in seen:
         return
     if isinstance(value, Variable | Module):
@@ -148,6 +151,12 @@ def held_in(
     elif items := contents(value):
         seen.add(id(value))
         with suppress(TypeError):
-            items = sorted(items, key=itemgetter(0))
+            items = sorted(items, key=itemgetter(0)) if sort else items
         for key, item in items:
-            yield from held_in(item, (*path, str(key)), seen, sets)
+            yield from held_in(item, (*path, str(key)), seen, sets, sort)
+
+
+def own_members(module: Module, seen: set[int]) -> list[Variable | Module]:
+    """What `module` holds directly, in the order in which it was set."""
+    values = filter(may_hold, vars(module).values())
+    return [each for value in values for _, each in held_in(value, (), seen, [], False)]

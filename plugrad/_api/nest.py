@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.extend import Tensor
 from plugrad_core.frontend.variable import Variable
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
 from plugrad_core.types.locks import Lock

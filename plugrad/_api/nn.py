@@ -12,16 +12,14 @@ import numpy as np
 from plugrad._api import op_functions as pm
 from plugrad._api.arrays import gather, where
 from plugrad._api.clipping import clip_by_norm
-from plugrad._api.creation import as_float, at_least_float32, beside, cast
+from plugrad._api.creation import as_float, at_least_float32, cast, on_device_of
 from plugrad._api.math import log_softmax, reduce_variance, softplus
 from plugrad._api.op_functions import sigmoid
+from plugrad_core.extend import DType, broadcast_shapes, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Operand, Tensor, unary
-from plugrad_core.types import dtypes
-from plugrad_core.types.dtypes import DType
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError, UnimplementedError
-from plugrad_core.types.shapes import broadcast_shapes
 
 # TensorFlow rounds the last two to float32 whatever the dtype, and float64 results should match.
 _GELU_SCALE = math.sqrt(2 / math.pi)
@@ -55,7 +53,7 @@ def silu(features: Any, beta: Any = 1.0, name: str | None = None) -> Tensor:
     wide = at_least_float32(x)
     if type(beta) is float and beta == 1:
         return cast(_gated(wide, sigmoid, _SIGMOID_REACH), x.dtype)
-    with beside(x):
+    with on_device_of(x):
         beta = as_float(beta, wide.dtype)
     far = abs(beta * wide) > _SIGMOID_REACH
     near = where(far, 0, wide)
@@ -93,7 +91,7 @@ def _labels_and_logits(what: str, labels: Any, logits: Any) -> tuple[Tensor, Ten
         raise InvalidArgumentError(f"{what} needs both labels and logits.")
     logits = conversion.convert(logits)
     dtype, logits = logits.dtype, at_least_float32(logits)
-    with beside(logits):
+    with on_device_of(logits):
         labels = conversion.convert(labels) if "sparse" in what else as_float(labels, logits.dtype)
     wanted = logits.shape[:-1] if "sparse" in what else logits.shape
     fits = labels.shape == wanted
@@ -188,7 +186,7 @@ def batch_normalization(
         cast(each, wide.dtype) if isinstance(each, Operand) else each
         for each in (mean, variance, offset, scale, variance_epsilon)
     )
-    with beside(x):
+    with on_device_of(x):
         gain = pm.rsqrt(as_float(variance, wide.dtype) + variance_epsilon)
     # Subtracting first keeps the digits of values that are close to a large mean.
     y = (wide - mean) * (gain if scale is None else gain * scale)

@@ -10,6 +10,7 @@ from plugrad_core.frontend import tensor as _tensor
 abs = _unary("abs", "Abs")
 acos = _unary("acos", "Acos")
 asin = _unary("asin", "Asin")
+asinh = _unary("asinh", "Asinh")
 atan = _unary("atan", "Atan")
 ceil = _unary("ceil", "Ceil")
 cos = _unary("cos", "Cos")

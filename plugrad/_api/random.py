@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from plugrad._api.creation import beside, span_divisor
+from plugrad._api.creation import on_device_of, span_divisor
 from plugrad_core.engine import dispatch, scope
+from plugrad_core.extend import Tensor, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
-from plugrad_core.frontend.tensor import Tensor
 from plugrad_core.host import placement
-from plugrad_core.types import dtypes
 from plugrad_core.types.dtypes import as_dtype
 from plugrad_core.types.errors import InvalidArgumentError
 from plugrad_ops import random as _keys
@@ -29,7 +28,7 @@ def _draw(op: str, seed: int | None, **attrs: Any) -> Tensor:
 
 
 def _scaled(op: str, shape: Any, dtype: Any, seed: int | None, scale: Any, offset: Any) -> Tensor:
-    with beside(scale, offset):
+    with on_device_of(scale, offset):
         scaled: Tensor = _draw(op, seed, shape=shape, dtype=dtype) * scale + offset
     return scaled
 
@@ -80,7 +79,7 @@ def uniform(
         )
     if maxval is None and type(minval) is int and not minval:
         return _draw("StatelessRandomUniform", seed, shape=shape, dtype=dtype)
-    with beside(minval, maxval):
+    with on_device_of(minval, maxval):
         low, high = (
             conversion.convert(each, dtype) for each in (minval, 1 if maxval is None else maxval)
         )
@@ -98,7 +97,7 @@ def shuffle(value: Any, seed: int | None = None, name: str | None = None) -> Ten
     x = conversion.convert(value)
     if not x.shape:
         return x
-    with beside(x):
+    with on_device_of(x):
         shuffled: Tensor = raw.Gather(
             x, _draw("StatelessPermutation", seed, shape=x.shape[:1], dtype=dtypes.int32)
         )

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from plugrad._api.arrays import stop_gradient, where
+from plugrad_core.extend import Tensor
 from plugrad_core.frontend.raw import raw_ops as raw
-from plugrad_core.frontend.tensor import Tensor
 
 
 def peak_of(x: Tensor, axes: Any) -> Any:
@@ -44,7 +44,7 @@ def scale_for(peak: Tensor, low: float = 0.0, high: float = math.inf, degree: fl
 
 
 def root(total: Tensor, degree: float = 2) -> Tensor:
-    """A root whose slope at 0 is 0. It must not see a 0, even one that is not selected."""
+    """A root whose derivative at 0 is 0. It must not see a 0, even one that is not selected."""
     vanishes = total == 0
     safe = where(vanishes, 1, total)
     return where(vanishes, 0, raw.Sqrt(safe) if degree == 2 else safe ** (1 / degree))
@@ -66,7 +66,7 @@ def scaled_norm(
     totals = []
     for x in tensors:
         unit = where(infinite.to(x.device), 0, x) / scale.to(x.device)
-        if degree < 1:  # The slope at 0 is infinite.
+        if degree < 1:  # The derivative at 0 is infinite.
             totals.append(reduced(raw.Sum, root(abs(unit), 1 / degree)))
         else:
             totals.append(

@@ -4,12 +4,10 @@ from typing import Any, NamedTuple
 
 from plugrad._api.arrays import gather
 from plugrad._api.creation import cast
+from plugrad_core.extend import Tensor, as_axis, as_int, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
-from plugrad_core.frontend.tensor import Tensor
-from plugrad_core.types import dtypes
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
-from plugrad_core.types.shapes import as_axis, as_int
 from plugrad_ops.define import move_axis
 
 

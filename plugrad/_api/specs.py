@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from plugrad._api import nest
+from plugrad_core.extend import dtypes
 from plugrad_core.frontend import conversion
-from plugrad_core.types import dtypes
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError, PlugradError
 from plugrad_core.types.shapes import TensorShape, as_open_sizes, shapes_agree
 
@@ -59,7 +59,7 @@ class InputSignature:
                 f"{self._signature}: {error}."
             ) from None
 
-    def fitted(self, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def convert(self, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The call with tensors where there are specs."""
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
@@ -68,7 +68,7 @@ class InputSignature:
             raise ArgumentTypeError(f"The input_signature asks for {len(self._specs)} arguments.")
         for index, specs in enumerate(self._specs):
             try:
-                values[self._skipped + index] = _fitted(values[self._skipped + index], specs)
+                values[self._skipped + index] = _converted(values[self._skipped + index], specs)
             except PlugradError as error:
                 raise ArgumentTypeError(
                     f"Argument {index} does not fit the input_signature: {error}"
@@ -76,7 +76,7 @@ class InputSignature:
         return tuple(values), bound.kwargs
 
 
-def _fitted(value: Any, specs: Any) -> Any:
+def _converted(value: Any, specs: Any) -> Any:
     """A list where there is one spec is a tensor's elements, so `specs` leads the way down."""
     if isinstance(specs, TensorSpec):
         tensor = conversion.convert(value, specs.dtype)
@@ -86,7 +86,7 @@ def _fitted(value: Any, specs: Any) -> Any:
     if isinstance(specs, dict):
         if not isinstance(value, dict) or value.keys() != specs.keys():
             raise InvalidArgumentError(f"it must be a dict with the keys {list(specs)}.")
-        return {key: _fitted(value[key], specs[key]) for key in value}
+        return {key: _converted(value[key], specs[key]) for key in value}
     if not isinstance(value, list | tuple) or len(value) != len(specs):
         raise InvalidArgumentError(f"it must be a list or tuple of {len(specs)}.")
-    return nest.pack_sequence_as(specs, nest.flatten(list(map(_fitted, value, specs))))
+    return nest.pack_sequence_as(specs, nest.flatten(list(map(_converted, value, specs))))

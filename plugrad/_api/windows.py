@@ -8,8 +8,8 @@ import math
 from typing import Any
 
 from plugrad_core.engine import dispatch
+from plugrad_core.extend import Tensor
 from plugrad_core.frontend import conversion
-from plugrad_core.frontend.tensor import Tensor
 from plugrad_core.types import signature
 from plugrad_core.types.errors import InvalidArgumentError
 from plugrad_ops.define import move_axis, reshape

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from plugrad._autodiff.rules import exact_overrides
 from plugrad_core.engine import dispatch, scope
-from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.extend import Tensor
 from plugrad_core.types.errors import FailedPreconditionError
 from plugrad_core.types.identity import next_id
 from plugrad_core.types.values import TensorType, tensor_type
@@ -38,7 +38,7 @@ class Batch:
         """The values of all the examples, along a first axis."""
         if self.owns(tensor):
             return self.unwrapped(tensor)
-        return at_home("BroadcastTo", [tensor], shape=(self.size, *tensor.shape))  # type: ignore[no-any-return]
+        return structural_op("BroadcastTo", [tensor], shape=(self.size, *tensor.shape))  # type: ignore[no-any-return]
 
 
 class Batched(Tensor):
@@ -82,18 +82,11 @@ class Batched(Tensor):
         return super().__format__(spec) if spec else str(self)
 
 
-class BlockInterpreter(scope.BlockInterpreter):
-    """The interpreter of a transform."""
-
-    def _on_question(self, tape: scope.Interpreter, values: Sequence[Any]) -> None:
-        """`tape` is asked for a gradient with these targets and sources."""
-
-
-class Repeater(BlockInterpreter):
+class Repeater(scope.BlockInterpreter):
     """Sees one of two calls that must run the same ops, though other tapes are open for each."""
 
 
-class BatchInterpreter(BlockInterpreter):
+class BatchInterpreter(scope.BlockInterpreter):
     """Gives the tensors of a batch their meaning."""
 
     batch: Batch
@@ -112,7 +105,7 @@ def bytes_of(type_: TensorType) -> int:
     return math.prod(type_.spec.shape) * type_.dtype.size
 
 
-def at_home(name: str, inputs: Sequence[Tensor], **attrs: Any) -> Any:
+def structural_op(name: str, inputs: Sequence[Tensor], **attrs: Any) -> Any:
     """Run an op where its first input is, and with its true gradient, whatever block is open."""
     active, device, overrides = scope.current(), inputs[0]._type.device, exact_overrides()
     if active.device in (None, device) and active.overrides is overrides:
@@ -129,12 +122,6 @@ def is_followed(tensor: Tensor, interpreters: Sequence[scope.Interpreter]) -> bo
         elif each._follows(tensor):
             return True
     return False
-
-
-def on_question(tape: scope.Interpreter, values: Sequence[Any]) -> None:
-    for each in reversed(scope.current().interpreters):
-        if isinstance(each, BlockInterpreter):
-            each._on_question(tape, values)
 
 
 def differentiates(interpreter: scope.Interpreter) -> bool:

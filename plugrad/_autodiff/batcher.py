@@ -14,9 +14,9 @@ from plugrad._autodiff.batched import (
     Batched,
     BatchInterpreter,
     Repeater,
-    at_home,
     bytes_of,
     is_followed,
+    structural_op,
     undifferentiated,
 )
 from plugrad._autodiff.custom_gradient import attach_gradient
@@ -39,36 +39,36 @@ class Batcher(BatchInterpreter):
     """Runs an op by its `batch` function, its family, its decomposition, or else in a loop.
 
     Attributes:
-        obstacle: Why the attempt was given up, if it was.
+        loop_reason: Why the attempt was given up, if it was.
         demand: The bytes for each example that went over `budget`, if that was the reason.
         looped: The names of the ops that ran in a loop.
     """
 
     def __init__(self, batch: Batch, may_loop: bool = True, budget: int | None = None) -> None:
         self.batch, self.may_loop, self.budget = batch, may_loop, budget
-        self.obstacle, self.demand = "", 0
+        self.loop_reason, self.demand = "", 0
         self.looped: set[str] = set()
         self._own_variables: set[int] = set()
 
     def attempt(self, work: Callable[[], Sequence[Tensor | None]]) -> Results | None:
-        """The results of `work` for all the examples, or None if it met an obstacle."""
+        """The results of `work` for all the examples, or None if only a loop can give them."""
         try:
             with self:
                 results = work()
         except Exception:
             # The flag decides, not the error, which the work may have caught or replaced.
-            if not (self.obstacle and self.may_loop):
+            if not (self.loop_reason and self.may_loop):
                 raise
-        if self.obstacle and not self.may_loop:
-            self._give_up(self.obstacle)
-        if self.obstacle:
+        if self.loop_reason and not self.may_loop:
+            self._give_up(self.loop_reason)
+        if self.loop_reason:
             return None
         return [None if result is None else self.batch.whole(result) for result in results]
 
-    def _give_up(self, obstacle: str) -> NoReturn:
-        self.obstacle = self.obstacle or obstacle
+    def _give_up(self, reason: str) -> NoReturn:
+        self.loop_reason = self.loop_reason or reason
         raise NeedsLoopError(
-            f"vectorized_map cannot vectorise the function, since {obstacle}. Change that, or pass "
+            f"vectorized_map cannot vectorise the function, since {reason}. Change that, or pass "
             "fallback_to_while_loop=True."
         )
 
@@ -152,7 +152,7 @@ class Batcher(BatchInterpreter):
         with undifferentiated():
             outputs = self._vectorized(plan, inputs, flags)
             if outputs and not binding.flows:  # An output may be one of the inputs itself.
-                return [at_home("Identity", [output]) for output in outputs]
+                return [structural_op("Identity", [output]) for output in outputs]
         if not outputs:
             return self._looped(plan, inputs)
         return _ExampleRule(self.batch, plan, binding, inputs, outputs).attached(inputs, outputs)
@@ -197,11 +197,11 @@ class Batcher(BatchInterpreter):
         for index, x in enumerate(inputs):
             if flags[index] and x.ndim < rank:
                 shape = (batch.size, *[1] * (rank - x.ndim), *x.shape)
-                wholes[index] = at_home("Reshape", [wholes[index]], shape=shape)
+                wholes[index] = structural_op("Reshape", [wholes[index]], shape=shape)
         if outputs := self._if_accepted(plan, wholes, plan.attrs):
             return outputs
         shape = (batch.size, *plan.outputs[0].shape)  # Such an op as AddN does not broadcast.
-        wholes = [at_home("BroadcastTo", [x], shape=shape) for x in wholes]
+        wholes = [structural_op("BroadcastTo", [x], shape=shape) for x in wholes]
         return self._if_accepted(plan, wholes, plan.attrs)
 
     def _if_accepted(self, plan: Plan, wholes: list[Tensor], attrs: Mapping[str, Any]) -> Any:
@@ -226,11 +226,11 @@ class Batcher(BatchInterpreter):
             types = [tensor_type((0, *t.spec.shape), t.dtype, t.device) for t in plan.outputs]
             return [dispatch.filled(0, type_) for type_ in types]
         columns = [
-            at_home("Unpack", [batch.unwrapped(x)]) if batch.owns(x) else [x] * batch.size
+            structural_op("Unpack", [batch.unwrapped(x)]) if batch.owns(x) else [x] * batch.size
             for x in inputs
         ]
         rows = [dispatch.proceed(plan, [each[i] for each in columns]) for i in range(batch.size)]
-        return [at_home("Pack", column) for column in zip(*rows, strict=True)]
+        return [structural_op("Pack", column) for column in zip(*rows, strict=True)]
 
 
 def _after_batch_axis(axis: Any, rank: int) -> Any:
@@ -307,7 +307,7 @@ class _ExampleRule:
                     rows.append([g if g is None else picker.picked(g) for g in gradients()])
             results = stacked(rows) if rows else [None] * len(self.flags)
         summed = [
-            g if g is None or flag else at_home("Sum", [g], axis=0)
+            g if g is None or flag else structural_op("Sum", [g], axis=0)
             for g, flag in zip(results, self.flags, strict=True)
         ]
         return [*[None] * count, *summed]
@@ -319,7 +319,7 @@ def stacked(rows: Sequence[Sequence[Tensor | None]]) -> Results:
     for column in zip(*rows, strict=True):
         like = next((each for each in column if each is not None), None)
         if like is not None and any(each is None for each in column):
-            zeros = at_home("ZerosLike", [like])
+            zeros = structural_op("ZerosLike", [like])
             column = tuple([zeros if each is None else each for each in column])
-        results.append(None if like is None else at_home("Pack", column))
+        results.append(None if like is None else structural_op("Pack", column))
     return results

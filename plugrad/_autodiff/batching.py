@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from plugrad._api import nest
-from plugrad._api.creation import beside
-from plugrad._autodiff.batched import Batch, Batched, at_home
+from plugrad._api.creation import on_device_of
+from plugrad._autodiff.batched import Batch, Batched, structural_op
 from plugrad._autodiff.batcher import Batcher
+from plugrad_core.extend import Tensor
 from plugrad_core.frontend import conversion
-from plugrad_core.frontend.tensor import Tensor
 from plugrad_core.types.errors import InvalidArgumentError
 
 _log = logging.getLogger("plugrad")
@@ -44,14 +44,16 @@ def vectorized_map(
         if returned:
             nest.assert_same_structure(returned[0], result)
         returned[:] = [result]
-        with beside(wholes[0]):
+        with on_device_of(wholes[0]):
             return [y if y is None else conversion.convert(y) for y in nest.flatten(result)]
 
     batcher = Batcher(batch, fallback_to_while_loop)
     results = batcher.attempt(lambda: call([Batched(batch, x) for x in wholes]))
     if results is None:
         if warn:
-            _log.warning("vectorized_map runs its function in a loop, since %s.", batcher.obstacle)
+            _log.warning(
+                "vectorized_map runs its function in a loop, since %s.", batcher.loop_reason
+            )
         returned.clear()
         results = _in_a_loop(call, wholes)
     elif warn and batcher.looped:
@@ -61,7 +63,7 @@ def vectorized_map(
 
 def _tensors(elems: Any) -> list[Tensor]:
     leaves = nest.flatten(elems)
-    with beside(*leaves):
+    with on_device_of(*leaves):
         return [conversion.convert(leaf) for leaf in leaves]
 
 
@@ -74,7 +76,7 @@ def _aligned(tensors: list[Tensor]) -> list[Tensor]:
         )
     size = sizes.pop() if sizes else 1
     return [
-        x if len(x) == size else at_home("BroadcastTo", [x], shape=(size, *x.shape[1:]))
+        x if len(x) == size else structural_op("BroadcastTo", [x], shape=(size, *x.shape[1:]))
         for x in tensors
     ]
 
@@ -87,7 +89,7 @@ def _in_a_loop(
             "vectorized_map must run this function in a loop, and with no examples that gives the "
             "results no shape. Handle an empty batch before the call."
         )
-    examples = zip(*(at_home("Unpack", [x]) for x in wholes), strict=True)
+    examples = zip(*(structural_op("Unpack", [x]) for x in wholes), strict=True)
     results: list[Tensor | None] = []
     for index, column in enumerate(zip(*map(call, examples), strict=True)):
         kinds = dict.fromkeys("None" if y is None else str(y._type.spec) for y in column)
@@ -97,5 +99,5 @@ def _in_a_loop(
                 f"vectorized_map cannot stack result {index}, which is {first} for one example "
                 f"and {second} for another. Give it one shape and dtype."
             )
-        results.append(None if column[0] is None else at_home("Pack", column))
+        results.append(None if column[0] is None else structural_op("Pack", column))
     return results

@@ -11,7 +11,7 @@ from plugrad._api import nest
 from plugrad_core.engine import dispatch, scope
 from plugrad_core.engine.dispatch import filled
 from plugrad_core.engine.plan import Plan
-from plugrad_core.engine.record import Record
+from plugrad_core.extend import Record
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.tensor import Operand, Tensor, wrap
 from plugrad_core.frontend.variable import Variable

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from plugrad._autodiff import barriers
+from plugrad._autodiff.ancestry import ancestors_of
 from plugrad._autodiff.history import Event, ObservedTape
-from plugrad_core.engine.record import Record
+from plugrad_core.extend import DType, Record
 from plugrad_core.frontend.tensor import Operand, Tensor, recent_ops
 from plugrad_core.frontend.variable import Variable, VariableSlice
 from plugrad_core.types import identity
-from plugrad_core.types.dtypes import DType
 from plugrad_core.types.identity import birth
 from plugrad_core.types.locations import Location, describe
 
@@ -183,12 +183,7 @@ class _Inquiry:
         return f"{what} computed outside the tape's block at {self.block}. {why}"
 
     def _ancestors(self, tensor: int) -> set[int]:
-        found, waiting = {tensor}, [tensor]
-        while waiting:
-            if step := self.makers.get(waiting.pop()):
-                waiting += set(step.inputs) - found
-                found.update(step.inputs)
-        return found
+        return ancestors_of([tensor], lambda y: self.makers[y].inputs if y in self.makers else ())
 
     def _unwatched(self) -> str:
         source, where = self.source, f"the tape opened at {self.block}"

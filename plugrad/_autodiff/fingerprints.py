@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from plugrad_core.engine.plan import Plan
+from plugrad_core.extend import DType, Tensor
 from plugrad_core.frontend import conversion
-from plugrad_core.frontend.tensor import Tensor
 from plugrad_core.types import identity, transfers
-from plugrad_core.types.dtypes import DType
 
 
 class Fingerprints:

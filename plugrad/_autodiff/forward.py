@@ -7,20 +7,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from plugrad._api import nest
-from plugrad._autodiff.batched import Batched, BlockInterpreter, at_home
+from plugrad._api.creation import zeros_for
+from plugrad._autodiff.batched import Batched
 from plugrad._autodiff.tangents import Tangent, push_forward
-from plugrad._autodiff.tape import UnconnectedGradients, tensors_of, wants_zeros, zeros_for
+from plugrad._autodiff.tape import UnconnectedGradients, direction_for, tensors_of, wants_zeros
 from plugrad_core.engine import dispatch, scope
 from plugrad_core.engine.plan import Plan
 from plugrad_core.engine.record import bind, make_record
-from plugrad_core.frontend import conversion
 from plugrad_core.frontend.tensor import Operand, Tensor
 from plugrad_core.frontend.variable import Variable
 from plugrad_core.types.dtypes import string
 from plugrad_core.types.errors import (
     InvalidArgumentError,
     MissingGradientError,
-    PlugradError,
 )
 
 
@@ -32,7 +31,7 @@ class _Entry(weakref.ref[Tensor]):
     tangent: Tangent
 
 
-class ForwardAccumulator(BlockInterpreter):
+class ForwardAccumulator(scope.BlockInterpreter):
     """Computes Jacobian-vector products as the ops run, and keeps no record of them.
 
         x = pg.constant([1.0, 2.0])
@@ -58,8 +57,9 @@ class ForwardAccumulator(BlockInterpreter):
             raise InvalidArgumentError(
                 "A tensor appears twice among the primals. Pass it once, with its tangents' sum."
             )
-        self._given = {
-            leaf._id: _fitted(direction, leaf, index)
+        # A tensor or variable stays itself, so that a tape that opens later can follow it.
+        self._given: dict[int, Operand] = {
+            leaf._id: direction_for(leaf, direction, f"Tangent {index}")
             for index, (leaf, direction) in enumerate(zip(leaves, directions, strict=True))
             if leaf.dtype.is_differentiable and direction is not None
         }
@@ -143,18 +143,3 @@ class ForwardAccumulator(BlockInterpreter):
                 entry = self._entries[output._id] = _Entry(output, self._forget)
                 entry.key, entry.tangent = output._id, tangent
         return outputs
-
-
-def _fitted(direction: Any, primal: Tensor | Variable, index: int) -> Operand:
-    """A tensor or variable stays itself, so that a tape that opens later can follow it."""
-    try:
-        if not isinstance(direction, Operand) or direction.dtype is not primal.dtype:
-            direction = conversion.convert(direction, primal.dtype, primal._type.device)
-        if direction.shape != primal.shape and not direction.shape:
-            direction = at_home("BroadcastTo", [direction], shape=tuple(primal.shape))
-        if direction.shape != primal.shape:
-            raise InvalidArgumentError(f"Its shape is {direction.shape}, not {primal.shape}.")
-    except PlugradError as error:
-        error.args = (f"Tangent {index} does not fit its primal. {error}",)
-        raise
-    return direction  # type: ignore[no-any-return]

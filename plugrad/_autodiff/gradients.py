@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from plugrad._api import nest
-from plugrad._api.creation import beside
+from plugrad._api.creation import on_device_of, zeros_for
 from plugrad._autodiff import leaks
-from plugrad._autodiff.batched import at_home
-from plugrad._autodiff.tape import GradientTape, zeros_for
+from plugrad._autodiff.batched import structural_op
+from plugrad._autodiff.tape import GradientTape
+from plugrad_core.extend import as_ints
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.tensor import Operand, Tensor
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError, MissingGradientError
-from plugrad_core.types.shapes import as_ints
 
 
 def value_and_grad(
@@ -35,7 +35,7 @@ def value_and_grad(
         places = _places(numbers, len(args))
         arguments = list(args)
         given = nest.flatten([args[place] for place in places])
-        with beside(*given):
+        with on_device_of(*given):
             for place in places:
                 arguments[place] = nest.map_structure(
                     functools.partial(_source, place), args[place]
@@ -89,7 +89,7 @@ def _source(place: int, leaf: Any) -> Any:
             f"Argument {place} holds a value of {tensor.dtype}, and only floats have a gradient. "
             "Write 1.0 for 1, or convert it with pg.cast."
         )
-    return at_home("Identity", [tensor]) if tensor is leaf else tensor
+    return structural_op("Identity", [tensor]) if tensor is leaf else tensor
 
 
 def _scalar(value: Any) -> Tensor:

@@ -7,7 +7,7 @@ from plugrad._autodiff.strong_zeros import with_strong_zeros
 from plugrad_core.engine.environment import Edge
 from plugrad_core.engine.plan import Plan
 from plugrad_core.engine.tape import Tape
-from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.extend import Tensor
 from plugrad_core.frontend.variable import Variable
 from plugrad_core.types.identity import next_id
 from plugrad_core.types.locations import Location, here

@@ -2,19 +2,20 @@
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from plugrad._autodiff.batched import Batch, Batched, at_home, bytes_of
+from plugrad._api.creation import zeros_for
+from plugrad._autodiff.batched import Batch, Batched, bytes_of, structural_op
 from plugrad._autodiff.batcher import Batcher, Results, stacked
 from plugrad_core.engine import scope
 from plugrad_core.engine.tape import Tape
+from plugrad_core.extend import as_int
 from plugrad_core.frontend.raw import raw_ops as raw
-from plugrad_core.frontend.tensor import Operand, Tensor, filled
+from plugrad_core.frontend.tensor import Tensor
 from plugrad_core.types.dtypes import string
 from plugrad_core.types.errors import InvalidArgumentError
-from plugrad_core.types.shapes import as_int
-from plugrad_core.types.values import tensor_type
 
 BUDGET = 64 << 20
 """The bytes that the gradients of one chunk may hold at any one time."""
@@ -36,9 +37,9 @@ def jacobian(tape: Tape, target: Tensor, sources: Sequence[Any], zeros: bool, mo
         for rows, source in zip(found, sources, strict=True):
             shape = (*target.shape, *source.shape)
             if rows is not None:
-                rows = at_home("Reshape", [rows], shape=shape)
+                rows = structural_op("Reshape", [rows], shape=shape)
             elif zeros and source.dtype is not string:
-                rows = _zeros(shape, source)
+                rows = zeros_for(source, shape)
             results.append(rows)
         return results
 
@@ -53,15 +54,10 @@ def batch_jacobian(tape: Tape, target: Tensor, source: Tensor, most: int) -> Ten
     with tape._as_one_use():
         (rows,) = _rows(tape, target, [source], target.shape[1:], most)
         if rows is None:
-            return _zeros(shape, source)
-        examples_first = at_home("Transpose", [rows], perm=(1, 0, *range(2, rows.ndim)))
-        result: Tensor = at_home("Reshape", [examples_first], shape=shape)
+            return zeros_for(source, shape)
+        examples_first = structural_op("Transpose", [rows], perm=(1, 0, *range(2, rows.ndim)))
+        result: Tensor = structural_op("Reshape", [examples_first], shape=shape)
         return result
-
-
-def _zeros(shape: tuple[int, ...], like: Operand) -> Tensor:
-    with scope.Changed(device=like._type.device):
-        return filled(0, tensor_type(shape, like.dtype, like._type.device))
 
 
 def _rows(
@@ -75,7 +71,7 @@ def _rows(
 
     is_source = target.dtype.is_differentiable and any(each._id == target._id for each in sources)
     if not count or not (is_source or target._id in tape._followed):
-        return [g if g is None else _zeros((0, *g.shape), g) for g in gradients(None)]
+        return [g if g is None else zeros_for(g, (0, *g.shape)) for g in gradients(None)]
     # A first guess. The batcher sees each value that the rules make, and so corrects it.
     least = sum(bytes_of(each._type) for each in (target, target, *sources))
     size = max(min(most, BUDGET // max(2 * least, 1)), 1)
@@ -87,23 +83,17 @@ def _rows(
         seeds = _one_hot(target, shape, start, size)
         if vectorize and size > 1:
             batcher = Batcher(Batch(size), budget=BUDGET)
-            chunk = _at_once(batcher, gradients, seeds)
+            chunk = batcher.attempt(partial(gradients, Batched(batcher.batch, seeds)))
             if chunk is None:
                 vectorize = batcher.demand > 0
                 size = max(BUDGET // (2 * batcher.demand), 1) if vectorize else size
                 continue
         else:
-            chunk = stacked([gradients(seed) for seed in at_home("Unpack", [seeds])])
+            chunk = stacked([gradients(seed) for seed in structural_op("Unpack", [seeds])])
         chunks.append(chunk)
         sizes.append(size)
         start += size
     return [_joined(parts, sizes) for parts in zip(*chunks, strict=True)]
-
-
-def _at_once(
-    batcher: Batcher, gradients: Callable[[Tensor], Results], seeds: Tensor
-) -> Results | None:
-    return batcher.attempt(lambda: gradients(Batched(batcher.batch, seeds)))
 
 
 def _one_hot(target: Tensor, shape: tuple[int, ...], start: int, size: int) -> Any:
@@ -120,7 +110,7 @@ def _joined(parts: Sequence[Tensor | None], sizes: Sequence[int]) -> Any:
     if like is None or len(parts) == 1:
         return like
     whole = [
-        _zeros((size, *like.shape[1:]), like) if part is None else part
+        zeros_for(like, (size, *like.shape[1:])) if part is None else part
         for part, size in zip(parts, sizes, strict=True)
     ]
-    return at_home("ConcatV2", whole, axis=0)
+    return structural_op("ConcatV2", whole, axis=0)

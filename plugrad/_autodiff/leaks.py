@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from plugrad._autodiff.ancestry import ancestors_of
 from plugrad._autodiff.explain import Step, recomputes, steps_of
 from plugrad._autodiff.history import ObservedTape
-from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.extend import Tensor
 from plugrad_core.frontend.variable import Variable
 from plugrad_core.types import identity, locations
 from plugrad_core.types.errors import PlugradWarning
@@ -60,15 +61,13 @@ def _has_own_gradient(tape: ObservedTape, step: Step) -> bool:
 
 def _ancestors(tape: ObservedTape, makers: dict[int, Step], ids: Iterable[int]) -> set[int]:
     """What led to `ids` since the tape was opened, without the insides of custom gradients."""
-    found = set(ids)
-    waiting = list(found)
-    while waiting:
-        step = makers.get(waiting.pop())
-        if step is not None and step.time > tape._events[0].time:
-            inputs = step.inputs[len(step.outputs) if _has_own_gradient(tape, step) else 0 :]
-            waiting += set(inputs) - found
-            found.update(inputs)
-    return found
+
+    def parents(tensor: int) -> Sequence[int]:
+        if (step := makers.get(tensor)) is None or step.time < tape._events[0].time:
+            return ()
+        return step.inputs[len(step.outputs) if _has_own_gradient(tape, step) else 0 :]
+
+    return ancestors_of(ids, parents)
 
 
 @lru_cache(maxsize=256)

@@ -15,6 +15,7 @@ import optree
 from plugrad._api import nest
 from plugrad._api.module import Module, unwrapped
 from plugrad._api.training import training_flag
+from plugrad._autodiff.ancestry import ancestors_of
 from plugrad._autodiff.batched import (
     BatchInterpreter,
     Repeater,
@@ -221,13 +222,7 @@ class _Recorder(Repeater):
                 self._sources[x._id] = x
 
     def _ancestors(self, ids: Iterable[int], without: Set[int] = frozenset()) -> set[int]:
-        found = set(ids) - without
-        waiting = list(found)
-        while waiting:
-            new = set(self._parents.get(waiting.pop(), ())) - found - without
-            found |= new
-            waiting += new
-        return found
+        return ancestors_of(set(ids) - without, lambda y: {*self._parents.get(y, ())} - without)
 
     def survivors(self) -> Iterator[tuple[Tensor, list[Tensor]]]:
         """The tensors of the call that are still alive and have a gradient, with their sources."""
@@ -317,11 +312,8 @@ class _Recomputation:
         self.f, self.label, self.arguments = f, label, arguments
         self.fingerprints = Fingerprints()
         active = scope.current()
-        self.device, self.overrides, self.training = (
-            active.device,
-            active.overrides,
-            training_flag.get(),
-        )
+        self.device, self.overrides = active.device, active.overrides
+        self.training = training_flag.get()
 
     def __call__(self, op: Record, *upstream: Tensor) -> list[Any]:
         state = scope.current().backward

@@ -6,10 +6,10 @@ from functools import cache
 
 from plugrad_core.engine.plan import Plan
 from plugrad_core.engine.record import Binding
+from plugrad_core.extend import Rule
 from plugrad_core.host import registry
 from plugrad_core.types import caches
 from plugrad_core.types.errors import PlugradError
-from plugrad_core.types.ops import Rule
 
 
 def is_own(plan: Plan, binding: Binding) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from plugrad._api.creation import cast
 from plugrad._autodiff import rules
 from plugrad._autodiff.batched import undifferentiated
 from plugrad._autodiff.history import ObservedTape
@@ -13,9 +14,9 @@ from plugrad._autodiff.strong_zeros import broadcast_inputs
 from plugrad_core.engine import backward, dispatch
 from plugrad_core.engine.plan import Plan
 from plugrad_core.engine.record import Binding, Record, bind, with_needs
+from plugrad_core.extend import Tensor
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
-from plugrad_core.frontend.tensor import Tensor
 from plugrad_core.host import registry
 from plugrad_core.types.errors import MissingGradientError
 from plugrad_core.types.ops import Gradient, Rule
@@ -56,23 +57,19 @@ def _known(tangent: Tangent) -> Any:
     return tangent
 
 
-def _cast(x: Tensor, like: Tensor) -> Any:
-    return x if x.dtype is like.dtype else raw.Cast(x, DstT=like.dtype)
-
-
 def _by_symmetry(record: Record, tangents: Sequence[Tangent]) -> Tangent:
     """An elementwise op's Jacobian is diagonal, so its rule is its own transpose."""
     (output,), terms = record.outputs, []
     for index, tangent in enumerate(tangents):
         if tangent is None:
             continue
-        weight = _cast(tangent, output) if isinstance(tangent, Tensor) else output
+        weight = cast(tangent, output.dtype) if isinstance(tangent, Tensor) else output
         if weight.shape != output.shape:
             weight = raw.BroadcastTo(weight, shape=tuple(output.shape))
         alone = with_needs(record, tuple([i == index for i in range(len(tangents))]))
         if (term := backward.pull_back(broadcast_inputs(alone), [weight])[index]) is not None:
             _known(tangent)
-            terms.append(_cast(term, output))
+            terms.append(cast(term, output.dtype))
     return reduce(raw.AddV2, terms) if terms else None
 
 

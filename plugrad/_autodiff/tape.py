@@ -6,11 +6,12 @@ from threading import get_ident
 from typing import Any
 
 from plugrad._api import nest
+from plugrad._api.creation import zeros_for
 from plugrad._autodiff import explain
+from plugrad._autodiff.batched import structural_op
 from plugrad._autodiff.history import ObservedTape
-from plugrad_core.engine import scope
 from plugrad_core.frontend import conversion
-from plugrad_core.frontend.tensor import Operand, Tensor, filled
+from plugrad_core.frontend.tensor import Operand, Tensor
 from plugrad_core.frontend.variable import Variable
 from plugrad_core.types.blocks import reusable
 from plugrad_core.types.dtypes import string
@@ -20,7 +21,6 @@ from plugrad_core.types.errors import (
     InvalidArgumentError,
     PlugradError,
 )
-from plugrad_core.types.values import Source, Value
 
 
 class UnconnectedGradients(enum.Enum):
@@ -58,11 +58,6 @@ def tensors_of(structure: Any, what: str) -> list[Tensor | Variable]:
                 "compute, and nothing that NumPy does. For a model, pass its trainable_variables."
             )
     return leaves
-
-
-def zeros_for(source: Tensor | Variable) -> Tensor:
-    with scope.Changed(device=source._type.device):
-        return filled(0, source._type)
 
 
 class GradientTape(ObservedTape):
@@ -145,19 +140,6 @@ class GradientTape(ObservedTape):
             if isinstance(sources, Operand)
             else nest.pack_sequence_as(sources, gradients)
         )
-
-    def _backward(
-        self,
-        targets: Sequence[Value],
-        seeds: Sequence[Value | None],
-        sources: Sequence[Source],
-        keep: bool = False,
-    ) -> list[Any]:
-        if not scope.current().only_tapes:
-            from plugrad._autodiff.batched import on_question
-
-            on_question(self, [*targets, *sources])
-        return super()._backward(targets, seeds, sources, keep)
 
     def jacobian(
         self,
@@ -252,18 +234,26 @@ def _seeds(targets: Sequence[Tensor], output_gradients: Any) -> list[Tensor | No
         raise InvalidArgumentError(
             f"output_gradients has {len(seeds)} entries for {len(targets)} targets."
         )
-    for index, (seed, target) in enumerate(zip(seeds, targets, strict=True)):
-        if seed is not None:
-            try:
-                seeds[index] = seed = conversion.convert(seed, target.dtype, target._type.device)
-                if seed.shape != target.shape and not seed.shape:
-                    with scope.Changed(device=target._type.device):
-                        seeds[index] = seed * filled(1, target._type)
-                elif seed.shape != target.shape:
-                    raise InvalidArgumentError(f"Its shape is {seed.shape}, not {target.shape}.")
-            except PlugradError as error:
-                error.args = (
-                    f"Entry {index} of output_gradients does not fit its target. {error}",
-                )
-                raise
-    return seeds
+    return [
+        None
+        if seed is None
+        else conversion.convert(direction_for(target, seed, f"Entry {i} of output_gradients"))
+        for i, (seed, target) in enumerate(zip(seeds, targets, strict=True))
+    ]
+
+
+def direction_for(like: Operand, given: Any, what: str) -> Any:
+    """A weight or a tangent in the type of `like`. A scalar is broadcast."""
+    try:
+        if not isinstance(given, Operand) or given.dtype is not like.dtype:
+            given = conversion.convert(given, like.dtype, like._type.device)
+        if given.shape != like.shape and given.shape:
+            raise InvalidArgumentError(f"Its shape is {given.shape}, not {like.shape}.")
+    except PlugradError as error:
+        error.args = (f"{what} does not fit its tensor. {error}",)
+        raise
+    return (
+        given
+        if given.shape == like.shape
+        else structural_op("BroadcastTo", [given], shape=tuple(like.shape))
+    )

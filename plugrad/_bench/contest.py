@@ -52,7 +52,9 @@ class Pair(NamedTuple):
         )
 
 
-def hold(pairs: Sequence[Pair], measure: Callable[[Record, int], None], limit: float) -> None:
+def compare_in_turns(
+    pairs: Sequence[Pair], measure: Callable[[Record, int], None], limit: float
+) -> None:
     """Call `measure(record, round)` for every pair, and then again while it is suspect."""
     for number in range(MOST_ROUNDS):
         if number >= FIRST_ROUNDS:

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from plugrad._checkpoint import atomic
-from plugrad_core.types import dtypes
+from plugrad_core.extend import dtypes
 from plugrad_core.types.errors import InvalidArgumentError, NotFoundError, PlugradError
 
 VERSION = 1

@@ -15,9 +15,9 @@ from plugrad._nn.building import undone_on_failure
 from plugrad._nn.layer import Layer
 from plugrad._nn.optimizers import Optimizer
 from plugrad_core.engine import scope
+from plugrad_core.extend import dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.variable import Variable, assign_together
-from plugrad_core.types import dtypes
 from plugrad_core.types.errors import InvalidArgumentError
 
 _MOST_DIFFERENCES = 40

@@ -87,16 +87,16 @@ def _add_slots(contents: Contents, found: dict[int, tuple[str, Any]]) -> None:
                     for name, array in arrays.items():
                         add(owner, name, value, array)
         elif isinstance(value, Optimizer):
-            strays = []
+            unsaved = []
             for variable, slots in list(value._slots.values()):
                 if id(variable) in found:
                     for name, slot in slots.items():
                         add(value, name, variable, slot)
                 elif slots:
-                    strays.append(variable.name)
-            if strays:
+                    unsaved.append(variable.name)
+            if unsaved:
                 locations.warn(
-                    f"The state that {key} has for {strays} is not saved, since those variables "
+                    f"The state that {key} has for {unsaved} is not saved, since those variables "
                     "are not in the checkpoint. Add them, or their model, to the Checkpoint.",
                     PlugradWarning,
                 )

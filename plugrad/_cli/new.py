@@ -8,6 +8,7 @@ import re
 import shutil
 import sys
 from collections.abc import Mapping
+from importlib import metadata, util
 from pathlib import Path
 
 from plugrad_core.host import registry
@@ -64,8 +65,6 @@ def _placeholders(kind: str, name: str) -> dict[str, str]:
 
 def _source_of_plugrad() -> str:
     """A requirement that installs plugrad from wherever this one came from."""
-    from importlib import metadata
-
     source = json.loads(metadata.distribution("plugrad").read_text("direct_url.json") or "{}")
     if vcs := source.get("vcs_info"):
         return f"plugrad @ {vcs['vcs']}+{source['url']}@{vcs['commit_id']}"
@@ -92,8 +91,6 @@ def _folded(name: str) -> str:
 
 
 def _taken(names: Mapping[str, str]) -> str | None:
-    from importlib import metadata, util
-
     folded, found = _folded(names["name"]), registry.current()
     if folded in map(_folded, sys.stdlib_module_names):
         return "Python's standard library has a module of that name"
@@ -122,11 +119,18 @@ def _render(names: Mapping[str, str]) -> dict[str, str]:
     def fill(text: str) -> str:
         return re.sub(r"\{\{(\w+)\}\}", lambda match: names[match[1]], text)
 
-    return {
+    files = {
         fill(str(path.relative_to(root).with_suffix(""))): fill(path.read_text("utf-8"))
         for root in (_TEMPLATES / "all", _TEMPLATES / names["kind"])
         for path in sorted(root.rglob("*.tmpl"))
     }
+    if names["kind"] == "device":  # The reference device, which the wheel carries, under its name.
+        source = metadata.distribution("plugrad").read_text("extra_metadata/refdevice.py")
+        if source is None:
+            raise FailedPreconditionError("This plugrad lacks its reference device. Reinstall it.")
+        source = source.replace("\n\nfrom plugrad", "\nfrom plugrad")  # There it is third-party.
+        files[fill("src/{{module}}/__init__.py")] = source.replace("refdevice", names["name"])
+    return files
 
 
 def _write(folder: Path, files: Mapping[str, str]) -> None:

@@ -5,17 +5,13 @@ A device runs an op by its own kernel (native), by other ops (decomposed), or on
 
 import argparse
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from plugrad._cli._output import add_json_flag, print_json, print_table
 from plugrad_core.engine import execution
+from plugrad_core.extend import Device, Op
 from plugrad_core.host import placement, registry
-from plugrad_core.types import dtypes
-from plugrad_core.types.devices import Device
 from plugrad_core.types.errors import PluginError
-from plugrad_core.types.ops import Op
-from plugrad_core.types.samples import Sampler
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,16 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_json_flag(parser)
 
 
-def _typical_dtypes(op: Op) -> tuple[dtypes.DType, ...]:
-    dtype = dtypes.float32 if dtypes.float32 in op.dtypes else next(iter(op.dtypes), dtypes.float32)
-    with suppress(Exception):  # Broken samples are for `plugrad check` to report.
-        return tuple(dtypes.as_dtype(x.dtype) for x in op.draw_samples(Sampler(dtype))[0].inputs)
-    return (dtype,) * len(op.inputs)
-
-
 def _route(op: Op, device: Device) -> str:
+    from plugrad._conformance.variants import input_dtypes, usual_dtype
+
     try:
-        route = next(execution.routes(op, device, _typical_dtypes(op)), None)
+        route = next(execution.routes(op, device, input_dtypes(op, usual_dtype(op))), None)
     except PluginError:
         return "clash"
     return "none" if route is None else route.kind

@@ -5,21 +5,38 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-from plugrad._cli._clashes import clashes
 from plugrad._cli._output import add_json_flag, print_json, print_table
 from plugrad_core.host import placement, registry
 from plugrad_core.host.loading import BUILT_IN, PluginInfo, manager
 from plugrad_core.types.dtypes import float32
-from plugrad_core.types.errors import PluginWarning, PlugradError
+from plugrad_core.types.errors import PluginError, PluginWarning, PlugradError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_json_flag(parser)
 
 
+def _clashes(info: PluginInfo) -> list[str]:
+    found, problems = registry.current(), []
+    lookups: list[Any] = [
+        (found.op, info.ops),
+        (found.gradient, info.rules),
+        (found.backend, info.backends),
+    ]
+    for lookup, names in lookups:
+        for name in names:
+            try:
+                lookup(name)
+            except PluginError as error:
+                problems += [str(error)] if repr(info.name) in str(error) else []
+            except LookupError:  # It is listed as an unused entry.
+                continue
+    return list(dict.fromkeys(problems))
+
+
 def _describe(info: PluginInfo) -> dict[str, Any]:
     loaded, package = info.status == "loaded", info.distribution
-    strays = [f"It {text}" for text in registry.current().strays_of(info)]
+    unused = [f"It {text}" for text in registry.current().unused_entries(info)]
     return {
         "name": info.name,
         "package": package and package.name,
@@ -30,7 +47,7 @@ def _describe(info: PluginInfo) -> dict[str, Any]:
         "ops": sorted(info.ops) if loaded else [],
         "gradients": sorted(info.rules) if loaded else [],
         "backends": sorted(info.backends) if loaded else [],
-        "problems": [*clashes(info), *strays] if loaded else [],
+        "problems": [*_clashes(info), *unused] if loaded else [],
     }
 
 

@@ -19,21 +19,18 @@ from plugrad._conformance.op_checks import CHECKS, Check
 from plugrad._conformance.trial import (
     CRASHES,
     ConformanceError,
+    InapplicableError,
     Trial,
     UncheckedError,
     fallback,
     in_words,
 )
-from plugrad._conformance.variants import PLAIN, VARIANTS, Variant, usual_dtype
+from plugrad._conformance.variants import PLAIN, VARIANTS, Variant, input_dtypes, usual_dtype
 from plugrad_core.engine import scope
+from plugrad_core.extend import Device, DType, Op, Sample, dtypes
 from plugrad_core.host import placement, registry
 from plugrad_core.host.loading import PluginInfo, manager
-from plugrad_core.types import dtypes
-from plugrad_core.types.devices import Device
-from plugrad_core.types.dtypes import DType
 from plugrad_core.types.errors import InvalidArgumentError, NotFoundError, PluginError
-from plugrad_core.types.ops import Op
-from plugrad_core.types.samples import Sample
 
 DEVICE = "device"
 """Stands in place of an op's name in the cases that check the device itself."""
@@ -146,7 +143,7 @@ def chosen_ops(
     found = registry.current()
     for info in found.plugins:
         if any(device.backend in info.backends for device in devices):
-            _warn_of_strays(info)
+            _warn_of_unused(info)
     names = [DEVICE, *found.op_names()] if plugin is None else _ops_of(plugin, devices)
     for name in ops or ():
         if name != DEVICE and name not in found.op_names():
@@ -156,9 +153,9 @@ def chosen_ops(
     return list(dict.fromkeys(names if ops is None else ops))
 
 
-def _warn_of_strays(info: PluginInfo) -> None:
+def _warn_of_unused(info: PluginInfo) -> None:
     """No case reaches such an entry, so the check would pass without it."""
-    for text in registry.current().strays_of(info):
+    for text in registry.current().unused_entries(info):
         registry.warn_once(info, text)
 
 
@@ -173,17 +170,15 @@ def _ops_of(plugin: str, devices: Sequence[Device]) -> list[str]:
         )
     if info.status != "loaded":
         raise PluginError(f"Plugin {plugin!r} is not loaded ({info.status}): {info.reason}")
-    _warn_of_strays(info)
+    _warn_of_unused(info)
 
     def has_kernel(name: str) -> bool:
-        with suppress(PluginError):  # The clash is reported for the plugins that are part of it.
+        try:
             op = found.op(name)
-            return any(
-                owner == info.name
-                for device, dtype in product(devices, op.dtypes)
-                for owner, _ in found.kernels(op, device, _input_dtypes(op, dtype))
-            )
-        return plugin in _clash(name, devices)
+            calls = [(device, input_dtypes(op, dtype)) for device in devices for dtype in op.dtypes]
+            return any(info.name in dict(found.kernels(op, *call)) for call in calls)
+        except PluginError as clash:  # It is reported for the plugins that are part of it.
+            return plugin in str(clash)
 
     names = [n for n in found.op_names() if n in info.ops or n in info.rules or has_kernel(n)]
     names = [DEVICE, *names] if info.backends else names
@@ -191,25 +186,6 @@ def _ops_of(plugin: str, devices: Sequence[Device]) -> list[str]:
         listed = ", ".join(device.name for device in devices)
         raise InvalidArgumentError(f"Plugin {plugin!r} has no op, rule or kernel for {listed}.")
     return names
-
-
-def _input_dtypes(op: Op, dtype: DType) -> tuple[DType, ...]:
-    if op.own_dtype:
-        with suppress(*CRASHES):
-            return tuple(dtypes.as_dtype(x.dtype) for x in PLAIN.samples(op, dtype)[0].inputs)
-    return (dtype,) * len(op.inputs)
-
-
-def _clash(name: str, devices: Sequence[Device]) -> str:
-    """Why an op cannot be used, if two plugins both define it or give it a kernel."""
-    found = registry.current()
-    try:
-        op = found.op(name)
-        for device, dtype in product(devices, op.dtypes):
-            found.kernels(op, device, _input_dtypes(op, dtype))
-    except PluginError as error:
-        return str(error)
-    return ""
 
 
 def cases_of(name: str, device: Device, expected: Sequence[str] = ()) -> list[Case]:
@@ -283,16 +259,20 @@ def _run_check(
     check: Check, op: Op, device: Device, dtype: DType, variant: Variant, routes: list[str]
 ) -> None:
     samples = _samples(op, dtype, variant)
-    unchecked = None if samples else UncheckedError("it has no samples of this size")
+    unchecked: UncheckedError | None = None
+    idle: UncheckedError | None = UncheckedError("it has no samples of this size")
     others = iter(_samples(op, dtype, variant, draw=1) if variant.twice else ())
     for sample in samples:
         trial = Trial(op, device, variant, sample, routes, next(others, None))
         try:
             check.run(trial)
+            idle = None
+        except InapplicableError as error:
+            idle = idle and error
         except UncheckedError as error:
             unchecked = unchecked or error
         except CRASHES as error:
             problem = str(error) if isinstance(error, AssertionError) else in_words(error)
             raise ConformanceError(f"{op.name}({sample}): {problem}{diagnosis(trial)}") from error
-    if unchecked:
-        raise unchecked
+    if reason := unchecked or idle:
+        raise reason

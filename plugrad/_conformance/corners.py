@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plugrad_core.types import dtypes
-from plugrad_core.types.dtypes import DType
-from plugrad_core.types.ops import Op
-from plugrad_core.types.samples import Sample
+from plugrad_core.extend import DType, Op, Sample, dtypes
 
 Array = NDArray[Any]
 

@@ -6,16 +6,11 @@ from time import perf_counter
 
 import numpy as np
 
-from plugrad._conformance.trial import ConformanceError, identical, litter, read
+from plugrad._conformance.trial import ConformanceError, fill_free_memory, identical, read
 from plugrad._conformance.variants import Array, dense
-from plugrad_core.frontend.raw import raw_ops
-from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.extend import Device, DType, Sampler, Spec, Tensor, raw_ops
 from plugrad_core.frontend.variable import Variable
-from plugrad_core.types.devices import Device
-from plugrad_core.types.dtypes import DType
 from plugrad_core.types.errors import OutOfRangeError
-from plugrad_core.types.samples import Sampler
-from plugrad_core.types.shapes import Spec
 
 _SHAPES = ((5, 7), (259, 257), (1024, 513))  # A pool may treat small and large blocks differently.
 _LONG_ENOUGH = 0.05  # Seconds of queued work, against which a read is timed.
@@ -79,7 +74,7 @@ def download(device: Device, dtype: DType) -> None:
     """What `download` gave stays as it is, through other downloads and the buffer's reuse."""
     for array in _arrays(dtype):
         first = device.download(device.upload(array))
-        for other in litter(device, [array]):
+        for other in fill_free_memory(device, [array]):
             read(other + other)
         _require(identical(first, array), "a downloaded array changed: its memory was reused")
 
@@ -138,7 +133,7 @@ def views(device: Device, dtype: DType) -> None:
         wanted = read(view_of(kept))  # From the device, so that a wrong kernel is not blamed here.
         view = view_of(x + x)
         del x, kept
-        others = [other + other for other in litter(device, [array] * 2)]
+        others = [other + other for other in fill_free_memory(device, [array] * 2)]
         _require(identical(read(view), wanted), "a view changed once its base had been freed")
         del others
 

@@ -7,8 +7,7 @@ from dataclasses import replace
 from plugrad._conformance.trial import CRASHES, ConformanceError, Trial, UncheckedError, read
 from plugrad_core.engine import dispatch, execution, scope
 from plugrad_core.engine.plan import Plan
-from plugrad_core.frontend.tensor import Tensor
-from plugrad_core.types.samples import Sample
+from plugrad_core.extend import Sample, Tensor
 
 
 class _Follower(scope.Interpreter):

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plugrad._api import nest
-from plugrad._api.creation import beside, cast
+from plugrad._api.creation import cast, on_device_of
 from plugrad._autodiff.tape import GradientTape
+from plugrad_core.extend import dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.tensor import Operand, Tensor
-from plugrad_core.types import dtypes
 from plugrad_core.types.errors import InvalidArgumentError, PlugradError
 
 Function = Callable[[Sequence[Tensor]], list[Tensor]]
@@ -122,12 +122,12 @@ def _compare(
 
     used: list[float] = []  # The weights of the outputs that the last difference moved.
 
-    def slope(direction: NDArray[Any], size: float) -> tuple[float, float]:
+    def derivative(direction: NDArray[Any], size: float) -> tuple[float, float]:
         """The central difference, and how much of it may be rounding."""
         used.clear()
         sides = []
         for shift in (size, -size):
-            with beside(points[index]):
+            with on_device_of(points[index]):
                 moved = conversion.convert(np.asarray(point + shift * direction))
             sides.append(function([*points[:index], moved, *points[index + 1 :]]))
         total = noise = 0.0
@@ -150,11 +150,11 @@ def _compare(
     def agrees(direction: NDArray[Any]) -> tuple[bool, float, float]:
         terms = analytic[direction != 0] * direction[direction != 0]
         got, least = float(terms.sum()), float(np.abs(point[direction != 0]).min())
-        wanted, noise = slope(direction, step * max(1.0, least))
+        wanted, noise = derivative(direction, step * max(1.0, least))
         scale = float(np.sqrt(np.square(terms).sum())) + floor
         fits = abs(got - wanted) <= rtol * max(scale, abs(wanted)) + noise < np.inf
         if not fits and 0 < least < 1:  # The function may vary on the scale of a small input.
-            closer, noise = slope(direction, step * least)
+            closer, noise = derivative(direction, step * least)
             if noise < 100 * rtol * scale:
                 return abs(got - closer) <= rtol * scale + noise, got, closer
         return fits, got, wanted

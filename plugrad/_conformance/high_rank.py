@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plugrad_core.types.ops import Op
-from plugrad_core.types.samples import Sample
+from plugrad_core.extend import Op, Sample
 
 SIZE = (12, 12)
 _SHAPE = (2, 3, 2, 2, 2, 3)

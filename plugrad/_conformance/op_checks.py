@@ -16,26 +16,22 @@ from plugrad._conformance.transform_checks import batching, floats, forward, wan
 from plugrad._conformance.trial import (
     ConformanceError,
     InaccurateError,
+    InapplicableError,
     Outcome,
     Trial,
     UncheckedError,
     fallback,
+    fill_free_memory,
     identical,
-    litter,
     read,
 )
 from plugrad._conformance.variants import PLAIN, Array, Variant, dense, usual_dtype
 from plugrad_core.engine import dispatch, execution, scope
 from plugrad_core.engine.plan import Plan, Route
+from plugrad_core.extend import Device, DType, Op, Tensor, dtypes, raw_ops
 from plugrad_core.frontend import conversion
-from plugrad_core.frontend.raw import raw_ops
-from plugrad_core.frontend.tensor import Tensor
 from plugrad_core.host import placement, registry
-from plugrad_core.types import dtypes
-from plugrad_core.types.devices import Device
-from plugrad_core.types.dtypes import DType
 from plugrad_core.types.errors import MissingGradientError, UnimplementedError
-from plugrad_core.types.ops import Op
 
 
 def values(trial: Trial) -> None:
@@ -60,7 +56,7 @@ def values(trial: Trial) -> None:
 
     def after_freeing() -> list[Tensor]:
         outputs.extend(trial.call(trial.inputs(), trial.device))
-        litter(trial.device, trial.sample.inputs)
+        fill_free_memory(trial.device, trial.sample.inputs)
         return outputs
 
     again = trial.attempt(after_freeing)
@@ -164,7 +160,8 @@ def decomposition(trial: Trial) -> None:
             trial.judge(got, reference)
         except ConformanceError as error:
             other = f"the kernel from {route.plugin!r}" if route.kernel else "the decomposition"
-            problem = f"{other} disagrees with the kernel from {best.plugin!r} in float64: {error}"
+            against = "its `numpy`" if trial.op.numpy else f"the kernel from {best.plugin!r}"
+            problem = f"{other} disagrees with {against} in float64: {error}"
             if trial.variant.extreme and not trial.exact:
                 raise UncheckedError(problem) from error
             raise ConformanceError(problem) from error
@@ -230,7 +227,7 @@ def rule(trial: Trial) -> None:
     trial.reference(trial.call)
     with scope.Changed(device=trial.device):
         if not (outputs(*arrays) and any(map(is_float, arrays))):
-            return
+            raise InapplicableError("no sample has a float input, and a float32 or float64 output")
         try:
             check_gradients(outputs, *arrays, order=1)
         except MissingGradientError as error:

@@ -13,15 +13,10 @@ from typing import Any
 import numpy as np
 
 from plugrad._conformance.variants import Array
-from plugrad_core.types import dtypes
+from plugrad_core.extend import dtypes
 
-_EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}
-_SMALLEST = {
-    "float16": 2.0**-14,
-    "bfloat16": 2.0**-126,
-    "float32": 2.0**-126,
-    "float64": 2.0**-1022,
-}
+_EPSILON = {each.name: float(each._limits().eps) for each in dtypes.FLOATS}
+_SMALLEST = {each.name: float(each._limits().tiny) for each in dtypes.FLOATS}
 _ROUNDINGS = 32  # OpenCL allows its pow and erf 16, and the reference has some of its own.
 _HALF_ROUNDINGS = 2  # Computing in float32 needs 1/2. OpenCL allows its own half functions 2.
 _NUDGE = 2.0**-30
@@ -142,8 +137,10 @@ class Reference:
         for nudge in nudges:
             up, down = (self._moved(nudge, sign) for sign in (1, -1))
             # The smaller of the two, so that a jump, as of Round at a tie, excuses nothing.
-            slopes = [self._spread(np.fmin(a, b) / _NUDGE) for a, b in zip(up, down, strict=True)]
-            found = list(map(np.maximum, found, slopes))
+            derivatives = [
+                self._spread(np.fmin(a, b) / _NUDGE) for a, b in zip(up, down, strict=True)
+            ]
+            found = list(map(np.maximum, found, derivatives))
         return found
 
     def _moved(self, nudge: dict[int, Any], sign: int) -> list[Array]:

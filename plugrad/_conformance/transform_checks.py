@@ -12,13 +12,8 @@ from plugrad._autodiff.tape import GradientTape
 from plugrad._conformance.trial import ConformanceError, Trial
 from plugrad._conformance.variants import PLAIN, Array, Variant, dense, usual_dtype
 from plugrad_core.engine import scope
-from plugrad_core.frontend.raw import raw_ops
-from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.extend import Device, DType, Op, Sample, Tensor, raw_ops
 from plugrad_core.host import placement
-from plugrad_core.types.devices import Device
-from plugrad_core.types.dtypes import DType
-from plugrad_core.types.ops import Op
-from plugrad_core.types.samples import Sample
 
 _EXAMPLES = 3
 

@@ -7,13 +7,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from plugrad._conformance.tolerance import Reference, widened
+from plugrad._conformance.tolerance import Reference, is_float, widened
 from plugrad._conformance.variants import Array, Variant, dense
 from plugrad_core.engine import dispatch, scope
-from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.extend import Device, Op, Sample, Tensor, dtypes
 from plugrad_core.host import placement
-from plugrad_core.types import dtypes
-from plugrad_core.types.devices import Device
 from plugrad_core.types.errors import (
     InvalidArgumentError,
     MissingGradientError,
@@ -21,8 +19,6 @@ from plugrad_core.types.errors import (
     PlugradError,
     UnimplementedError,
 )
-from plugrad_core.types.ops import Op
-from plugrad_core.types.samples import Sample
 
 Computation = Callable[[list[Tensor], Device], list[Tensor]]
 Outcome = list[Array] | BaseException
@@ -40,6 +36,10 @@ class InaccurateError(ConformanceError):
 
 class UncheckedError(Exception):
     """A case cannot say whether the device is right."""
+
+
+class InapplicableError(UncheckedError):
+    """A sample has nothing for this check. The case may pass on its other samples."""
 
 
 def in_words(error: BaseException) -> str:
@@ -79,7 +79,7 @@ def identical(first: Array, second: Array) -> bool:
     )
 
 
-def litter(device: Device, arrays: Sequence[Array]) -> list[Tensor]:
+def fill_free_memory(device: Device, arrays: Sequence[Array]) -> list[Tensor]:
     """Tensors of other values, which take whatever memory of these sizes is free."""
     junk = [np.full(x.shape, 99).astype(x.dtype) for x in arrays]
     return [dense(x, device) for x in junk * 2]
@@ -147,12 +147,20 @@ class Trial:
     def reference(self, computation: Computation, steps: int = 1) -> Reference | BaseException:
         """What the CPU gives in float64 from the same rounded inputs, or the error to expect.
 
+        For the op's own outputs, the NumPy function of its definition is asked, if it has one.
         `steps` is 1 for the op's own outputs, and more for what several kernels compute.
         """
         host = placement.host()
 
         def compute(arrays: Sequence[Array]) -> list[Array]:
-            return [read(y) for y in computation([dense(x, host) for x in arrays], host)]
+            tensors = [dense(x, host) for x in arrays]
+            if self.op.numpy is None or computation != self.call:
+                return [read(y) for y in computation(tensors, host)]
+            plan = dispatch.find_plan(self.op.name, tensors, self.sample.attrs, host)
+            wide = [
+                x.astype(np.float32) if is_float(x) and x.itemsize < 4 else x.copy() for x in arrays
+            ]
+            return [np.asarray(self.op.numpy(*wide, **plan.attrs), plan.outputs[0].dtype.dtype)]
 
         inputs: Sequence[Array] = self.sample.inputs
         if dtypes.float64 in self.op.dtypes:

@@ -11,15 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plugrad._conformance import corners, high_rank
+from plugrad_core.extend import Device, DType, Op, Sample, Sampler, Spec, Tensor, raw_ops
 from plugrad_core.frontend import conversion
-from plugrad_core.frontend.raw import raw_ops
-from plugrad_core.frontend.tensor import Tensor
 from plugrad_core.types import dtypes, signature
-from plugrad_core.types.devices import Device
-from plugrad_core.types.dtypes import DType
-from plugrad_core.types.ops import Op
-from plugrad_core.types.samples import Sample, Sampler
-from plugrad_core.types.shapes import Spec
 from plugrad_ops import PRIMITIVES
 
 Array = NDArray[Any]
@@ -218,6 +212,13 @@ def usual_dtype(op: Op) -> DType:
     """The dtype in which an op gets the cases that are not worth running in each."""
     preferred = (dtypes.float32, dtypes.int32, dtypes.bool, *op.dtypes)
     return next((dtype for dtype in preferred if dtype in op.dtypes), dtypes.float32)
+
+
+def input_dtypes(op: Op, dtype: DType) -> tuple[DType, ...]:
+    if op.own_dtype:
+        with suppress(Exception, SystemExit):  # The cases report broken samples.
+            return tuple(dtypes.as_dtype(x.dtype) for x in PLAIN.samples(op, dtype)[0].inputs)
+    return (dtype,) * len(op.inputs)
 
 
 def _usual(op: Op, dtype: DType) -> bool:

@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 from plugrad._api import nest
 from plugrad._autodiff import barriers
 from plugrad_core.engine import scope
+from plugrad_core.extend import Tensor, as_int
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
-from plugrad_core.frontend.tensor import Tensor
 from plugrad_core.host import placement
 from plugrad_core.types import locations
 from plugrad_core.types.errors import (
@@ -30,7 +30,6 @@ from plugrad_core.types.errors import (
     InvalidArgumentError,
 )
 from plugrad_core.types.locks import Lock
-from plugrad_core.types.shapes import as_int
 
 AUTOTUNE = -1
 """For `num_parallel_calls` and `prefetch`, which are accepted and have no effect."""

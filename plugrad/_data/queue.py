@@ -9,8 +9,8 @@ import numpy as np
 
 from plugrad._autodiff import barriers
 from plugrad_core.engine import scope
+from plugrad_core.extend import Tensor
 from plugrad_core.frontend import conversion
-from plugrad_core.frontend.tensor import Tensor
 from plugrad_core.types import locations
 from plugrad_core.types.dtypes import as_dtype
 from plugrad_core.types.errors import (

@@ -9,15 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plugrad._debug.tool import Tool
-from plugrad_core.engine.record import Record
+from plugrad_core.extend import Device, Op, Record, hookimpl
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Tensor, unary
-from plugrad_core.host.hookspecs import hookimpl
 from plugrad_core.types import locations
 from plugrad_core.types.blocks import reusable
-from plugrad_core.types.devices import Device
 from plugrad_core.types.errors import ArgumentTypeError, NumericsError
-from plugrad_core.types.ops import Op
 
 _checking = ContextVar("plugrad_check_numerics", default=False)
 

@@ -11,14 +11,10 @@ from time import perf_counter
 from typing import Any
 
 from plugrad._debug.tool import Tool
-from plugrad_core.engine.record import Record
-from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.extend import Device, Op, Record, Tensor, hookimpl
 from plugrad_core.host import placement
-from plugrad_core.host.hookspecs import hookimpl
 from plugrad_core.types import transfers
 from plugrad_core.types.blocks import reusable
-from plugrad_core.types.devices import Device
-from plugrad_core.types.ops import Op
 
 _ROUTES = {"host": "host fallback"}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from plugrad_core.host.loading import plugin_manager
+from plugrad_core.extend import plugin_manager
 from plugrad_core.types.locks import Lock
 
 

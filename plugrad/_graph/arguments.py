@@ -9,84 +9,59 @@ from typing import Any
 import numpy as np
 
 from plugrad._graph.signature import has_attributes
-from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.extend import Tensor
 
 
-def _parts(value: Any) -> dict[Any, Any] | None:
+def _parts(value: Any) -> dict[Any, Any]:
     """What a container holds, in the order in which `signature.key_of` goes through it."""
-    if isinstance(value, dict):
-        return value
     if isinstance(value, list | tuple):
         return dict(enumerate(value))
-    return vars(value) if has_attributes(value) else None
+    return value if isinstance(value, dict) else vars(value) if has_attributes(value) else {}
 
 
-def leaves(value: Any) -> Iterator[Any]:
-    """All that is in `value` and is no container."""
-    parts = _parts(value)
-    if parts is None:
-        yield value
-    else:
-        for part in parts.values():
-            yield from leaves(part)
+def leaves(value: Any) -> list[Any]:
+    """All that is in `value` and holds nothing itself."""
+    return [leaf for part in _parts(value).values() for leaf in leaves(part)] or [value]
 
 
-def _fill(container: Any, parts: dict[Any, Any]) -> None:
+def _filled(container: Any, parts: dict[Any, Any]) -> Any:
+    if isinstance(container, tuple):
+        return getattr(container, "_make", type(container))(parts.values())
     if isinstance(container, list):
         container[:] = parts.values()
     else:
-        own = container if isinstance(container, dict) else vars(container)
-        own.clear()
+        (own := _parts(container)).clear()
         own.update(parts)
+    return container
 
 
-def _tuple_like(value: tuple[Any, ...], parts: dict[Any, Any]) -> Any:
-    return (
-        type(value)(*parts.values()) if hasattr(value, "_fields") else type(value)(parts.values())
-    )
-
-
-class _Copies:
-    def __init__(self, replace: Callable[[Any], Tensor]) -> None:
-        self._replace = replace
-        self._pairs: dict[int, tuple[Any, Any]] = {}  # (copy, original), by the copy's id.
-        self._filled: list[tuple[Any, dict[Any, Any]]] = []
-
-    def of(self, value: Any) -> Any:
-        if isinstance(value, Tensor | np.ndarray):
-            new = self._replace(value)
-        else:
-            parts = _parts(value) or {}
-            swapped = {key: self.of(item) for key, item in parts.items()}
-            if all(map(operator.is_, parts.values(), swapped.values())):
-                return value
-            if isinstance(value, tuple):
-                new = _tuple_like(value, swapped)
-            else:
-                new = copy.copy(value)
-                _fill(new, swapped)
-                self._filled.append((new, swapped))
-        self._pairs[id(new)] = new, value
-        return new
-
-    def write_back(self) -> None:
-        for new, before in self._filled:
-            after = _parts(new) or {}
-            if list(after) != list(before) or not all(
-                map(operator.is_, after.values(), before.values())
-            ):
-                originals = {key: self._pairs.get(id(x), (x, x))[1] for key, x in after.items()}
-                _fill(self._pairs[id(new)][1], originals)
+def _same(first: dict[Any, Any], second: dict[Any, Any]) -> bool:
+    return list(first) == list(second) and all(map(operator.is_, first.values(), second.values()))
 
 
 @contextmanager
-def replaced(value: Any, replace: Callable[[Any], Tensor]) -> Iterator[Any]:
-    """`value` with `replace(leaf)` for each tensor and array in it.
+def replaced(arguments: Any, replace: Callable[[Any], Tensor]) -> Iterator[Any]:
+    """`arguments` with `replace(leaf)` for each tensor and array in them.
 
     The containers on the way are copies. What the block changes in those reaches the originals.
     """
-    copies = _Copies(replace)
+    copies: dict[int, tuple[Any, Any, dict[Any, Any]]] = {}  # The original, the copy, its parts.
+
+    def swapped(value: Any) -> Any:
+        parts = {key: swapped(item) for key, item in _parts(value).items()}
+        if isinstance(value, Tensor | np.ndarray):
+            new = replace(value)
+        elif _same(parts, _parts(value)):
+            return value
+        else:
+            new = _filled(copy.copy(value), parts)
+        copies[id(new)] = value, new, parts
+        return new
+
     try:
-        yield copies.of(value)
+        yield swapped(arguments)
     finally:
-        copies.write_back()
+        for original, new, before in copies.values():
+            if not _same(after := _parts(new), before):
+                _filled(original, {k: copies.get(id(x), (x,))[0] for k, x in after.items()})
+        copies.clear()  # `swapped` refers to itself, and must not keep tensors alive.

@@ -10,11 +10,11 @@ from plugrad._graph import grouping, passes
 from plugrad._graph.trace import Step, Trace, needed_outside, taken_from_outside
 from plugrad._graph.tracer import Tracer
 from plugrad_core.engine import dispatch, scope
+from plugrad_core.extend import Device
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.tensor import Tensor, wrap
 from plugrad_core.host.compilers import Compilers
 from plugrad_core.types import transfers
-from plugrad_core.types.devices import Device
 from plugrad_core.types.regions import Node, Region
 from plugrad_core.types.values import tensor_type
 

@@ -19,7 +19,7 @@ from plugrad._graph.listing import listing
 from plugrad._graph.recording import Call, Recording, record, run_body
 from plugrad._graph.replay import Replay
 from plugrad_core.engine import scope
-from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.extend import Tensor
 from plugrad_core.host import registry
 from plugrad_core.types import caches, locations
 from plugrad_core.types.errors import ArgumentTypeError, TracingError, TracingWarning
@@ -79,7 +79,7 @@ class Function:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._inputs is not None:
-            args, kwargs = self._inputs.fitted(args, kwargs)
+            args, kwargs = self._inputs.convert(args, kwargs)
         if scope.current().interpreters or registry.current().hooked:
             return run_body(self.python_function, (args, kwargs))  # They must see each op.
         call = self._bound(args, kwargs) if kwargs else (args, kwargs)
@@ -94,7 +94,7 @@ class Function:
             self._give_up(str(error))
             return run_body(self.python_function, call)
         entry = self._find(key)
-        if entry is not None and entry.obstacle:
+        if entry is not None and entry.graph_break:
             converted = iter(tensors)  # Making the key has copied the arrays already.
             return run_body(self.python_function, call, lambda leaf: next(converted))
         changed = None
@@ -152,9 +152,11 @@ class Function:
             error.args = (self._refusal(error.args[0]),)
             raise
         if entry.one_off:
-            entry = Recording(obstacle=entry.one_off) if again else Recording(one_off=entry.one_off)
-        if entry.obstacle:
-            self._give_up(entry.obstacle)
+            entry = (
+                Recording(graph_break=entry.one_off) if again else Recording(one_off=entry.one_off)
+            )
+        if entry.graph_break:
+            self._give_up(entry.graph_break)
         with self._lock:
             previous = next(reversed(self._entries), key)
             traces = [each.trace for each in (entry, *self._entries.values()) if each.trace]
@@ -163,20 +165,20 @@ class Function:
             self._recent.append(previous != key or changed is not None)
             if len(self._entries) > _MOST_TRACES:
                 self._entries.popitem(last=False)
-        if not entry.obstacle and sum(self._recent) >= _TOO_MANY_TRACES and self._recent[-1]:
+        if not entry.graph_break and sum(self._recent) >= _TOO_MANY_TRACES and self._recent[-1]:
             self._warn_once("retracing", self._retracing(previous, key, changed))
         # While each call brings a new signature, only one that comes back is worth compiling.
         if entry.trace is not None and "retracing" not in self._warned:
             self._prepare(entry)
         return result
 
-    def _refusal(self, obstacle: str) -> str:
-        return f"{self._name} cannot be traced: it {obstacle}. Change that, or drop strict=True."
+    def _refusal(self, graph_break: str) -> str:
+        return f"{self._name} cannot be traced: it {graph_break}. Change that, or drop strict=True."
 
-    def _give_up(self, obstacle: str) -> None:
+    def _give_up(self, graph_break: str) -> None:
         if self._strict:
-            raise TracingError(self._refusal(obstacle))
-        self._warn_once(obstacle, f"{self._name} runs eagerly, since it {obstacle}.")
+            raise TracingError(self._refusal(graph_break))
+        self._warn_once(graph_break, f"{self._name} runs eagerly, since it {graph_break}.")
 
     def _retracing(self, old: Any, new: Any, changed: str | None) -> str:
         cause = "the device, the gradient overrides or which arguments are one tensor changed"
@@ -210,16 +212,16 @@ class Function:
         If there is no trace yet, the body runs once. Its assignments and draws are undone.
         """
         args = args if self._instance is None else (self._instance(), *args)
-        call = (self._bound if self._inputs is None else self._inputs.fitted)(args, kwargs)
+        call = (self._bound if self._inputs is None else self._inputs.convert)(args, kwargs)
         tensors: list[Tensor] = []
         registry.current()
         try:
             entry = self._find(self._key(call, tensors))
         except signature.OpaqueError as error:
-            entry = Recording(obstacle=str(error))
-        if entry is None or not (entry.obstacle or (entry.guard and not entry.guard.changed())):
+            entry = Recording(graph_break=str(error))
+        if entry is None or not (entry.graph_break or (entry.guard and not entry.guard.changed())):
             _, entry = record(self.python_function, call, tensors, strict=False, trial=True)
-        text = f"{self._name} runs eagerly, since it {entry.obstacle}."
+        text = f"{self._name} runs eagerly, since it {entry.graph_break}."
         if entry.trace is not None:
             self._prepare(entry)
             text = f"{self._name}: {listing(entry.trace)}"
@@ -237,25 +239,9 @@ class _Printed(str):
 
 
 @overload
-def function(
-    func: Callable[..., Any],
-    input_signature: Sequence[Any] | None = None,
-    autograph: bool = True,
-    jit_compile: bool | None = None,
-    reduce_retracing: bool = False,
-    *,
-    strict: bool = False,
-) -> Function: ...
+def function(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Function: ...
 @overload
-def function(
-    func: None = None,
-    input_signature: Sequence[Any] | None = None,
-    autograph: bool = True,
-    jit_compile: bool | None = None,
-    reduce_retracing: bool = False,
-    *,
-    strict: bool = False,
-) -> Callable[[Callable[..., Any]], Function]: ...
+def function(func: None = None, *args: Any, **kwargs: Any) -> Callable[[Any], Function]: ...
 def function(
     func: Callable[..., Any] | None = None,
     input_signature: Sequence[Any] | None = None,

@@ -56,10 +56,14 @@ def fused_groups(trace: Trace, most_ops: int) -> list[list[Step]]:
                 index = first
         place[step] = index
         groups.setdefault(index, []).append(step)
-    return [part for index in sorted(groups) for part in _fitted(trace, groups[index][::-1], users)]
+    return [
+        part
+        for index in sorted(groups)
+        for part in _within_operand_limit(trace, groups[index][::-1], users)
+    ]
 
 
-def _fitted(trace: Trace, group: list[Step], users: Users) -> Iterator[list[Step]]:
+def _within_operand_limit(trace: Trace, group: list[Step], users: Users) -> Iterator[list[Step]]:
     """Halves a group until a kernel can take its operands."""
     inputs = [
         v for v in taken_from_outside(group) if v not in trace.constants or trace.types[v].shape
@@ -67,8 +71,8 @@ def _fitted(trace: Trace, group: list[Step], users: Users) -> Iterator[list[Step
     if len(group) < 2 or len(inputs) + len(needed_outside(group, users)) <= _MOST_OPERANDS:
         yield group
     else:
-        yield from _fitted(trace, group[: len(group) // 2], users)
-        yield from _fitted(trace, group[len(group) // 2 :], users)
+        yield from _within_operand_limit(trace, group[: len(group) // 2], users)
+        yield from _within_operand_limit(trace, group[len(group) // 2 :], users)
 
 
 def broadcasts(trace: Trace) -> dict[int, Step]:

@@ -66,14 +66,14 @@ class Writes(NamedTuple):
     """What a body has done to the places that it may use.
 
     Attributes:
-        tallies: The numbers that it counts with, and the sequences and sets that it adds to. If
+        counters: The numbers that it counts with, and the sequences and sets that it adds to. If
             those were watched, a trace for one signature would spoil those for all others.
-        grown: The dicts that it adds to. Only their sizes are such tallies.
+        grown: The dicts that it adds to. Only their sizes are such counters.
         replaced: The name of some other value that it reads and has changed, so that it may take
             another way in the next call.
     """
 
-    tallies: set[Address]
+    counters: set[Address]
     grown: set[Address]
     replaced: str
 
@@ -90,19 +90,19 @@ class Before:
     def writes(self) -> Writes:
         """This lets go of all values."""
         before, self._places = self._places, []
-        tallies, grown, replaced = set(), set(), ""
+        counters, grown, replaced = set(), set(), ""
         for place, guard, keys in before:
             if not guard.changed():
                 continue
             old, now = place.value, _now(place)
             if now is old and isinstance(now, dict):
                 grown.add(place.address)
-                tallies |= {(id(now), key) for key in now.keys() - keys if _is_number(now[key])}
-            elif _is_tally(old, now):
-                tallies.add(place.address)
+                counters |= {(id(now), key) for key in now.keys() - keys if _is_number(now[key])}
+            elif _is_counter(old, now):
+                counters.add(place.address)
             elif place.key != "built":  # A layer builds itself out of the tracer's sight.
                 replaced = replaced or place.name
-        return Writes(tallies, grown, replaced)
+        return Writes(counters, grown, replaced)
 
 
 def _now(place: Place) -> Any:
@@ -110,7 +110,7 @@ def _now(place: Place) -> Any:
         return place.read()
 
 
-def _is_tally(old: Any, now: Any) -> bool:
+def _is_counter(old: Any, now: Any) -> bool:
     if now is old:  # It has changed in place.
         return isinstance(now, _GROWING)
     return _is_number(old) and _is_number(now)

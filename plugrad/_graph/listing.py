@@ -10,13 +10,9 @@ def listing(trace: Trace) -> str:
     def name(value: int) -> str:
         constant = trace.constants.get(value)
         number = None if constant is None else conversion.literal_value(constant)
-        return (
-            f"{number:.7g}"
-            if number is not None
-            else f"%{value}"
-            if constant is None
-            else f"constant{value}"
-        )
+        if number is not None:
+            return f"{number:.7g}"
+        return f"%{value}" if constant is None else f"constant{value}"
 
     def typed(values: tuple[int, ...]) -> str:
         return ", ".join(f"%{value}: {trace.types[value].spec}" for value in values)

@@ -31,11 +31,11 @@ class Recording:
     """What is known of one signature.
 
     Attributes:
-        obstacle: Why it runs eagerly.
+        graph_break: Why it runs eagerly.
         one_off: Why it has no trace yet: the call did something that the next may well not do.
     """
 
-    obstacle: str = ""
+    graph_break: str = ""
     one_off: str = ""
     trace: Trace | None = None
     template: Any = None
@@ -101,18 +101,18 @@ def record(
         with scope.Changed(interpreters=(tracer,)):
             result = run_body(body, call, lambda leaf: next(remaining))
         leaves, writes = nest.flatten(result), outside.writes()
-        places = reach.places(body, objects, but=writes.tallies)
+        places = reach.places(body, objects, but=writes.counters)
         if odd := [leaf for leaf in leaves if not isinstance(leaf, (Tensor, *signature.PLAIN))]:
-            tracer.obstruct(f"returns a {type(odd[0]).__name__}, which a replay cannot make")
+            tracer.break_graph(f"returns a {type(odd[0]).__name__}, which a replay cannot make")
         if signature.contents(call) != before:
-            tracer.obstruct("changes a list, dict or dataclass that it is passed")
+            tracer.break_graph("changes a list, dict or dataclass that it is passed")
         for place in places:
             if isinstance(place.value, Tensor) and not tracer.is_static(place.value):
-                tracer.obstruct(
+                tracer.break_graph(
                     f"stores a tensor in {place.name!r}, where only a variable would keep up"
                 )
             if place.is_read and _is_stream(place.value):
-                tracer.obstruct(
+                tracer.break_graph(
                     f"uses the iterator {place.name!r}, which a replay would not advance"
                 )
         tracer.finish([leaf for leaf in leaves if isinstance(leaf, Tensor)])
@@ -123,8 +123,8 @@ def record(
         tracer.close(undo=trial)
         if drawn is not None:
             random_state.install(random_state.revive(drawn))
-    if tracer.obstacle:
-        return result, Recording(obstacle=tracer.obstacle)
+    if tracer.graph_break:
+        return result, Recording(graph_break=tracer.graph_break)
     passes.simplify(tracer.trace)
     template = nest.pack_sequence_as(
         result, [_RESULT if isinstance(x, Tensor) else x for x in leaves]
@@ -137,5 +137,5 @@ def record(
 
 
 def _is_stream(value: Any) -> bool:
-    """A file is there to be written to, and a `count` is a tally."""
+    """A file is there to be written to, and a `count` is a counter."""
     return isinstance(value, Iterator) and not isinstance(value, io.IOBase | itertools.count)

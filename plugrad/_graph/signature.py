@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from plugrad._api.module import Module
+from plugrad_core.extend import DType
 from plugrad_core.frontend import conversion, foreign
 from plugrad_core.frontend.tensor import Operand, Tensor
-from plugrad_core.types.dtypes import DType
 from plugrad_core.types.shapes import TensorShape
 from plugrad_core.types.values import TensorType
 

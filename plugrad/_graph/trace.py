@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from plugrad_core.engine.plan import Plan
-from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.extend import Tensor
 from plugrad_core.frontend.variable import Variable
 from plugrad_core.types.values import TensorType
 

@@ -21,7 +21,7 @@ class Tracer(scope.Interpreter):
     """The outermost interpreter during a first call.
 
     Attributes:
-        obstacle: The first thing that the code did which a replay would get wrong.
+        graph_break: The first thing that the code did which a replay would get wrong.
         one_off: Something that it did which a second call may well not do.
         lowers: Decompose all but the primitives, and run only the ops whose inputs are constant.
     """
@@ -30,7 +30,7 @@ class Tracer(scope.Interpreter):
         self, arguments: Sequence[Tensor], strict: bool = False, lowers: bool = False
     ) -> None:
         self.trace = Trace(len(arguments), [tensor._type for tensor in arguments])
-        self.obstacle = self.one_off = self._caught = ""
+        self.graph_break = self.one_off = self._caught = ""
         self.lowers = lowers
         self._strict = strict
         self._thread: int | None = get_ident()
@@ -52,11 +52,11 @@ class Tracer(scope.Interpreter):
         if any(step.variable and step.variable() is None for step in self.trace.steps):
             self.one_off = self.one_off or "makes variables of its own in each call"
         if any(tape() is not None for tape in self._tapes):
-            self.obstruct("records on a tape that outlives the call")
+            self.break_graph("records on a tape that outlives the call")
         if self._caught:
-            self.obstruct(f"catches an error from {self._caught}")
+            self.break_graph(f"catches an error from {self._caught}")
         if self._other_thread:
-            self.obstruct("runs ops in another thread")
+            self.break_graph("runs ops in another thread")
 
     def close(self, undo: bool = False) -> None:
         """Stop recording. With `undo`, give the variables back the values that they had."""
@@ -66,19 +66,19 @@ class Tracer(scope.Interpreter):
                 variable._swap(buffer)
         self._before.clear()
 
-    def obstruct(self, obstacle: str) -> None:
-        self.obstacle = self.obstacle or obstacle
+    def break_graph(self, graph_break: str) -> None:
+        self.graph_break = self.graph_break or graph_break
         if self._strict:
-            raise TracingError(obstacle)
+            raise TracingError(graph_break)
 
     def _is_recording(self) -> bool:
-        return self._thread == get_ident() and not self.obstacle
+        return self._thread == get_ident() and not self.graph_break
 
     def _meet(self, what: str) -> None:
         if self._inlining:
             self._opaque = True
         else:
-            self.obstruct(f"{what} at {locations.describe(locations.here())}")
+            self.break_graph(f"{what} at {locations.describe(locations.here())}")
 
     def is_static(self, tensor: Tensor) -> bool:
         """Whether `tensor` would have the same value in every call."""
@@ -143,7 +143,7 @@ class Tracer(scope.Interpreter):
             self._meet(f"runs {op.name}, whose result's shape depends on data,")
         if "reads_variable" in op.traits or "writes_variable" in op.traits:
             return self._access(plan, inputs)
-        if not op.stateful and not self.obstacle and self._decomposes(plan):
+        if not op.stateful and not self.graph_break and self._decomposes(plan):
             return self._inline(plan, inputs)
         if self.lowers and not all(map(self.is_static, inputs)):
             return self._record(plan, inputs, [wrap(None, type_) for type_ in plan.outputs])
@@ -182,15 +182,9 @@ class Tracer(scope.Interpreter):
         renamed = [wrap(tensor._buffer, tensor._type) for tensor in outputs]
         if opaque:
             del self.trace.steps[mark:]
-            self.trace.steps.append(
-                Step(
-                    plan.op.name,
-                    tuple(map(self._value_of, inputs)),
-                    self._define(renamed),
-                    plan,
-                    is_barrier=True,
-                )
-            )
+            taken = tuple(map(self._value_of, inputs))
+            step = Step(plan.op.name, taken, self._define(renamed), plan, is_barrier=True)
+            self.trace.steps.append(step)
         else:
             self._values.update(
                 {new._id: self._value_of(old) for new, old in zip(renamed, outputs, strict=True)}

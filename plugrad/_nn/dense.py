@@ -5,9 +5,8 @@ from typing import Any
 from plugrad._api.creation import cast
 from plugrad._nn.initializers import activation_for, initializer_for
 from plugrad._nn.layer import Layer, of_one_tensor
-from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.extend import Tensor, as_int
 from plugrad_core.types.errors import InvalidArgumentError
-from plugrad_core.types.shapes import as_int
 
 
 class Dense(Layer):

@@ -4,7 +4,7 @@ from typing import Any
 
 from plugrad._api.dropout import check_rate, dropout
 from plugrad._nn.layer import Layer, of_one_tensor
-from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.extend import Tensor
 
 
 class Dropout(Layer):

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 
 from plugrad._api.arrays import gather
-from plugrad._api.creation import beside, cast
+from plugrad._api.creation import cast, on_device_of
 from plugrad._nn.initializers import initializer_for
 from plugrad._nn.layer import Layer, positive
+from plugrad_core.extend import Tensor, dtypes
 from plugrad_core.frontend import conversion
-from plugrad_core.frontend.tensor import Tensor
-from plugrad_core.types import dtypes
 from plugrad_core.types.errors import UnimplementedError
 
 
@@ -50,7 +49,7 @@ class Embedding(Layer):
 
     def _prepared(self, inputs: Any) -> Tensor:
         # Ids that come as floats must not pass through the layer's dtype, which may be too coarse.
-        with beside(inputs, getattr(self, "embeddings", None)):
+        with on_device_of(inputs, getattr(self, "embeddings", None)):
             ids = conversion.convert(inputs)
             return ids if ids.dtype is dtypes.int64 else cast(ids, dtypes.int32)
 

@@ -7,9 +7,8 @@ from plugrad._api import windows
 from plugrad._api.creation import cast
 from plugrad._nn.initializers import activation_for, initializer_for
 from plugrad._nn.layer import Layer, of_one_tensor, positive
-from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.extend import Tensor, as_ints
 from plugrad_core.types.errors import InvalidArgumentError
-from plugrad_core.types.shapes import as_ints
 from plugrad_ops.define import move_axis, reshape
 
 _FORMATS = {"channels_last": "NHWC", "channels_first": "NCHW"}
@@ -40,7 +39,7 @@ class _ImageLayer(Layer):
             raise InvalidArgumentError(f"{self.name} needs the shape (batch, {axes}), not {shape}.")
         return int(shape[1 if self._channels_first else 3])
 
-    def _fitted(self, outputs: Tensor, inputs: Tensor) -> Tensor:
+    def _in_layout_of(self, outputs: Tensor, inputs: Tensor) -> Tensor:
         if 0 in outputs.shape[1:]:
             raise InvalidArgumentError(
                 f"{self.name}: its window does not fit in images of shape {inputs.shape}. "
@@ -105,7 +104,7 @@ class Conv2D(_ImageLayer):
             _FORMATS[self.data_format],
             self.dilation_rate,
         )
-        outputs = self._fitted(outputs, inputs)
+        outputs = self._in_layout_of(outputs, inputs)
         if self.bias is not None:
             outputs = outputs + (self.bias[:, None, None] if self._channels_first else self.bias)
         return outputs if self.activation is None else self.activation(outputs)
@@ -133,7 +132,7 @@ class MaxPooling2D(_ImageLayer):
         outputs = windows.max_pool2d(
             inputs, self.pool_size, self.strides, self.padding, _FORMATS[self.data_format]
         )
-        return self._fitted(outputs, inputs)
+        return self._in_layout_of(outputs, inputs)
 
 
 class Flatten(_ImageLayer):

@@ -9,7 +9,7 @@ from plugrad._api import nn, random
 from plugrad._api.creation import ones, zeros
 from plugrad._api.math import log_softmax, softmax, softplus
 from plugrad._api.op_functions import sigmoid, tanh
-from plugrad_core.types.dtypes import DType
+from plugrad_core.extend import DType
 from plugrad_core.types.errors import InvalidArgumentError
 
 _TRUNCATED_STDDEV = 0.8796256610342398  # That of a standard normal, cut at -2 and 2.
@@ -40,13 +40,12 @@ def _scaled(kind: str, variance: Callable[[int, int], float]) -> Callable[[Shape
 _INITIALIZERS: dict[str, Callable[[Shape, DType], Any]] = {
     "zeros": zeros,
     "ones": ones,
-    "uniform": lambda shape, dtype: random.uniform(shape, -0.05, 0.05, dtype),
     "random_uniform": lambda shape, dtype: random.uniform(shape, -0.05, 0.05, dtype),
     "random_normal": lambda shape, dtype: random.normal(shape, 0.0, 0.05, dtype),
     "truncated_normal": lambda shape, dtype: random.truncated_normal(shape, 0.0, 0.05, dtype),
 }
-_INITIALIZERS["normal"] = _INITIALIZERS["random_normal"]
 for _kind in ("uniform", "normal"):
+    _INITIALIZERS[_kind] = _INITIALIZERS[f"random_{_kind}"]
     _INITIALIZERS[f"glorot_{_kind}"] = _scaled(
         _kind, lambda fan_in, fan_out: 2 / (fan_in + fan_out)
     )

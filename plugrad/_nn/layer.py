@@ -10,16 +10,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from plugrad._api import nest
-from plugrad._api.creation import beside, cast
-from plugrad._api.module import Module, contents, may_hold, unwrapped
+from plugrad._api.creation import cast, on_device_of
+from plugrad._api.module import Module, own_members
 from plugrad._api.training import training_flag
 from plugrad._nn import building
 from plugrad._nn.initializers import initializer_for
 from plugrad_core.engine import scope
+from plugrad_core.extend import dtypes
 from plugrad_core.frontend import conversion, foreign
 from plugrad_core.frontend.tensor import Operand
 from plugrad_core.frontend.variable import Variable, assign_together
-from plugrad_core.types import dtypes
 from plugrad_core.types.errors import (
     ArgumentTypeError,
     FailedPreconditionError,
@@ -53,25 +53,12 @@ def _set_trainable(variable: Variable, trainable: bool) -> None:
     variable._trainable = trainable and made_trainable
 
 
-def members_among(values: Iterable[Any], seen: set[int]) -> Iterator[Variable | Module]:
-    """The variables and modules among `values` and in their containers. No dict is sorted."""
-    for value in filter(may_hold, values):
-        if id(value := unwrapped(value)) in seen:
-            continue
-        if isinstance(value, Variable | Module):
-            seen.add(id(value))
-            yield value
-        elif items := contents(value):
-            seen.add(id(value))
-            yield from members_among([item for _, item in items], seen)
-
-
 def _in_keras_order(module: Module, seen: set[int]) -> Iterator[Variable]:
     """A layer's own weights as they were added, the trainable ones first, then its layers'."""
     seen.add(id(module))
     added = vars(module).get("_weights", ()) if isinstance(module, Layer) else ()
     yield from sorted(added, key=lambda each: not vars(each)["_made_trainable"])
-    members = list(members_among(vars(module).values(), set()))
+    members = own_members(module, set())
     yield from [each for each in members if isinstance(each, Variable)]
     for member in members:
         if isinstance(member, Module) and id(member) not in seen:
@@ -213,7 +200,7 @@ class Layer(Module):
             training_flag.set(outer)
 
     def _build_for(self, inputs: Any) -> None:
-        with beside(*nest.flatten(inputs)):
+        with on_device_of(*nest.flatten(inputs)):
             self.build(nest.map_structure(lambda leaf: getattr(leaf, "shape", None), inputs))
 
     @cached_property
@@ -240,7 +227,7 @@ class Layer(Module):
         return self._uploaded(inputs, None) if isinstance(inputs, np.ndarray) else inputs
 
     def _uploaded(self, array: Any, dtype: Any) -> Any:
-        with beside(*super().variables[:1]):
+        with on_device_of(*super().variables[:1]):
             return conversion.convert(array, dtype)
 
     def _cast(self, value: Any) -> Any:

@@ -6,9 +6,9 @@ from typing import Any
 
 from plugrad._api import nest
 from plugrad._api.creation import zeros
-from plugrad._api.module import Module
+from plugrad._api.module import Module, own_members
 from plugrad._api.specs import TensorSpec
-from plugrad._nn.layer import Layer, members_among
+from plugrad._nn.layer import Layer
 from plugrad_core.engine import scope
 from plugrad_core.frontend.tensor import Operand
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
@@ -23,7 +23,7 @@ _INSTEAD = {
 
 def _layers_in(module: Module, seen: set[int]) -> Iterator[Layer]:
     """The layers that `module` holds, directly or in modules that are no layers."""
-    for member in members_among(vars(module).values(), seen):
+    for member in own_members(module, seen):
         if isinstance(member, Layer):
             yield member
         elif isinstance(member, Module):

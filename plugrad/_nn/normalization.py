@@ -9,9 +9,8 @@ from plugrad._api.creation import at_least_float32, cast
 from plugrad._api.scaling import centered, peak_of, scale_for
 from plugrad._nn.initializers import initializer_for
 from plugrad._nn.layer import Layer, of_one_tensor
-from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.extend import Tensor, as_axes, as_ints
 from plugrad_core.types.errors import InvalidArgumentError
-from plugrad_core.types.shapes import as_axes, as_ints
 from plugrad_ops.define import reshape
 
 

@@ -56,6 +56,7 @@ ELEMENTWISE = {
     **{n: getattr(mp, n.lower()) for n in ("Log", "Log1p", "Sin", "Sinh", "Sqrt", "Tan", "Tanh")},
     "Abs": abs,
     "AddV2": lambda x, y: x + y,
+    "Asinh": mp.asinh,
     "Atan2": angle,
     "DivNoNan": lambda x, y: x / y,
     "Elu": lambda x: x if x > 0 else mp.expm1(x),

@@ -22,7 +22,7 @@ def test_it_has_kernels_for_the_primitives_alone():
 
 
 def test_numpy_cannot_read_its_buffers():
-    buffer = load_source()["RefDevice"]().upload(np.ones(3, np.float32))
+    buffer = load_source()["SimulatedDevice"]().upload(np.ones(3, np.float32))
     with pytest.raises(TypeError, match="not host memory"):
         np.add(buffer, 1)
 

@@ -44,6 +44,7 @@ KEYS = {
     "elements": lambda i: (i, -1 - i // 2),
     "windows": lambda i: np.s_[i : i + 3 : 2, ::-1][:1],
     "by a tensor": pg.constant,
+    "by turns": lambda i: pg.constant(i) if i % 2 else i,
 }
 
 

@@ -65,7 +65,7 @@ class QueuedDevice(Device):
         return kernel(*arrays)
 
     def prepare(self, call):
-        compute = partial(self.compute, call, kernels.prepare(call))
+        compute = partial(self.compute, call, kernels.preparer(call.op)(call))
         shape, dtype = call.outputs[0]
         return lambda *buffers: self.enqueue(
             lambda: compute(*(each.future.result() for each in buffers)), shape, dtype.dtype

@@ -38,7 +38,7 @@ class Toy:
     @hookimpl
     def plugrad_kernel(self, op, device):
         def prepare(call):
-            kernel = kernels.prepare(call)
+            kernel = kernels.preparer(call.op)(call)
             return lambda *boxes: Box(np.asarray(kernel(*(box.array for box in boxes))))
 
         if device.backend == "toy" and op.name in PRIMITIVES:

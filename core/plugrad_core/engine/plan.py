@@ -129,7 +129,8 @@ class Plan:
             results = list(results) if isinstance(results, list | tuple) else [results]
             specs = [r._type.spec if isinstance(r, Value) else r for r in results]
             self.check(specs, "The decomposition", self.owner)
-            return [y._on(type_.device) for y, type_ in zip(results, self.outputs, strict=True)]
+            pairs = zip(results, [type_.device for type_ in self.outputs], strict=True)
+            return [y if y._type.device is device else y._on(device) for y, device in pairs]
         finally:
             scope.activate(outer)
 

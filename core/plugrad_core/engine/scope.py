@@ -43,6 +43,9 @@ class Interpreter(ABC):
     def _on_push(self, interpreter: Interpreter) -> None:  # noqa: B027
         """Another interpreter starts, inside this one."""
 
+    def _on_question(self, tape: Interpreter, values: Sequence[Any]) -> None:  # noqa: B027
+        """`tape` is asked for a gradient with these targets and sources."""
+
     def _follows(self, tensor: Any) -> bool:
         """Whether this interpreter differentiates what is computed from `tensor`."""
         return False

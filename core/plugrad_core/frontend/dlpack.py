@@ -138,7 +138,7 @@ def export(source: Any, stream: Any, max_version: Any, dl_device: Any, copy: boo
         )
     if stream not in (None, -1):
         raise InvalidArgumentError(f"Host memory has no streams, so not {stream!r}.")
-    return _flagged(_from_host(source._read(True), max_version, copy), copy)
+    return _flagged(from_host(source._read(True), max_version, copy), copy)
 
 
 def _flagged(capsule: Any, copied: bool) -> Any:
@@ -152,7 +152,7 @@ def is_on_host(source: Any) -> bool:
     return source.__dlpack_device__()[0] in _HOST_KINDS
 
 
-def _from_host(array: NDArray[Any], max_version: tuple[int, int] | None, copy: bool) -> Any:
+def from_host(array: NDArray[Any], max_version: tuple[int, int] | None, copy: bool) -> Any:
     """A capsule of `array`, or of a C-ordered copy."""
     dtype = dtypes.as_dtype(array.dtype)
     array = np.array(array, order="C") if copy else array.view()

@@ -241,7 +241,7 @@ class Tensor(Operand, Value):
     """An array of values on a device. It never changes. Make one with `constant`."""
 
     __slots__ = ()
-    _convert = staticmethod(conversion.convert)  # type: ignore[assignment]
+    _convert = staticmethod(conversion.convert)
     _operands = staticmethod(conversion.operands)
     _operand_pair = staticmethod(conversion.operand_pair)
     _scalar = staticmethod(conversion.literal)  # type: ignore[assignment]

@@ -80,7 +80,7 @@ def _parameters(function: Callable[..., Any], name: str, fields: Mapping[str, An
 
 def numpy_kernel(function: Callable[..., Any], call: Call) -> Callable[..., Any]:
     """Adapts a user's function, which may return a scalar, a wider dtype or an array it keeps."""
-    halves = [spec.dtype.is_floating and spec.dtype.size == 2 for spec in call.inputs]
+    halves = [spec.dtype._is_half for spec in call.inputs]
 
     def kernel(*arrays: Any) -> Any:
         # Much of NumPy and SciPy refuses half precision, and the rest rounds at every step.

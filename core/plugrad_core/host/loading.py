@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -84,14 +85,10 @@ class Manager(pluggy.PluginManager):
 
     def being_imported(self) -> Plugin | None:
         """Where those decorators register, if their caller is the import of an installed plugin."""
-        frame: FrameType | None = sys._getframe()
-        while frame is not None:
-            name = frame.f_globals.get("__name__", "__main__")
-            if frame.f_code.co_name == "<module>" and name != "__main__":
-                for module in sorted(self._decorated, key=len):
-                    if f"{module}.".startswith(f"{name}."):
-                        return self._decorated[module]
-            frame = frame.f_back
+        for name in _running_modules(sys._getframe()):
+            for module in sorted(self._decorated, key=len):
+                if f"{module}.".startswith(f"{name}."):
+                    return self._decorated[module]
         return None
 
     def register(self, plugin: object, name: str | None = None) -> str | None:
@@ -153,10 +150,8 @@ class Manager(pluggy.PluginManager):
         """A name may be that of a plugin that is not installed here, unless it looks a slip."""
         names = {point.name for point in self._points}
         for given in sorted(name for name in _disabled() - names if name and "@" not in name):
-            from difflib import get_close_matches
-
             bare = given.lower().replace("_", "-").removeprefix("plugrad-")
-            for meant in get_close_matches(bare, names - _disabled(), 1, 0.8):
+            for meant in closest(bare, names - _disabled(), 0.8):
                 locations.warn(
                     f"PLUGRAD_DISABLE has {given!r}, and no plugin is called that. Did you mean "
                     f"{meant!r}? `plugrad plugins` lists the names.",
@@ -236,9 +231,7 @@ class Manager(pluggy.PluginManager):
         for caller in self.get_hookcallers(plugin) or ():
             for impl in (i for i in caller.get_hookimpls() if i.plugin is plugin):
                 if caller.spec is None and not impl.optionalhook:
-                    from difflib import get_close_matches
-
-                    nearest = get_close_matches(caller.name, HOOKS, 1, 0)[0]
+                    nearest = closest(caller.name, HOOKS, 0)[0]
                     raise PluginError(f"there is no hook {caller.name}; did you mean {nearest}?")
                 collects = caller.spec is not None and not caller.spec.argnames
                 answers[caller.name] = impl.function() if collects else None
@@ -247,9 +240,7 @@ class Manager(pluggy.PluginManager):
                 raise PluginError(f"its {name} lacks the mark @plugrad.extend.hookimpl")
             member = getattr(plugin, name, None)
             if callable(member) and not hasattr(member, "plugrad_impl"):
-                from difflib import get_close_matches
-
-                for near in get_close_matches(name, set(HOOKS) - set(answers), 1, 0.9):
+                for near in closest(name, set(HOOKS) - set(answers), 0.9):
                     raise PluginError(
                         f"its {name} is no hook; did you mean {near}, marked with "
                         "@plugrad.extend.hookimpl?"
@@ -305,6 +296,13 @@ class Manager(pluggy.PluginManager):
         )
 
 
+def closest(name: str, known: Iterable[str], likeness: float = 0.6) -> list[str]:
+    """The one of `known` that is most like `name`, if any is alike enough."""
+    from difflib import get_close_matches
+
+    return get_close_matches(name, list(known), 1, likeness)
+
+
 def _disabled() -> set[str]:
     return set(map(str.strip, os.environ.get("PLUGRAD_DISABLE", "").split(",")))
 
@@ -330,13 +328,22 @@ def _tier(point: metadata.EntryPoint) -> int:
 _BUILT_IN_PACKAGES = ("plugrad", "plugrad_ops", "plugrad_devices")
 
 
+def _running_modules(*frames: FrameType) -> list[str]:
+    """The modules whose import has led to these frames.
+
+    A user may import a plugin's module before any op has run, and then plugrad is not there to see
+    that import start. The stack is Python's one documented sign of it.
+    """
+    stack = [frame for top in frames for frame, _ in traceback.walk_stack(top)]
+    return [f.f_globals.get("__name__", "") for f in stack if f.f_code.co_name == "<module>"]
+
+
 def _is_being_imported(point: metadata.EntryPoint) -> bool:
     """Whether its module is still running, or else waits for a package above it that is."""
     name = _module(point)
     while name and name not in sys.modules:
         name = name.rpartition(".")[0]
-    spec = getattr(sys.modules.get(name), "__spec__", None)
-    return bool(getattr(spec, "_initializing", False))
+    return bool(name) and name in _running_modules(*sys._current_frames().values())
 
 
 def _listed(answer: Any, kind: type, what: str) -> list[Any]:

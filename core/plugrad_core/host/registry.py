@@ -1,11 +1,11 @@
 """Looks up ops, rules, kernels and backends by name, and settles precedence between plugins."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
-from plugrad_core.host import strays
-from plugrad_core.host.loading import BUILT_IN, PluginInfo, lock, manager
+from plugrad_core.host import unused
+from plugrad_core.host.loading import PluginInfo, closest, lock, manager
 from plugrad_core.host.plugin import script
 from plugrad_core.types import caches, locations
 from plugrad_core.types.devices import Backend, Device
@@ -22,6 +22,7 @@ class Registry:
         self.plugins = manager.collect()
         self.hooked = len(manager.hook.plugrad_execute.get_hookimpls()) > 1
         self._owners: dict[str, PluginInfo] = {}
+        self._unused: dict[str, dict[str, unused.Entry]] = {}
         self._gradients: dict[str, Gradient] = {}
         self._kernels: dict[tuple[Any, ...], list[tuple[str, Kernel]]] = {}
 
@@ -37,9 +38,7 @@ class Registry:
         if name not in self._owners:
             owner = _winner([info for info in self.plugins if name in info.ops], "the op", name)
             if owner is None:
-                from difflib import get_close_matches
-
-                close = get_close_matches(str(name), self.op_names(), 1)
+                close = closest(str(name), self.op_names())
                 hint = f"Did you mean {close[0]!r}? " if close else ""
                 absent = [
                     repr(i.name) for i in manager.infos.copy().values() if i.status != "loaded"
@@ -91,12 +90,16 @@ class Registry:
         """Every plugin's kernel for a call, best first: a kernel may leave it to the next."""
         key = (op, device, dtypes)
         if key not in self._kernels:
-            self._warn_of_strays_for(op.name)
+            self._warn_of_unused(op.name)
             with lock:  # Asking goes through pluggy's tables, which a registration changes.
+                asked = {info.name: (info, op) for info in self._may_serve(op.name)}
+                if op.numpy or op.expression:  # The others may still serve it from these fields.
+                    nameless = replace(op, name="Redefined")
+                    asked = {info.name: (info, nameless) for info in self.plugins} | asked
                 offers = [
                     (info, kernel)
-                    for info in self._may_serve(op.name)
-                    if (kernel := _ask_for_kernel(info, op, device, dtypes)) is not None
+                    for info, shown in asked.values()
+                    if (kernel := _ask_for_kernel(info, shown, device, dtypes)) is not None
                 ]
             _winner([info for info, _ in offers], f"a {device.backend} kernel for", op.name)
             offers.sort(key=lambda offer: (_rank(offer[0], op.name), offer[0].name), reverse=True)
@@ -113,31 +116,31 @@ class Registry:
         )
         return None if info is None else (info, info.backends[name])
 
-    @cached_property
-    def _strays(self) -> list[tuple[PluginInfo, strays.Stray]]:
-        ranked = sorted(self.plugins, key=lambda info: info.tier)
-        ops = {name: op for info in ranked for name, op in info.ops.items()}
-        backends, found = self.backend_names(), []
-        for info in (info for info in ranked if info.tier != BUILT_IN):
-            own = list(strays.find(info, ops, backends))
-            info.told &= {stray.text for stray in own}
-            found += [(info, stray) for stray in own]
-        return found
-
-    def strays_of(self, info: PluginInfo) -> list[str]:
+    def unused_entries(self, info: PluginInfo) -> "dict[str, unused.Entry]":
         """What is wrong with each of a plugin's entries that nothing will use."""
-        return list(dict.fromkeys(stray.text for owner, stray in self._strays if owner is info))
+        if info.name not in self._unused:
+            ranked = sorted(self.plugins, key=lambda each: each.tier)
+            ops = {name: op for each in ranked for name, op in each.ops.items()}
+            self._unused[info.name] = {
+                e.text: e for e in unused.entries(info, ops, self.backend_names())
+            }
+            info.told &= self._unused[info.name].keys()
+        return self._unused[info.name]
 
-    def _warn_of_strays_for(self, name: str) -> None:
-        """An op is about to run without them. A package's users hear only of sure mistakes."""
+    def _warn_of_unused(self, name: str | None = None) -> None:
+        """Of those meant for an op that is about to run, or else of the sure slips.
+
+        A package's author hears of them from `plugrad check`, and its users need not.
+        """
         if self is _current:  # Else a plugin that is still to load may have what they lack.
-            for info, stray in self._strays:
-                if name in stray.ops and (stray.sure or info.distribution is None):
-                    warn_once(info, stray.text)
+            for info in (info for info in self.plugins if info.distribution is None):
+                for text, meant_for, sure in self.unused_entries(info).values():
+                    if name in meant_for if name else sure:
+                        warn_once(info, text)
 
 
 def warn_once(info: PluginInfo, text: str) -> None:
-    """Warn of one of a plugin's strays, unless that has been done."""
+    """Warn of one of a plugin's unused entries, unless that has been done."""
     if text not in info.told:
         info.told.add(text)
         locations.warn(f"Plugin {info.name!r} {text}", PluginWarning)
@@ -209,11 +212,5 @@ def _forget() -> None:
     _current = None
 
 
-def _review_script() -> None:
-    for info, stray in current()._strays:
-        if info.plugin is script and stray.sure:
-            warn_once(info, stray.text)
-
-
 caches.on_drop(_forget)
-script.review = _review_script
+script.review = lambda: current()._warn_of_unused()

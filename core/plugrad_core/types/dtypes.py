@@ -19,9 +19,10 @@ class DType:
         is_differentiable: Gradients flow through it.
     """
 
-    def __init__(self, name: str, kind: str, size: int) -> None:
+    def __init__(self, name: str, size: int, kind: str = "") -> None:
         self.name = name
-        self.kind = kind
+        kind = kind or (_BY_NAME[name].kind if name in _BY_NAME else "V")
+        self.kind: str = kind
         self.size = size
         self.is_bool = kind == "b"
         self.is_integer = kind in "iu"
@@ -91,15 +92,15 @@ class DType:
         return f"pg.{self.name}"
 
 
-bool = DType("bool", "b", 1)
-uint8 = DType("uint8", "u", 1)
-int32 = DType("int32", "i", 4)
-int64 = DType("int64", "i", 8)
-float16 = DType("float16", "f", 2)
-bfloat16 = DType("bfloat16", "f", 2)
-float32 = DType("float32", "f", 4)
-float64 = DType("float64", "f", 8)
-string = DType("string", "O", 8)
+bool = DType("bool", 1, "b")
+uint8 = DType("uint8", 1, "u")
+int32 = DType("int32", 4, "i")
+int64 = DType("int64", 8, "i")
+float16 = DType("float16", 2, "f")
+bfloat16 = DType("bfloat16", 2, "f")
+float32 = DType("float32", 4, "f")
+float64 = DType("float64", 8, "f")
+string = DType("string", 8, "O")
 
 FLOATS = (float16, bfloat16, float32, float64)
 INTEGERS = (uint8, int32, int64)

@@ -23,6 +23,7 @@ Trait = Literal[
     "identity",  # Its outputs are its first inputs, unchanged.
     "random",  # Its input is a key, from which each device may draw numbers of its own.
     "shape_only",  # Its output does not depend on the elements of its input.
+    "vectorizes",  # Its `expression` is right on OpenCL's vector types too.
     # The rest are for the ops behind plugrad's own features.
     "carries_rule",  # Its gradient is the attribute `rule`, which `label` names.
     "draws_key",  # Its only effect is to advance a random stream.
@@ -59,6 +60,12 @@ def _is_domain(domain: Any, count: int) -> bool:
     )
 
 
+def _is_expression(given: Any) -> bool:
+    if isinstance(given, Mapping):
+        return all(set(str(kinds)) <= set("biuf") and type(c) is str for kinds, c in given.items())
+    return isinstance(given, str | None)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Op:
     """All there is to know about an op. Calling it runs the op registered under its name.
@@ -87,6 +94,10 @@ class Op:
         stateful: Two calls with equal arguments may differ, or a call has an effect.
         data_dependent: Output shapes depend on values. `infer` gives None for those sizes.
         on_host: On a device with no kernel the op runs on the host, and that is no fallback.
+        numpy: For an elementwise op, `numpy(*arrays, **attrs)` computes it: on the CPU, and as the
+            reference of `plugrad check`. Half precision arrives as float32.
+        expression: For an elementwise op, its C: for OpenCL, CUDA and fused kernels. A mapping
+            gives it by the `kind` of the inputs' dtype, as in `{"f": ..., "iu": ...}`.
         traits: What else tapes, transforms and compilers may rely on. See `Trait`.
         doc: One line for the op reference.
     """
@@ -108,6 +119,8 @@ class Op:
     data_dependent: bool = False
     on_host: bool = False
     doc: str = ""
+    numpy: Callable[..., Any] | None = None
+    expression: str | Mapping[str, str] | None = None
     traits: Collection[Trait] = frozenset()
 
     _call: ClassVar[Callable[[str, Sequence[Any], Mapping[str, Any]], Any]]  # From the frontend.
@@ -122,13 +135,14 @@ class Op:
         if isinstance(self.own_dtype, str):
             object.__setattr__(self, "own_dtype", (self.own_dtype,))
         traits = [self.traits] if isinstance(self.traits, str) else self.traits
-        object.__setattr__(self, "traits", frozenset(traits))
+        implied = ["compilable"] if self.expression else []
+        object.__setattr__(self, "traits", frozenset([*traits, *implied]))
         if not isinstance(self.attrs, Mapping):
             raise ArgumentTypeError(
                 f"{self.name}: attrs must map each name to its default or to REQUIRED, "
                 f"not {self.attrs!r}."
             )
-        for what in ("normalize", "infer", "decomposition", "samples", "batch"):
+        for what in ("normalize", "infer", "decomposition", "samples", "batch", "numpy"):
             if not ((value := getattr(self, what)) is None or callable(value)):
                 raise ArgumentTypeError(f"{self.name}: {what} must be a function, not {value!r}.")
         names = [*self.inputs[:-1], *self.input_names[-1:], *self.attrs]
@@ -147,6 +161,10 @@ class Op:
             problem = "a data-dependent op needs an `infer` function that gives None for some sizes"
         elif unknown := set(self.traits) - set(get_args(Trait)):
             problem = f"traits must be among {get_args(Trait)}, unlike {unknown.pop()!r}"
+        elif (self.numpy or self.expression) and (self.family != "elementwise" or self.stateful):
+            problem = "`numpy` and `expression` are for family='elementwise', with no state"
+        elif not _is_expression(self.expression):
+            problem = "expression must be C as a string, or a dict of such for the kinds b, i, u, f"
         elif not self.dtypes:
             problem = "dtypes is empty"
         elif not _is_domain(self.domain, len(self.inputs)):
@@ -170,6 +188,12 @@ class Op:
     def input_name(self, index: int) -> str:
         """The name of the input that the tensor at `index` belongs to."""
         return self.inputs[min(index, len(self.inputs) - 1)].removeprefix("*")
+
+    def expression_for(self, dtype: DType) -> str | None:
+        """The op's C for inputs of `dtype`, if it has any."""
+        if not isinstance(self.expression, Mapping):
+            return self.expression
+        return next((text for kinds, text in self.expression.items() if dtype.kind in kinds), None)
 
     def draw_samples(self, sampler: Sampler) -> list[Sample]:
         """The op's own samples, or else the default ones, in the sampler's dtype."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,8 @@ from numpy.typing import NDArray
 from plugrad_core.types import transfers
 from plugrad_core.types.devices import Device
 from plugrad_core.types.dtypes import DType
-from plugrad_core.types.errors import ArgumentTypeError
 from plugrad_core.types.identity import next_id
 from plugrad_core.types.locks import Lock
-from plugrad_core.types.ops import Op
 from plugrad_core.types.shapes import Spec, TensorShape
 
 
@@ -71,10 +69,17 @@ class Source:
 
 
 class Value(Source):
-    """The base of the engine's value class. A subclass may convert more, and in its own way."""
+    """The base of the engine's value class.
+
+    A subclass may supply the conversions below. Without them, ops and rules take values alone.
+    """
 
     __slots__ = ("__weakref__", "_buffer", "_id", "_type")
     _buffer: Any
+    _convert: ClassVar[Callable[..., Any]]  # Of one input, or a rule's result, perhaps to a dtype.
+    _operands: ClassVar[Callable[..., Sequence[Any]]]  # Of an `Op` and its inputs.
+    _operand_pair: ClassVar[Callable[..., Sequence[Any]]]  # Of an op's name and two inputs.
+    _on: ClassVar[Callable[[Any, Device], Any]]  # The result of a formula, on the op's device.
 
     @classmethod
     def _wrap(cls, buffer: Any, type_: TensorType, value_id: int | None = None) -> Self:
@@ -94,26 +99,6 @@ class Value(Source):
     def _dropped(cls, type_: TensorType, why: str) -> Value:
         """Stands in for a value that a tape has not kept. `why` is for whoever tries to use it."""
         return cls._wrap(None, type_)
-
-    @staticmethod
-    def _convert(given: Any, dtype: DType | None = None) -> Any:
-        if not isinstance(given, Source):
-            raise ArgumentTypeError(f"Expected a value, not {given!r:.60}.")
-        return given._operand()
-
-    @staticmethod
-    def _operands(op: Op, values: Sequence[Any]) -> Sequence[Any]:
-        """The inputs of an op, of which some are not values yet."""
-        return [Value._convert(each) for each in values]
-
-    @staticmethod
-    def _operand_pair(name: str, a: Any, b: Any) -> Sequence[Any]:
-        """The same for an op of two inputs that share a dtype."""
-        return Value._convert(a), Value._convert(b)
-
-    def _on(self, device: Device) -> Value:
-        buffer = transfers.move(self._buffer, self._type.device, device)
-        return self._wrap(buffer, tensor_type(self._type.spec.shape, self.dtype, device))
 
     def _uncomputed_cast(self, dtype: DType) -> Value | None:
         """This value in another dtype, if that takes no op."""

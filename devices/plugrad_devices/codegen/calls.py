@@ -1,16 +1,16 @@
 """The programs of single ops, and kernels for every device that runs programs."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from plugrad_core.extend import Call, DType, PreparedKernel, dtypes, errors
+from plugrad_core.extend import Call, DType, Op, PreparedKernel, Spec, dtypes, errors
 from plugrad_devices.codegen import expressions
 from plugrad_devices.codegen.program import (
     Apply,
-    Expression,
+    Cast,
     Input,
     Node,
     Position,
@@ -52,10 +52,14 @@ def _kernel(call: Call, program: Program, shape: Shape, *rest: Any) -> Function:
     return device._program_kernel(program, shape, *rest)  # type: ignore[no-any-return]
 
 
-def _mapping(call: Call, node: Callable[[Shape], Node], numbers: Sequence[Any] = ()) -> Function:
-    """The kernel for one node on the call's inputs and on `numbers`, which are NumPy scalars."""
+def elementwise(call: Call, text: str | None = None) -> Any:
+    """The kernel for an op's C: that of its definition, unless `text` is given."""
+    found = node_for(call.op, call.inputs, call.outputs, call.attrs, text)
+    if found is None:
+        return NotImplemented
+    node, numbers = found
     specs = [*call.inputs, *(((), dtypes.as_dtype(number.dtype)) for number in numbers)]
-    program = Program.of(*(Input(dtype) for _, dtype in specs), node(tuple(range(len(specs)))))
+    program = Program.of(*(Input(dtype) for _, dtype in specs), node)
     kernel = _kernel(call, program, call.outputs[0].shape, [shape for shape, _ in specs])
     if not numbers:
         return kernel
@@ -63,12 +67,53 @@ def _mapping(call: Call, node: Callable[[Shape], Node], numbers: Sequence[Any] =
     return lambda *buffers: kernel(*buffers, *extra)
 
 
-def _elementwise(call: Call) -> Function:
-    name, dtype = call.op.name, call.outputs[0].dtype
-    if name == "Cast" and dtype is call.inputs[0].dtype:
+def node_for(
+    op: Op,
+    inputs: Sequence[Spec],
+    outputs: Sequence[Spec],
+    attrs: Mapping[str, Any],
+    text: str | None = None,
+) -> tuple[Apply, list[Any]] | None:
+    """The node for a call, and the NumPy scalars that follow the inputs among its arguments."""
+    vectorizes = text is None and "vectorizes" in op.traits
+    if op.family != "elementwise" or op.variadic or len(outputs) != 1:
+        raise errors.PluginError(
+            f"{op.name} cannot have the expression {text or op.expression!r} for a kernel. That "
+            "takes an op of family='elementwise', with named inputs and one output."
+        )
+    shared = [spec for i, spec in enumerate(inputs) if op.input_name(i) not in op.own_dtype]
+    if (text := text or op.expression_for((shared or outputs)[0].dtype)) is None:
+        return None
+    if not (text := text.strip()).endswith(";"):
+        check_expression(text)
+    used = [name for name in attrs if name in re.findall(r"\w+", text)]
+    involved = [spec.dtype for spec in (*outputs, *inputs)]
+    numbers = [_number(op, name, attrs[name], involved) for name in used]
+    # Some names that Python allows are keywords in some C.
+    names = {name: f"{name}_given" if name in _KEYWORDS else name for name in (*op.inputs, *used)}
+    text = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), text)
+    args = tuple(range(len(names)))
+    return Apply(text, args, outputs[0].dtype, tuple(names.values()), vectorizes), numbers
+
+
+def _number(op: Op, name: str, value: Any, involved: Sequence[DType]) -> Any:
+    """An attribute as an operand. Among floats it is one too, so that `1 / n` is a fraction."""
+    if not isinstance(value, int | float):
+        raise errors.ArgumentTypeError(
+            f"{op.name}: its C expression needs {name} to be a number, not {value!r}."
+        )
+    floating = next((dtype for dtype in involved if dtype.is_floating), None)
+    if floating is None and isinstance(value, int):
+        wide = dtypes.int64 in involved or abs(value) >= 2**31
+        return np.int64(value) if wide else np.int32(value)
+    return computed_as(floating or dtypes.float32).as_numpy_dtype(value)
+
+
+def _cast(call: Call) -> Function:
+    (shape, source), target = call.inputs[0], call.outputs[0].dtype
+    if source is target:
         return lambda x: x
-    numbers = [computed_as(dtype).as_numpy_dtype(call.attrs["alpha"])] if "Leaky" in name else []
-    return _mapping(call, lambda args: Apply(name, args, dtype), numbers)
+    return _kernel(call, Program.of(Input(source), Cast((0,), target)), shape, [shape])
 
 
 def _reduction(call: Call) -> Any:
@@ -100,11 +145,9 @@ def _position(call: Call) -> Function:
         *inputs,
         Input(dtype),
         Position(dtype),
-        Apply("Equal", (0, 1), dtypes.bool),
-        Apply("NotEqual", (0, 0), dtypes.bool),
-        Apply("LogicalOr", (4, 5), dtypes.bool),
-        Apply("SelectV2", (6, 3, 2), dtype),
-        Reduce("Min", 7, dtype),
+        Apply("x == y || x != x", (0, 1), dtypes.bool),
+        Apply("x ? y : z", (4, 3, 2), dtype),
+        Reduce("Min", 5, dtype),
     )
     first = _kernel(call, program, shapes[0], [*shapes, ()], (axis,))
     beyond = call.device.upload(np.asarray(shapes[0][axis], dtype.dtype))
@@ -115,14 +158,10 @@ def _softmax(call: Call) -> Function:
     (shape, dtype), axis = call.inputs[0], call.attrs["axis"]
     largest, shapes, inputs = _extreme(call, "Max")
     wide = computed_as(dtype)
-    weights = [*inputs, Apply("Sub", (0, 1), wide), Apply("Exp", (2,), wide)]
-    summed = Program.of(*weights, Reduce("Sum", 3, wide))
+    summed = Program.of(*inputs, Apply("exp(x - y)", (0, 1), wide), Reduce("Sum", 2, wide))
     total = _kernel(call, summed, shape, shapes, (axis,), True)
-    if call.op.name == "Softmax":
-        scaled = Program.of(*weights, Input(wide), Apply("RealDiv", (3, 4), dtype))
-    else:
-        logarithm: list[Node] = [Input(wide), Apply("Log", (3,), wide)]
-        scaled = Program.of(*weights[:3], *logarithm, Apply("Sub", (2, 4), dtype))
+    text = "exp(x - y) / z" if call.op.name == "Softmax" else "x - y - log(z)"
+    scaled = Program.of(*inputs, Input(wide), Apply(text, (0, 1, 2), dtype))
     scale = _kernel(call, scaled, shape, [*shapes, shapes[1]])
 
     def kernel(x: Any) -> Any:
@@ -133,10 +172,10 @@ def _softmax(call: Call) -> Function:
 
 
 KERNELS: dict[str, Callable[[Call], Any]] = {
-    **dict.fromkeys(expressions.OPS, _elementwise),
     **dict.fromkeys(expressions.REDUCTIONS, _reduction),
     "ArgMax": _position,
     "ArgMin": _position,
+    "Cast": _cast,
     "Iota": _iota,
     "LogSoftmax": _softmax,
     "Softmax": _softmax,
@@ -154,39 +193,9 @@ def expression_kernel(expression: str) -> PreparedKernel:
     device that builds no C, the kernel declines.
     """
     check_expression(expression)
-    used = set(re.findall(r"\w+", expression))
 
     def prepare(call: Call) -> Any:
-        if not isinstance(call.device, RunsPrograms):
-            return NotImplemented
-        if call.op.family != "elementwise" or call.op.variadic or len(call.outputs) != 1:
-            raise errors.PluginError(
-                f"{call.op.name} cannot have the expression {expression!r} for a kernel. That "
-                "takes an op of family='elementwise', with named inputs and one output."
-            )
-        dtype, attrs = call.outputs[0].dtype, [name for name in call.attrs if name in used]
-        floats = [spec.dtype for spec in (*call.outputs, *call.inputs) if spec.dtype.is_floating]
-        numbers = [_number(call, name, floats[0] if floats else None) for name in attrs]
-        text, names = _without_keywords(expression, (*call.op.inputs, *attrs))
-        return _mapping(call, lambda args: Expression(text, names, args, dtype), numbers)
+        builds = isinstance(call.device, RunsPrograms)
+        return elementwise(call, expression) if builds else NotImplemented
 
     return PreparedKernel(prepare, direct=True)
-
-
-def _without_keywords(text: str, names: Sequence[str]) -> tuple[str, tuple[str, ...]]:
-    """Renames the parameters that Python allows and some C does not."""
-    new = {name: f"{name}_given" if name in _KEYWORDS else name for name in names}
-    return re.sub(r"\w+", lambda word: new.get(word[0], word[0]), text), tuple(new.values())
-
-
-def _number(call: Call, name: str, floating: DType | None) -> Any:
-    """An attribute as an operand. Among floats it is one too, so that `1 / n` is a fraction."""
-    value = call.attrs[name]
-    if not isinstance(value, int | float):
-        raise errors.ArgumentTypeError(
-            f"{call.op.name}: its C expression needs {name} to be a number, not {value!r}."
-        )
-    if floating is None and isinstance(value, int):
-        wide = any(spec.dtype is dtypes.int64 for spec in call.inputs) or abs(value) >= 2**31
-        return np.int64(value) if wide else np.int32(value)
-    return computed_as(floating or dtypes.float32).as_numpy_dtype(value)

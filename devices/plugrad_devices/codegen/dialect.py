@@ -1,11 +1,12 @@
 """`Dialect`: the little that differs between the kinds of C that kernels are written in."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """How one kind of C spells things. Entries with braces are templates for `str.format`.
+    """How one kind of C spells things. Vectors are spelt as in OpenCL C.
 
     Attributes:
         prelude: Comes first. After it these must exist: the types `uchar`, `ushort`, `uint`,
@@ -16,7 +17,7 @@ class Dialect:
         kernel: What precedes the kernel's name.
         memory: The address space of buffers.
         item: The number of the work item.
-        extra_parameters: What the kernel takes after its buffers and its `Walk`.
+        declare: Gives the declaration of a math function, if the prelude has none.
         apart: If set, a kernel without barriers only calls a function that this precedes.
         plain: What precedes a loop that the compiler should neither unroll nor vectorise.
         sound_library: C's math functions need none of the workarounds in `expressions`.
@@ -29,18 +30,13 @@ class Dialect:
     function: str
     kernel: str
     memory: str
-    item: str
-    extra_parameters: str = ""
+    item: str = ""
+    declare: Callable[[str], str] | None = None
     apart: str = ""
     plain: str = ""
     sound_library: bool = False
 
     width: int = 1
-    vector: str = "{type}{width}"
-    convert: str = "convert_{type}({value})"
-    load: str = "vload{width}(0, {pointer})"
-    store: str = "vstore{width}({value}, 0, {pointer})"
-    every: str = "all"
 
     threads: int = 1
     group: str = ""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from plugrad_core.extend import DType
-from plugrad_devices.codegen import render, walk
+from plugrad_devices.codegen import iteration, render
 from plugrad_devices.codegen.dialect import Dialect
 from plugrad_devices.codegen.operands import Shape
 from plugrad_devices.codegen.program import Program
@@ -19,9 +19,11 @@ class Target(Protocol):
     @property
     def dialect(self) -> Dialect: ...
 
-    def schedule(self, program: Program) -> walk.Schedule: ...
+    def schedule(self, program: Program) -> iteration.Schedule: ...
 
-    def load(self, program: Program, source: render.Source, route: walk.Walk) -> Launch:
+    def load(
+        self, program: Program, source: render.Source, space: iteration.IterationSpace
+    ) -> Launch:
         """A function of the operands' memory that queues the kernel."""
 
     def maker(self, shape: Shape, dtype: DType) -> Callable[[], Any]:
@@ -34,23 +36,23 @@ def launcher(
     target: Target,
     program: Program,
     shape: Shape,
-    layouts: Sequence[walk.Layout],
+    layouts: Sequence[iteration.Layout],
     reduced: Shape = (),
     count: int | None = None,
 ) -> Launch:
-    """A function that runs `program` on its operands' memory. See `walk.plan` for the arguments."""
+    """A function that runs `program` on its operands' memory. See `iteration.plan`."""
     axes = reduced if program.reductions else None
-    route = walk.plan(shape, layouts, target.schedule(program), axes, count)
-    if not route.items:
+    space = iteration.plan(shape, layouts, target.schedule(program), axes, count)
+    if not space.items:
         return lambda *memories: None
-    first, finishers = program.in_parts() if route.parts > 1 else (program, {})
-    launch = target.load(first, render.render(first, target.dialect, route.rank), route)
+    first, finishers = program.in_parts() if space.parts > 1 else (program, {})
+    launch = target.load(first, render.render(first, target.dialect, space.rank), space)
     if not finishers:
         return launch
 
     terms = math.prod(shape[axis] for axis in reduced)
-    parts = (route.parts, math.prod(shape) // terms)
-    ends = [(0, walk.row_major(parts)), (0, (0, 1))]
+    parts = (space.parts, math.prod(shape) // terms)
+    ends = [(0, iteration.row_major(parts)), (0, (0, 1))]
     steps = [
         (
             place - len(program.outputs),

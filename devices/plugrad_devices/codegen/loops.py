@@ -11,16 +11,16 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from plugrad_devices.codegen.dialect import Dialect
-from plugrad_devices.codegen.program import Apply, Input, Program, Reduce
+from plugrad_devices.codegen.iteration import IterationSpace
+from plugrad_devices.codegen.program import Apply, Cast, Input, Program, Reduce
 from plugrad_devices.codegen.render import NAME, Kernel, Source, block, compensates
-from plugrad_devices.codegen.walk import Walk
 from plugrad_devices.codegen.writer import STORED
 
 _STAGE = 256  # Nodes. A C compiler's time grows faster than a function's length.
 
 
 class Form(NamedTuple):
-    """The little about a walk that is written into the source, since it saves much of each step.
+    """The little about a space that is written into the source, since it saves much of each step.
 
     Attributes:
         lanes: A power of two.
@@ -36,16 +36,16 @@ class Form(NamedTuple):
     by_rows: bool
 
     @staticmethod
-    def of(route: Walk, lanes: int) -> "Form":
-        strides = tuple(stride if stride in (0, 1) else None for stride in route.lane_strides)
-        return Form(route.rank, lanes, strides, route.extent < lanes, route.along, route.by_rows)
+    def of(space: IterationSpace, lanes: int) -> "Form":
+        strides = tuple(stride if stride in (0, 1) else None for stride in space.lane_strides)
+        return Form(space.rank, lanes, strides, space.extent < lanes, space.along, space.by_rows)
 
 
 @lru_cache(maxsize=2048)
 def render(program: Program, dialect: Dialect, form: Form) -> Source:
     """Like `render.render`, for a dialect whose `width` is 1.
 
-    After its buffers the kernel takes a pointer to the `Walk`, and the range of items to run.
+    After its buffers the kernel takes a pointer to the space, and the range of items to run.
     """
     return _Loops(program, dialect, form).source()
 
@@ -64,7 +64,9 @@ def _stages(program: Program) -> tuple[list[_Stage], set[int]]:
     needs = [{arg for i in part for arg in getattr(nodes[i], "args", ())} for part in parts]
     needs[-1].update(getattr(nodes[i], "arg", i) for i in program.outputs)
     stages = [_Stage(own, sorted(need - {*own})) for own, need in zip(parts, needs, strict=True)]
-    return stages, {i for stage in stages for i in stage.earlier if isinstance(nodes[i], Apply)}
+    return stages, {
+        i for stage in stages for i in stage.earlier if isinstance(nodes[i], Apply | Cast)
+    }
 
 
 class _Loops(Kernel):
@@ -80,11 +82,11 @@ class _Loops(Kernel):
         self._before: list[str] = []
 
     def _functions(self, parameters: list[str]) -> list[str]:
-        listed = ", ".join([*parameters, "const Walk *given", "long item", "long last"])
+        listed = ", ".join([*parameters, "const IterationSpace *given", "long item", "long last"])
         head = "while (item < last)" if self.form.by_rows else "for (; item < last; item++)"
         items = block(head, self._rows() if self.form.by_rows else self._body())
         # No store can change a copy, so its members may stay in registers.
-        body = ["const Walk walk = *given, *w = &walk;", items]
+        body = ["const IterationSpace space = *given, *w = &space;", items]
         return [*self._before, block(f"{self.dialect.kernel} {NAME}({listed})", body)]
 
     def _rows(self) -> list[str]:

@@ -5,7 +5,7 @@ The program walks over `shape`, and its reductions, if it has any, are over the 
 
 from collections.abc import Iterable
 
-from plugrad_devices.codegen import walk
+from plugrad_devices.codegen import iteration
 from plugrad_devices.codegen.program import Input, Position, Program
 
 Shape = tuple[int, ...]
@@ -24,20 +24,20 @@ def layouts(
     program: Program,
     shape: Shape,
     reduced: Shape,
-    inputs: Iterable[tuple[walk.Layout, Shape]],
-) -> list[walk.Layout]:
+    inputs: Iterable[tuple[iteration.Layout, Shape]],
+) -> list[iteration.Layout]:
     """Those of all operands, given each input's own layout and shape. Outputs are row-major."""
     given = iter(inputs)
     sources = [
         _position_layout(program, shape, reduced)
         if isinstance(program.nodes[index], Position)
-        else walk.broadcast(*next(given), len(shape))
+        else iteration.broadcast(*next(given), len(shape))
         for index in program.sources
     ]
     return sources + [_dense(own) for own in output_shapes(program, shape, reduced, True)]
 
 
-def array_layouts(program: Program, strides: Iterable[Shape]) -> list[walk.Layout]:
+def array_layouts(program: Program, strides: Iterable[Shape]) -> list[iteration.Layout]:
     """Of inputs that are NumPy or CuPy arrays. A view has a pointer of its own, and no offset."""
     sizes = [node.dtype.size for node in program.nodes if isinstance(node, Input)]
     return [
@@ -46,12 +46,12 @@ def array_layouts(program: Program, strides: Iterable[Shape]) -> list[walk.Layou
     ]
 
 
-def _position_layout(program: Program, shape: Shape, reduced: Shape) -> walk.Layout:
+def _position_layout(program: Program, shape: Shape, reduced: Shape) -> iteration.Layout:
     """A `Position` counts the elements of the reduced axes, or all if there is no reduction."""
     if not program.reductions:
         return _dense(shape)
     return _dense(tuple(size if axis in reduced else 1 for axis, size in enumerate(shape)))
 
 
-def _dense(shape: Shape) -> walk.Layout:
-    return walk.broadcast((0, walk.row_major(shape)), shape, len(shape))
+def _dense(shape: Shape) -> iteration.Layout:
+    return iteration.broadcast((0, iteration.row_major(shape)), shape, len(shape))

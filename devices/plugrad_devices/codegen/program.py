@@ -34,24 +34,25 @@ class Literal:
 
 @dataclass(frozen=True)
 class Apply:
-    """An op of `expressions.OPS` on earlier nodes. Numeric attributes follow the inputs."""
+    """C as in `expressions`, in which `names` stand for earlier nodes and `T` for its own type.
 
-    op: str
+    Attributes:
+        vectorizes: It is known to be right on vectors too.
+    """
+
+    text: str
     args: tuple[int, ...]
     dtype: DType
+    names: tuple[str, ...] = ("x", "y", "z")
+    vectorizes: bool = True
 
 
 @dataclass(frozen=True)
-class Expression:
-    """A user's C expression, in which `names` stand for earlier nodes and `T` for its type."""
+class Cast:
+    """An earlier node in another dtype, which each dialect spells in its own way."""
 
-    text: str
-    names: tuple[str, ...]
-    args: tuple[int, ...]
+    args: tuple[int]
     dtype: DType
-
-    def __post_init__(self) -> None:
-        check_expression(self.text)
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Reduce:
     dtype: DType
 
 
-Node = Input | Position | Literal | Apply | Expression | Reduce
+Node = Input | Position | Literal | Apply | Cast | Reduce
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ class Program:
 
 def computed_as(dtype: DType) -> DType:
     """Half precision is only stored. It is computed in float32."""
-    return dtypes.float32 if dtype.is_floating and dtype.size == 2 else dtype
+    return dtypes.float32 if dtype in (dtypes.float16, dtypes.bfloat16) else dtype
 
 
 def check_expression(text: object) -> None:
@@ -125,9 +126,9 @@ def check_expression(text: object) -> None:
             raise errors.InvalidArgumentError(
                 f"{text!r} is not one C expression: it has a comma outside a call."
             )
-    stray = re.search(r"[^\w\s.,()+\-*/%<>=!&|^~?:]|/[/*]|<%|%[>:]|\?\?", text, re.ASCII)
-    if stray or depth or not text.strip():
-        why = f"it has {stray[0]!r}" if stray else "its parentheses do not pair up"
+    foreign = re.search(r"[^\w\s.,()+\-*/%<>=!&|^~?:]|/[/*]|<%|%[>:]|\?\?", text, re.ASCII)
+    if foreign or depth or not text.strip():
+        why = f"it has {foreign[0]!r}" if foreign else "its parentheses do not pair up"
         raise errors.InvalidArgumentError(
             f"{text!r} is not one C expression: {why if text.strip() else 'it is empty'}. "
             "For statements, write a whole kernel."

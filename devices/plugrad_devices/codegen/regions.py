@@ -2,27 +2,26 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from plugrad_core.extend import Device, Region
+from plugrad_core.extend import Device, Region, Spec, dtypes
 from plugrad_devices.codegen import expressions
-from plugrad_devices.codegen.calls import RunsPrograms
+from plugrad_devices.codegen.calls import RunsPrograms, node_for
 from plugrad_devices.codegen.program import (
-    Apply,
+    Cast,
     Input,
     Literal,
     Node,
     Program,
     Reduce,
-    computed_as,
 )
 
 Kernel = Callable[..., Sequence[Any]]
 
-# A region beyond these is declined, so `plugrad._function.grouping` cuts its groups to fit.
+# A region beyond these is declined, so `plugrad._graph.grouping` cuts its groups to fit.
 _MOST_NODES = 1100  # A compiler's time grows faster than a function's length.
 _MOST_OPERANDS = 15  # With their layouts, they fill the 1,024 bytes of arguments of OpenCL.
-_BROADCASTS = ("BroadcastTo", "Fill")
 _CONSTANTS = {"ZerosLike": 0, "OnesLike": 1}
 
 
@@ -60,13 +59,13 @@ def compile_on(device: Device, region: Region) -> Kernel | None:
 
 
 def _is_worthwhile(region: Region, shape: tuple[int, ...], most_nodes: int) -> bool:
-    computing = sum(node.op.name not in _BROADCASTS for node in region.nodes)
+    computing = sum("broadcast" not in node.op.traits for node in region.nodes)
     most = _MOST_OPERANDS if sum(size > 1 for size in shape) <= 4 else 9  # Longer layouts.
     return (
         2 <= computing <= most_nodes
         and math.prod(shape) > 0
         and len(region.inputs) + len(region.outputs) <= most
-        and all(spec.dtype.name != "string" for spec in region.specs.values())
+        and all(spec.dtype is not dtypes.string for spec in region.specs.values())
     )
 
 
@@ -78,7 +77,7 @@ def _program(region: Region, shape: tuple[int, ...]) -> Program | None:
         if len(outputs) != 1 or any(isinstance(nodes[index[value]], Reduce) for value in inputs):
             return None
         args, (own, dtype) = tuple(index[value] for value in inputs), region.specs[outputs[0]]
-        if op.name in _BROADCASTS and (own == shape or outputs[0] not in region.outputs):
+        if "broadcast" in op.traits and (own == shape or outputs[0] not in region.outputs):
             index[outputs[0]] = args[0]
             continue
         if op.name in expressions.REDUCTIONS and region.specs[inputs[0]].shape == shape:
@@ -89,16 +88,14 @@ def _program(region: Region, shape: tuple[int, ...]) -> Program | None:
             return None
         elif op.name in _CONSTANTS:
             nodes.append(Literal(_CONSTANTS[op.name], dtype))
-        elif op.name in expressions.OPS:
-            extra = [
-                Literal(value, computed_as(dtype))
-                for value in attrs.values()
-                if type(value) is float
-            ]
-            nodes += [
-                *extra,
-                Apply(op.name, (*args, *range(len(nodes), len(nodes) + len(extra))), dtype),
-            ]
+        elif op.name == "Cast":
+            nodes.append(Cast((args[0],), dtype))
+        elif op.expression and (
+            found := node_for(op, [region.specs[v] for v in inputs], [Spec(own, dtype)], attrs)
+        ):
+            extra = [Literal(number.item(), dtypes.as_dtype(number.dtype)) for number in found[1]]
+            places = range(len(nodes), len(nodes) + len(extra))
+            nodes += [*extra, replace(found[0], args=(*args, *places))]
         else:
             return None
         index[outputs[0]] = len(nodes) - 1

@@ -5,11 +5,11 @@ from functools import lru_cache
 from textwrap import indent
 
 from plugrad_core.extend import DType
-from plugrad_devices.codegen import expressions, walk
+from plugrad_devices.codegen import expressions, iteration
 from plugrad_devices.codegen.dialect import Dialect
 from plugrad_devices.codegen.program import (
     Apply,
-    Expression,
+    Cast,
     Input,
     Literal,
     Position,
@@ -24,7 +24,7 @@ NAME = "generated"
 @dataclass(frozen=True)
 class Source:
     """The kernel `NAME`. It takes the input and output buffers, then `faults` if it `can_fault`,
-    and then the `argument` of a `walk.Walk`.
+    and then the `argument` of a `iteration.IterationSpace`.
 
     `faults` is three longs, zero until a fault is reported. If `threads` is above 1, each work
     item is a group of so many threads.
@@ -36,13 +36,13 @@ class Source:
 
 
 def lanes(program: Program, dialect: Dialect) -> int:
-    """The elements of one step, for a `walk.Schedule`."""
+    """The elements of one step, for a `iteration.Schedule`."""
     return dialect.width * (dialect.threads if program.reductions else 1)
 
 
 @lru_cache(maxsize=2048)
 def render(program: Program, dialect: Dialect, rank: int) -> Source:
-    """The kernel for `program`, for walks of `rank`."""
+    """The kernel for `program`, for spaces of `rank`."""
     return Kernel(program, dialect, rank).source()
 
 
@@ -62,9 +62,7 @@ class Kernel:
         self.reductions = {self.first_output + i: node for i, node in program.reductions.items()}
         self.threads = dialect.threads if self.reductions else 1
         self.can_fault = any(
-            expressions.code_for(node.op, program.nodes[node.args[-1]].dtype).fault
-            for node in program.nodes
-            if isinstance(node, Apply) and node.op != "Cast"
+            isinstance(node, Apply) and expressions.can_fault(node.text) for node in program.nodes
         )
 
     def source(self) -> Source:
@@ -77,22 +75,24 @@ class Kernel:
         parameters += [f"{dialect.memory} long *faults"] * self.can_fault
         functions = self._functions(parameters)
         members = [
-            f"long {', '.join(walk.FIELDS)}, size[{self.rank}];",
+            f"long {', '.join(iteration.FIELDS)}, size[{self.rank}];",
             f"struct {{ long offset, lane, stride[{self.rank}]; }} of[{self.counter + 1}];",
         ]
-        parts = [self.writer.definitions(), f"{block('typedef struct', members)} Walk;"]
+        parts = [self.writer.definitions(), f"{block('typedef struct', members)} IterationSpace;"]
         return Source("\n".join([*parts, *functions, ""]), self.can_fault, self.threads)
 
     def _functions(self, parameters: list[str]) -> list[str]:
         dialect, listed, work, body = self.dialect, ", ".join(parameters), "", self._body()
         if dialect.apart and self.threads == 1:
-            work = block(f"{dialect.apart} void work({listed}, const Walk *w, long item)", body)
+            work = block(
+                f"{dialect.apart} void work({listed}, const IterationSpace *w, long item)", body
+            )
             names = ", ".join(parameter.rpartition("*")[2] for parameter in parameters)
-            body = [f"work({names}, &walk, {dialect.item});"]
+            body = [f"work({names}, &space, {dialect.item});"]
         else:
             item = dialect.group if self.threads > 1 else dialect.item
-            body = ["const Walk *w = &walk;", f"const long item = {item};", *body]
-        head = f"{dialect.kernel} {NAME}({listed}, const Walk walk{dialect.extra_parameters})"
+            body = ["const IterationSpace *w = &space;", f"const long item = {item};", *body]
+        head = f"{dialect.kernel} {NAME}({listed}, const IterationSpace space)"
         return [work, block(head, body)]
 
     def _body(self) -> list[str]:
@@ -202,10 +202,10 @@ class Kernel:
                 return f"({scalar})at{k} + {numbers} * ({scalar})w->of[{k}].lane"
             case Literal(value, dtype):
                 text = writer.literal(value, dtype)
-            case Apply(op, args, dtype):
-                text = writer.apply(op, [*map(self._value, args)], dtype, "live")
-            case Expression(text, names, args, dtype):
-                text = writer.expression(text, names, [*map(self._value, args)], dtype, "live")
+            case Cast((arg,), dtype):
+                text = writer.cast(self._value(arg), dtype)
+            case Apply():
+                text = writer.apply(node, [*map(self._value, node.args)], "live")
         return writer.narrow(text, node.dtype)
 
     @staticmethod
@@ -215,7 +215,7 @@ class Kernel:
     @staticmethod
     def _combine(writer: Writer, node: Reduce, x: str, y: str) -> str:
         args = [(x, node.dtype), (y, node.dtype)]
-        return writer.apply(expressions.REDUCTIONS[node.op], args, node.dtype)
+        return writer.apply(Apply(expressions.REDUCTIONS[node.op], (), node.dtype), args)
 
     def _accumulate(self, k: int, node: Reduce) -> list[str]:
         writer, term = self.writer, f"v{node.arg}"

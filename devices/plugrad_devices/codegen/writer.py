@@ -10,8 +10,7 @@ import numpy as np
 from plugrad_core.extend import DType, dtypes
 from plugrad_devices.codegen import expressions
 from plugrad_devices.codegen.dialect import Dialect
-from plugrad_devices.codegen.expressions import Code
-from plugrad_devices.codegen.program import computed_as
+from plugrad_devices.codegen.program import Apply, computed_as
 
 STORED = {
     dtypes.bool: "uchar",
@@ -47,6 +46,9 @@ T normal = (size - 0x37fff001u + (size >> 13 & 1u)) >> 13;
 T huge = size > 0x7f800000u ? (T)0x7e00u : (T)0x7c00u;
 return (x >> 16 & 0x8000u) | (size >= 0x47800000u ? huge : size < 0x38800000u ? tiny : normal);""",
 }
+_ON_VECTORS = re.compile(
+    r"\b(?:a?(?:sin|cos|tan)h?|ceil|erfc?|exp|expm1|fabs|floor|log|log1p|sqrt)\b"
+)
 _FRACTION = re.compile(r"(?<![\w.])((?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)(?![\w.])")
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
 
@@ -60,19 +62,20 @@ class Writer:
     def __init__(self, dialect: Dialect, width: int, parent: "Writer | None" = None) -> None:
         self.dialect, self.width = dialect, width
         self._functions: dict[tuple[str, ...], tuple[str, str]] = {}
+        self._library: set[str] = set()
         if parent is not None:
-            self._functions = parent._functions
+            self._functions, self._library = parent._functions, parent._library
         self.scalar: Writer = self if width == 1 else Writer(dialect, 1, self)
 
     def definitions(self) -> str:
         """All that must precede the expressions written so far."""
-        return "\n".join([self.dialect.prelude, *(text for _, text in self._functions.values())])
+        declared = map(self.dialect.declare, sorted(self._library)) if self.dialect.declare else ()
+        own = [text for _, text in self._functions.values()]
+        return "\n".join([self.dialect.prelude, *declared, *own])
 
     def lanes_of(self, scalar: str) -> str:
         """The vector type with elements of a C type."""
-        if self.width == 1:
-            return scalar
-        return self.dialect.vector.format(type=scalar, width=self.width)
+        return scalar if self.width == 1 else f"{scalar}{self.width}"
 
     def type(self, dtype: DType) -> str:
         """The type that `dtype` is computed in."""
@@ -81,7 +84,7 @@ class Writer:
     def convert(self, value: str, scalar: str) -> str:
         if self.width == 1:
             return f"({scalar})({value})"
-        return self.dialect.convert.format(type=self.lanes_of(scalar), value=value)
+        return f"convert_{self.lanes_of(scalar)}({value})"
 
     def literal(self, value: float, dtype: DType) -> str:
         if not dtype.is_floating:
@@ -138,15 +141,13 @@ class Writer:
 
     def pack(self, pointer: str) -> str:
         """The vector of the consecutive elements at `pointer`."""
-        if self.width == 1:
-            return f"*({pointer})"
-        return self.dialect.load.format(width=self.width, pointer=pointer)
+        return f"*({pointer})" if self.width == 1 else f"vload{self.width}(0, {pointer})"
 
     def unpack(self, value: str, pointer: str) -> str:
         """Stores a vector's lanes at `pointer`."""
         if self.width == 1:
             return f"*({pointer}) = {value}"
-        return self.dialect.store.format(width=self.width, pointer=pointer, value=value)
+        return f"vstore{self.width}({value}, 0, {pointer})"
 
     def load(self, scalar: str, pointer: str, stride: str, live: str) -> str:
         """A vector of `live` elements that are `stride` apart. No other memory is read."""
@@ -195,62 +196,54 @@ if (stride == 1 && live == {self.width}) {{ {self.unpack("x", "to")}; return; }}
         same = self.type(source) == self.type(dtype)
         return text if same else self.convert(text, STORED[computed_as(dtype)])
 
-    def apply(self, op: str, args: Sequence[Value], dtype: DType, live: str = "1") -> str:
-        """An op of `expressions.OPS`. One that can fault needs `faults` in scope."""
-        if op == "Cast":
-            return self.cast(args[0], dtype)
-        operand = args[-1][1]
-        code = expressions.code_for(op, operand)
-        if self.dialect.sound_library and operand.is_floating and op in expressions.FUNCTIONS:
-            code = Code(f"{expressions.FUNCTIONS[op]}(x)")
-        if code.scalar:
-            return self._by_lane(op, code, "xyz", args, dtype, live)
-        texts, types = [text for text, _ in args], [self.type(each) for _, each in args]
-        if op == "SelectV2" and self.width > 1:  # A vector selects by a mask of its own size.
-            mask = _MASKS[computed_as(dtype).size]
-            texts[0], types[0] = f"-{self.convert(texts[0], mask)}", self.lanes_of(mask)
-        body = code.text.replace("EVERY", self.dialect.every if self.width > 1 else "")
-        parameters = [f"{type_} {name}" for type_, name in zip(types, "xyz", strict=False)]
-        body = self._truth(body) if dtype.is_bool else body
-        return self.call(op, self.type(dtype), parameters, self.type(operand), body, *texts)
-
-    def expression(
-        self, text: str, names: Sequence[str], args: Sequence[Value], dtype: DType, live: str
-    ) -> str:
-        """A user's expression: on vectors if it is plain arithmetic, else lane by lane."""
+    def apply(self, node: Apply, args: Sequence[Value], live: str = "1") -> str:
+        """On vectors where that is right, else lane by lane. A fault needs `faults` in scope."""
+        text, dtype, called = node.text, node.dtype, expressions.functions_in(node.text)
+        self._library.update(called)
         involved = {computed_as(each) for _, each in [*args, ("", dtype)]}
         if dtypes.float64 not in involved:  # C would compute in double, which a device may lack.
             text = _FRACTION.sub(r"\1f", text)
-        ops = {name: op for op, name in expressions.FUNCTIONS.items() if name not in names}
-        plain = set(_NAME.findall(text)) <= {*names, *ops}
-        plain &= not re.search(r"[^\w\s.()+\-*/]", text)
-        if plain and len(involved) == 1 and dtype.is_floating:
-            vector, texts = self.type(dtype), [each for each, _ in args]
-            parameters = [f"{vector} {name}" for name in names]
-            for name in sorted(set(_NAME.findall(text)) & set(ops)):
-                own = self.apply(ops[name], [("", dtype)], dtype).removesuffix("()")
-                text = re.sub(rf"\b{name}\b", own, text)
-            return self.call("expression", vector, parameters, vector, f"(T)({text})", *texts)
-        body = f"({text}) != 0" if dtype.is_bool else f"({text})"
-        return self._by_lane("expression", Code(body), names, args, dtype, live)
+        one_float = len(involved) == 1 and dtype.is_floating
+        if text.endswith(";"):
+            # PoCL 3.0's powers of vectors of doubles are wrong.
+            vectors = "EVERY" in text and not ("pow" in called and dtype is dtypes.float64)
+        else:
+            plain = set(_NAME.findall(text)) <= {*node.names, *_ON_VECTORS.findall(text)}
+            vectors = node.vectorizes or (
+                one_float and plain and not re.search(r"[^\w\s.()+\-*/]", text)
+            )
+            text = f"({text})" if node.vectorizes or not dtype.is_bool else f"(({text}) != 0)"
+        if not vectors:
+            return self._by_lane(text.replace("EVERY", ""), node.names, args, dtype, live)
+        texts, types = [each for each, _ in args], [self.type(each) for _, each in args]
+        for index, name in enumerate(node.names[: len(args)] if self.width > 1 else ()):
+            if args[index][1].is_bool and text.startswith(f"({name} ?"):
+                mask = _MASKS[computed_as(dtype).size]  # A vector selects by a mask of its size.
+                texts[index] = f"-{self.convert(texts[index], mask)}"
+                types[index] = self.lanes_of(mask)
+        result = self.type(dtype)
+        if one_float and not self.dialect.sound_library:
+            for name in sorted(called.keys() & expressions.WORKAROUNDS):
+                body = expressions.WORKAROUNDS[name].replace("SCALAR", self.scalar.type(dtype))
+                self._library.update(expressions.functions_in(body))
+                safe = self.call(name, result, [f"{result} x"], result, self._every(body))
+                text = re.sub(rf"\b{name}\b", safe.removesuffix("()"), text)
+        if not text.endswith(";"):
+            text = self._truth(text) if dtype.is_bool else f"(T){text}"
+        parameters = [f"{type_} {name}" for type_, name in zip(types, node.names, strict=False)]
+        return self.call("op", result, parameters, result, self._every(text), *texts)
+
+    def _every(self, text: str) -> str:
+        return text.replace("EVERY", "all" if self.width > 1 else "")
 
     def _by_lane(
-        self,
-        name: str,
-        code: Code,
-        names: Sequence[str],
-        args: Sequence[Value],
-        dtype: DType,
-        live: str,
+        self, text: str, names: Sequence[str], args: Sequence[Value], dtype: DType, live: str
     ) -> str:
         result, types = self.scalar.type(dtype), [self.scalar.type(each) for _, each in args]
         parameters = [f"{type_} {each}" for type_, each in zip(types, names, strict=False)]
-        body = code.text if code.text.endswith(";") else f"return {code.text};"
-        extra, passed = [], []
-        if code.fault:
-            condition, fault = code.fault
-            body = f"if ({condition}) {{ report(faults, {fault}, 0, 0); return 0; }}\n{body}"
-            extra, passed = [f"{self.dialect.memory} long *faults"], ["faults"]
+        name, body = "op", expressions.with_reports(text)
+        passed = ["faults"] * expressions.can_fault(text)
+        extra = [f"{self.dialect.memory} long *faults"] * len(passed)
         texts = [text for text, _ in args]
         if self.width == 1:
             return self.call(name, result, parameters + extra, result, body, *texts, *passed)

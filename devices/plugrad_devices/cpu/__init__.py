@@ -72,9 +72,8 @@ def plugrad_backends() -> Iterator[Backend]:
 
 @hookimpl
 def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
-    if device is _cpu and op.name in kernels.NAMES:
-        return PreparedKernel(kernels.prepare, direct=True)
-    return None
+    prepare = kernels.preparer(op) if device is _cpu else None
+    return prepare and PreparedKernel(prepare, direct=True)
 
 
 @hookimpl

@@ -5,14 +5,6 @@ import platform
 from functools import cache
 
 from plugrad_devices.codegen.dialect import Dialect
-from plugrad_devices.codegen.expressions import FUNCTIONS
-
-_ARGUMENT_COUNTS = dict.fromkeys(FUNCTIONS.values(), 1) | {
-    "atan2": 2,
-    "copysign": 2,
-    "fmod": 2,
-    "pow": 2,
-}
 
 _PRELUDE = """\
 typedef unsigned char uchar;
@@ -37,31 +29,27 @@ def vector_library() -> ctypes.CDLL | None:
         return None
 
 
-def _declare(name: str, count: int) -> str:
-    """Declares a function for both floats, as one that has vector forms if it does."""
-    lines, names = [], "xy"[:count]
+def _declare(name: str) -> str:
+    """A macro for both floats, over functions that are declared to have vector forms if they do."""
+    lines, calls = [], []
     for type_, suffix, lanes in (("float", "f", 8), ("double", "", 4)):
-        has_vectors = hasattr(vector_library(), f"_ZGVdN{lanes}{'v' * count}_{name}{suffix}")
-        attributes = "const, nothrow" + ', simd("notinbranch")' * has_vectors
-        lines += [
-            f"{type_} {name}{suffix}({', '.join([type_] * count)}) __attribute__(({attributes}));"
-        ]
-    listed = ", ".join(names)
-    return "\n".join(
-        [*lines, f"#define {name}({listed}) _Generic(x, float: {name}f, default: {name})({listed})"]
-    )
+        calls.append(f"__builtin_{name}{suffix}")
+        for count in (1, 2):
+            if hasattr(vector_library(), f"_ZGVdN{lanes}{'v' * count}_{name}{suffix}"):
+                calls[-1], listed = name + suffix, ", ".join([type_] * count)
+                attributes = 'const, nothrow, simd("notinbranch")'
+                lines.append(f"{type_} {calls[-1]}({listed}) __attribute__(({attributes}));")
+    single, double = (f"{call}(x, ##__VA_ARGS__)" for call in calls)
+    macro = f"#define {name}(x, ...) _Generic(x, float: {single}, default: {double})"
+    return "\n".join([*lines, macro])
 
 
-@cache
-def dialect() -> Dialect:
-    functions = [_declare(name, count) for name, count in _ARGUMENT_COUNTS.items()]
-    return Dialect(
-        prelude="\n".join([_PRELUDE, *functions]),
-        function="static inline __attribute__((always_inline))",
-        kernel="static void",
-        memory="",
-        item="number",
-        extra_parameters=", long number",
-        sound_library=True,
-        apart="static __attribute__((noinline))",
-    )
+C = Dialect(
+    prelude=_PRELUDE,
+    function="static inline __attribute__((always_inline))",
+    kernel="static void",
+    memory="",
+    declare=_declare,
+    sound_library=True,
+    apart="static __attribute__((noinline))",
+)

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from plugrad_devices.codegen import expressions, loops, operands, render, walk
+from plugrad_devices.codegen import expressions, iteration, loops, operands, render
 from plugrad_devices.codegen.operands import Shape
 from plugrad_devices.codegen.program import Apply, Program, Reduce, computed_as
 from plugrad_devices.cpu import building, memory, threads
-from plugrad_devices.cpu.dialect import dialect
+from plugrad_devices.cpu.dialect import C
 
 Launch = Callable[..., Any]
 
@@ -45,15 +45,15 @@ def _entry_point(count: int) -> str:
     arrays = ", ".join(f"char *a{k}" for k in range(count))
     data = ", ".join(f"*(void **)(a{k} + {_DATA_OFFSET})" for k in range(count))
     return (
-        f"void run(const Walk *walk, int first, int last, {arrays}) {{\n"
-        f"    {render.NAME}({data}, walk, first, last);\n"
+        f"void run(const IterationSpace *space, int first, int last, {arrays}) {{\n"
+        f"    {render.NAME}({data}, space, first, last);\n"
         "}\n"
     )
 
 
 def _work(program: Program, shape: Shape) -> int:
-    costly = {*expressions.FUNCTIONS, "Atan2", "Elu", "Pow", "Sigmoid", "Softplus"}
-    ops = sum(8 if node.op in costly else 1 for node in program.nodes if isinstance(node, Apply))
+    texts = [node.text for node in program.nodes if isinstance(node, Apply)]
+    ops = sum(8 if expressions.functions_in(text) else 1 for text in texts)
     return math.prod(shape) * (ops + 2 * (len(program.sources) + len(program.outputs)))
 
 
@@ -77,7 +77,7 @@ def _launcher(
     compiler: tuple[str, ...],
     program: Program,
     shape: Shape,
-    layouts: Sequence[walk.Layout],
+    layouts: Sequence[iteration.Layout],
     reduced: Shape,
 ) -> Launch:
     """A function of the input and output arrays that runs `program`."""
@@ -86,25 +86,25 @@ def _launcher(
     lanes = _lanes(shape, reduced)
     while lanes > 8 and lanes * len(program.nodes) > _MOST_VALUES:
         lanes //= 2
-    schedule = walk.Schedule(lanes, 1, shares)
-    route = walk.plan(shape, layouts, schedule, reduced if program.reductions else None)
-    first = program.in_parts()[0] if route.parts > 1 else program
-    source = loops.render(first, dialect(), loops.Form.of(route, lanes))
+    schedule = iteration.Schedule(lanes, 1, shares)
+    space = iteration.plan(shape, layouts, schedule, reduced if program.reductions else None)
+    first = program.in_parts()[0] if space.parts > 1 else program
+    source = loops.render(first, C, loops.Form.of(space, lanes))
     count = len(layouts) + source.can_fault
     function = building.build(source.text + _entry_point(count), compiler)["run"]
     function.argtypes = [ctypes.c_char_p, ctypes.c_int, ctypes.c_int, *[ctypes.py_object] * count]
     function.restype = None
-    launch: Launch = partial(function, route.argument, 0, route.items)
-    if threaded and route.items > 1:
+    launch: Launch = partial(function, space.argument, 0, space.items)
+    if threaded and space.items > 1:
         launch = partial(
-            _on_threads, partial(function, route.argument), route.items, min(shares, route.items)
+            _on_threads, partial(function, space.argument), space.items, min(shares, space.items)
         )
     if source.can_fault:
         launch = partial(_with_faults, launch)
-    if route.parts > 1:
+    if space.parts > 1:
         terms = math.prod(shape[axis] for axis in reduced)
         places = {len(program.sources) + place: node for place, node in program.reductions.items()}
-        launch = partial(_in_parts, launch, route.parts, terms, places)
+        launch = partial(_in_parts, launch, space.parts, terms, places)
     return launch
 
 
@@ -165,7 +165,7 @@ def kernel(
     # Build now, for the usual layout, so that a compiler's failure is met while it can be survived.
     prepare(
         tuple(
-            tuple(n * size for n in walk.row_major(own))
+            tuple(n * size for n in iteration.row_major(own))
             for own, size in zip(inputs, sizes, strict=True)
         )
     )

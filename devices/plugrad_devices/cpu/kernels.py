@@ -1,24 +1,27 @@
 """The CPU's kernels: the shared ones, and faster or more exact ones where NumPy needs it."""
 
+import inspect
 import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from plugrad_core.extend import Call, dtypes
-from plugrad_devices.arrays import elementwise, structural
+from plugrad_core.extend import Call, Op, dtypes
+from plugrad_devices.arrays import structural
 from plugrad_devices.arrays.elementwise import Function, widened
 from plugrad_devices.cpu import blocks, factorizations, memory, reductions, sorting, windows
 
 
-def prepare(call: Call) -> Any:
-    """The kernel for a call of an op in `NAMES`."""
-    name = call.op.name
-    if name in _OWN:
-        return _OWN[name](call)
-    if name in structural.KERNELS:
-        return blocks.whole(structural.KERNELS[name](np, call), call)
-    return _elementwise(call)
+def preparer(op: Op) -> Callable[[Call], Any] | None:
+    """The `prepare` function of the op's kernel, if it has one."""
+    if op.name in _OWN:
+        return _OWN[op.name]
+    if op.name in structural.KERNELS:
+        return lambda call: blocks.whole(structural.KERNELS[op.name](np, call), call)
+    return _elementwise if op.numpy else None
 
 
 def _is_large(call: Call) -> bool:
@@ -26,35 +29,40 @@ def _is_large(call: Call) -> bool:
     return math.prod(shape) >= blocks.LARGE and dtype is not dtypes.string
 
 
-def _elementwise(call: Call) -> Function:
-    name, large = call.op.name, _is_large(call)
-    function: Any = elementwise.function_for(np, call)
-    writes_out = isinstance(function, np.ufunc)
-    if name in ("Erf", "Erfc"):
-        from scipy import special
-
-        function, writes_out = getattr(special, name.lower()), True
-    elif name == "Pow" and call.outputs[0].dtype.is_floating and not call.inputs[1].shape:
-        function, writes_out = _power, True
-    elif name == "SelectV2" and large:
-        function, writes_out = _select, True
-    elif name == "Relu":
-        function, writes_out = (lambda x, out=None: np.maximum(x, 0, out=out)), True
-    safe = elementwise.guarded(function, call)
-    if large:
-        return blocks.blockwise(safe, call, writes_out and safe is function)
-    return blocks.whole(safe, call)
+def _elementwise(call: Call, function: Any = None, widens: bool = True) -> Function:
+    """A function that takes `out` writes a large result in place."""
+    function = function or call.op.numpy
+    takes_out = isinstance(function, np.ufunc) or _has_out(function)
+    function = partial(function, **call.attrs) if call.attrs else function
+    wide = widened(function, call) if widens else function
+    if _is_large(call):
+        return blocks.blockwise(wide, call, takes_out and wide is function)
+    if takes_out:
+        return blocks.whole(wide, call)
+    dtype = call.outputs[0].dtype.dtype  # A NumPy scalar in the function may widen its result.
+    return blocks.whole(lambda *arrays: np.asarray(wide(*arrays), dtype), call)
 
 
-def _power(x: Any, y: Any, out: Any = None) -> Any:
+def _has_out(function: Function) -> bool:
+    with suppress(ValueError):  # Some functions in C do not tell.
+        return "out" in inspect.signature(function).parameters
+    return False
+
+
+def _power_kernel(call: Call) -> Function:
+    scalar = call.outputs[0].dtype.is_floating and not call.inputs[1].shape
+    return _elementwise(call, partial(_power, call.op.numpy) if scalar else None)
+
+
+def _power(general: Any, x: Any, y: Any, out: Any = None) -> Any:
     """NumPy's `power` is many times slower than multiplying, above all for a negative base."""
     if y == 2:
         return np.multiply(x, x, out=out)
     if y == 3:
         return np.multiply(x * x, x, out=out)
-    if y == 0.5:  # NumPy takes a scalar 0.5 for a square root, which differs at -0.0 and -inf.
-        y = np.full(x.shape, y)
-    return np.power(x, y, out=out)
+    if out is None:
+        return general(x, y)
+    out[...] = general(x, y)
 
 
 def _select(condition: Any, t: Any, e: Any, out: Any) -> None:
@@ -129,14 +137,16 @@ def _scatter_add(call: Call) -> Function:
     return blocks.whole(widened(run, call), call)
 
 
-_OWN = {
+_OWN: dict[str, Callable[[Call], Any]] = {
     "BroadcastTo": _broadcast,
+    "Cast": partial(_elementwise, widens=False),
     "Fill": _broadcast,
     "MatMul": _matmul,
+    "Pow": _power_kernel,
     "ScatterAddRows": _scatter_add,
+    "SelectV2": lambda call: _elementwise(call, _select if _is_large(call) else None, False),
     **factorizations.KERNELS,
     **reductions.KERNELS,
     **sorting.KERNELS,
     **windows.KERNELS,
 }
-NAMES = {"Erf", "Erfc", *_OWN, *structural.KERNELS, *elementwise.UFUNCS, *elementwise.FORMULAS}

@@ -20,9 +20,11 @@ def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
     from plugrad_devices.cuda.device import CudaDevice
 
     # Another plugin may have overridden the backend, with buffers of its own.
-    if isinstance(device, CudaDevice) and op.name in kernels.NAMES:
+    if not isinstance(device, CudaDevice):
+        return None
+    if op.name in kernels.NAMES:
         return PreparedKernel(kernels.prepare, direct=True)
-    return None
+    return PreparedKernel(kernels.elementwise, direct=True) if op.expression else None
 
 
 @hookimpl

@@ -1,4 +1,4 @@
-"""Checks of indices and divisors that run on the GPU, and raise at the next read."""
+"""Checks of indices that run on the GPU, and raise at the next read."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from plugrad_devices.arrays.elementwise import operand_error
 from plugrad_devices.arrays.structural import index_error
 from plugrad_devices.codegen import expressions
 from plugrad_devices.cuda.building import BLOCK
@@ -18,20 +17,19 @@ from plugrad_devices.deferred import DeferredErrors
 if TYPE_CHECKING:
     from plugrad_devices.cuda.device import CudaDevice
 
-_INDEXED = ("Gather", "ScatterAddRows")
-_OPS = (*_INDEXED, "FloorDiv", "FloorMod", "Pow")
+_OPS = ("Gather", "ScatterAddRows")
 _MOST_BLOCKS = 1 << 12
 _LARGEST = np.iinfo(np.int64).max
-_C_TYPES = {"uint8": "unsigned char", "int32": "int", "int64": "long long"}
+_C_TYPES = {"int32": "int", "int64": "long long"}
 
 # The record holds the code of the first check that failed, then its lowest and highest bad value.
 _SOURCE = """
-extern "C" __global__ void check(const T* values, long long count, long long low, long long high,
-                                 int bad_inside, unsigned long long code, long long* record) {
+extern "C" __global__ void check(const T* values, long long count, long long size,
+                                 unsigned long long code, long long* record) {
     const long long step = (long long)gridDim.x * blockDim.x;
     for (long long i = (long long)blockIdx.x * blockDim.x + threadIdx.x; i < count; i += step) {
         const long long value = values[i];
-        if ((low <= value && value <= high) != (bad_inside != 0)) continue;
+        if (0 <= value && value < size) continue;
         const unsigned long long first = atomicCAS((unsigned long long*)record, 0ULL, code);
         if (first == 0 || first == code) {
             atomicMin(record + 1, value);
@@ -45,8 +43,7 @@ extern "C" __global__ void check(const T* values, long long count, long long low
 class Faults:
     """One GPU's records of bad values. A check is called with that GPU current.
 
-    The op itself runs all the same. That is safe: CuPy wraps each index into its array, and
-    gives 0 for a division by zero.
+    The op itself runs all the same. That is safe: CuPy wraps each index into its array.
     """
 
     def __init__(self, device: CudaDevice) -> None:
@@ -58,23 +55,12 @@ class Faults:
         if indices.size and not size:  # There is nowhere to wrap them to.
             values = self._device.download(indices)
             raise index_error(name, int(values.min()), int(values.max()), size)
-        self._queue(name, indices, 0, size - 1, False, size)
-
-    def check_operand(self, name: str, y: Any) -> None:
-        if name == "Pow":
-            self._queue(name, y, 0, _LARGEST, False)
-        else:
-            self._queue(name, y, 0, 0, True)
-
-    def _queue(
-        self, name: str, values: Any, low: int, high: int, bad_inside: bool, size: int = 0
-    ) -> None:
-        if not values.size:
+        if not indices.size:
             return
         device, code = self._device, 1 + _OPS.index(name) + len(_OPS) * size
-        kernel = device._built(f"typedef {_C_TYPES[values.dtype.name]} T;{_SOURCE}", "check")
-        limits = (np.int64(values.size), np.int64(low), np.int64(high), np.int32(bad_inside))
-        values = device.contiguous(values)
+        kernel = device._built(f"typedef {_C_TYPES[indices.dtype.name]} T;{_SOURCE}", "check")
+        limits = np.int64(indices.size), np.int64(size)
+        values = device.contiguous(indices)
         blocks = min(-(-values.size // BLOCK), _MOST_BLOCKS)
         with self.record() as record:
             kernel((blocks,), (BLOCK,), (values, *limits, np.uint64(code), record))
@@ -101,5 +87,4 @@ def _error_for(code: int, first: int, second: int) -> Exception:
     if code < 0:  # From a generated kernel.
         return expressions.error_for(-code, first, second)
     size, number = divmod(code - 1, len(_OPS))
-    name = _OPS[number]
-    return index_error(name, first, second, size) if name in _INDEXED else operand_error(name)
+    return index_error(_OPS[number], first, second, size)

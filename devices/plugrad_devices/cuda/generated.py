@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from plugrad_core.extend import DType
-from plugrad_devices.codegen import launching, operands, render, walk
+from plugrad_devices.codegen import iteration, launching, operands, render
 from plugrad_devices.codegen.launching import Launch
 from plugrad_devices.codegen.operands import Shape
 from plugrad_devices.codegen.program import Program
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from plugrad_devices.cuda.device import CudaDevice
 
 # A thread takes one element, so that neighbouring threads read neighbouring memory.
-_ELEMENTWISE = walk.Schedule(lanes=1, least=1, items=BLOCK << 30)
-_REDUCING = walk.Schedule(lanes=CUDA.threads, least=16, items=2048)
+_ELEMENTWISE = iteration.Schedule(lanes=1, least=1, items=BLOCK << 30)
+_REDUCING = iteration.Schedule(lanes=CUDA.threads, least=16, items=2048)
 
 
 @dataclass(frozen=True)
@@ -32,16 +32,18 @@ class _Target:
     device: CudaDevice
     dialect = CUDA
 
-    def schedule(self, program: Program) -> walk.Schedule:
+    def schedule(self, program: Program) -> iteration.Schedule:
         return _REDUCING if program.reductions else _ELEMENTWISE
 
-    def load(self, program: Program, source: render.Source, route: walk.Walk) -> Launch:
+    def load(
+        self, program: Program, source: render.Source, space: iteration.IterationSpace
+    ) -> Launch:
         device = self.device
         kernel = device._built(source.text, render.NAME, OPTIONS)
-        grid, block = (route.items,), (source.threads,)
+        grid, block = (space.items,), (source.threads,)
         if not program.reductions:
-            grid, block = (-(-route.items // BLOCK),), (BLOCK,)
-        struct = np.frombuffer(route.argument, f"V{len(route.argument)}")  # Passed by value.
+            grid, block = (-(-space.items // BLOCK),), (BLOCK,)
+        struct = np.frombuffer(space.argument, f"V{len(space.argument)}")  # Passed by value.
 
         def launch(*buffers: Any) -> None:
             if not source.can_fault:

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from plugrad_core.extend import Call, dtypes
-from plugrad_devices.arrays import elementwise, structural
+from plugrad_devices.arrays import structural
 from plugrad_devices.arrays.elementwise import HALVES, Function, widened
 from plugrad_devices.codegen import calls
 from plugrad_devices.cuda.device import CudaDevice
@@ -26,10 +25,8 @@ def prepare(call: Call) -> Any:
         function = _nothing(device, call)
     elif name in _OWN:
         function = _OWN[name](device, call)
-    elif name in structural.KERNELS:
-        function = structural.KERNELS[name](device._cupy, call)
     else:
-        function = _elementwise(device, call)
+        function = structural.KERNELS[name](device._cupy, call)
     if function is NotImplemented:
         return function
     if name in _MOVES and call.outputs[0].dtype is dtypes.bfloat16:
@@ -64,17 +61,16 @@ def _constant_like(device: CudaDevice, call: Call) -> Function:
     return structural.constant_like(device._cupy, call)
 
 
-def _elementwise(device: CudaDevice, call: Call) -> Any:
-    name = call.op.name
-    function: Any = elementwise.function_for(device._cupy, call)
-    if name in ("Erf", "Erfc"):
-        function = getattr(import_module("cupyx.scipy.special"), name.lower())
-    elif name in ("FloorDiv", "FloorMod") and call.outputs[0].dtype.is_floating:
-        # CuPy floors a rounded quotient, so that 1.0 // 0.1 is 10, and 1e20 % 3 may be anything.
-        return calls.KERNELS[name](call)
-    elif name == "Cast":
-        return partial(_cast, dtype=call.outputs[0].dtype)
-    return elementwise.guarded(function, call, device._faults.check_operand)
+def elementwise(call: Call) -> Any:
+    """CuPy's twin of an exact op's NumPy ufunc, or else a kernel from its C expression."""
+    device, name = call.device, getattr(call.op.numpy, "__name__", "")
+    assert isinstance(device, CudaDevice)
+    is_ufunc = isinstance(call.op.numpy, np.ufunc) and call.op.numpy is getattr(np, name, None)
+    if not math.prod(call.outputs[0].shape):
+        return partial(device._call, _nothing(device, call))
+    if is_ufunc and "exact" in call.op.traits and hasattr(device._cupy, name):
+        return partial(device._call, widened(getattr(device._cupy, name), call))
+    return calls.elementwise(call)
 
 
 def _terms(call: Call) -> int:
@@ -154,7 +150,9 @@ _OWN: dict[str, Callable[[CudaDevice, Call], Any]] = {
     **dict.fromkeys(("ArgMax", "ArgMin"), _position),
     **dict.fromkeys(("OnesLike", "ZerosLike"), _constant_like),
     "BooleanMask": _boolean_mask,
+    "Cast": lambda device, call: partial(_cast, dtype=call.outputs[0].dtype),
     "Gather": _gather,
     "ScatterAddRows": _scatter_add,
+    "SelectV2": lambda device, call: device._cupy.where,
 }
-NAMES = {"Erf", "Erfc", *_OWN, *structural.KERNELS, *elementwise.UFUNCS, *elementwise.FORMULAS}
+NAMES = {*_OWN, *structural.KERNELS}

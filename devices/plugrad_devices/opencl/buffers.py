@@ -10,7 +10,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from plugrad_core.extend import DType, dtypes, errors
-from plugrad_devices.codegen.walk import Layout, row_major
+from plugrad_devices.codegen.iteration import Layout, row_major
 from plugrad_devices.opencl.gate import Gate, Memory
 from plugrad_devices.pool import Pool
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from plugrad_core.extend import DType, dtypes
-from plugrad_devices.codegen import launching, operands, render, walk
+from plugrad_devices.codegen import iteration, launching, operands, render
 from plugrad_devices.codegen.dialect import Dialect
-from plugrad_devices.codegen.program import Expression, Input, Program
-from plugrad_devices.codegen.walk import Layout, row_major
+from plugrad_devices.codegen.iteration import Layout, row_major
+from plugrad_devices.codegen.program import Apply, Input, Program
 from plugrad_devices.opencl.buffers import Buffer, Shape
 from plugrad_devices.opencl.runtime import Launch, Runtime
 
@@ -39,14 +39,16 @@ class _Target:
     def __init__(self, runtime: Runtime, dialect: Dialect) -> None:
         self._runtime, self.dialect = runtime, dialect
 
-    def schedule(self, program: Program) -> walk.Schedule:
+    def schedule(self, program: Program) -> iteration.Schedule:
         return self._runtime.schedule(render.lanes(program, self.dialect), bool(program.reductions))
 
-    def load(self, program: Program, source: render.Source, route: walk.Walk) -> Launch:
-        own = not any(isinstance(node, Expression) for node in program.nodes)
+    def load(
+        self, program: Program, source: render.Source, space: iteration.IterationSpace
+    ) -> Launch:
+        own = all(node.vectorizes for node in program.nodes if isinstance(node, Apply))
         kernel = self._runtime.compiler.kernel(source.text, render.NAME, own)
         group = source.threads if source.threads > 1 else None
-        return self._runtime.launcher(kernel, route.items, route.argument, source.can_fault, group)
+        return self._runtime.launcher(kernel, space.items, space.argument, source.can_fault, group)
 
     def maker(self, shape: Shape, dtype: DType) -> Callable[[], Buffer]:
         return self._runtime.allocator.maker(shape, dtype)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from plugrad_core.extend import Call, DType, dtypes
-from plugrad_devices.codegen.walk import Layout
+from plugrad_devices.codegen.iteration import Layout
 from plugrad_devices.codegen.writer import STORED
 from plugrad_devices.opencl import generated, handwritten, movement
 from plugrad_devices.opencl.buffers import Buffer

@@ -34,5 +34,5 @@ def kernel_for(op: Op, device: Device) -> PreparedKernel | None:
         return None
     if own := _OWN.get(op.name):
         return PreparedKernel(lambda call: own(device._runtime, call), direct=True)
-    shared = calls.KERNELS.get(op.name)
+    shared = calls.KERNELS.get(op.name) or (calls.elementwise if op.expression else None)
     return PreparedKernel(shared, direct=True) if shared else None

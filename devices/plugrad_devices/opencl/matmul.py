@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from plugrad_core.extend import Call, DType
-from plugrad_devices.codegen import walk
+from plugrad_devices.codegen import iteration
 from plugrad_devices.codegen.dialect import Dialect
+from plugrad_devices.codegen.iteration import Layout, row_major
 from plugrad_devices.codegen.program import Apply, Input, Program, Reduce, computed_as
-from plugrad_devices.codegen.walk import Layout, row_major
 from plugrad_devices.codegen.writer import Writer
 from plugrad_devices.opencl import generated, handwritten, movement
 from plugrad_devices.opencl.buffers import Buffer, Shape
@@ -149,17 +149,19 @@ class _Operand:
 
 def _places(layout: Layout, own: Shape, batch: Shape) -> Any:
     """Where each matrix of `batch` is, in an operand whose `own` batch axes have `layout`."""
-    offset, strides = walk.broadcast(layout, own, len(batch))
+    offset, strides = iteration.broadcast(layout, own, len(batch))
     grid = np.indices(batch, np.int64).reshape(len(batch), math.prod(batch))
     return offset + np.array(strides, np.int64) @ grid
 
 
 def _by_reduction(runtime: Runtime, dtype: DType, batch: Shape, a: _Operand, b: _Operand) -> Launch:
-    product = Apply("Mul", (0, 1), computed_as(dtype))
+    product = Apply("x * y", (0, 1), computed_as(dtype))
     program = Program.of(Input(dtype), Input(dtype), product, Reduce("Sum", 2, dtype))
     shape = (*batch, a.lines, b.lines)
     layouts = [
-        walk.broadcast((x.start[0], (*x.start[1], *strides)), (*x.batch, *sizes), len(shape) + 1)
+        iteration.broadcast(
+            (x.start[0], (*x.start[1], *strides)), (*x.batch, *sizes), len(shape) + 1
+        )
         for x, strides, sizes in [
             (a, (a.across, 0, a.down), (a.lines, 1, a.depth)),
             (b, (0, b.across, b.down), (1, b.lines, b.depth)),

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from plugrad_core.extend import Call
-from plugrad_devices.codegen import walk
-from plugrad_devices.codegen.walk import Layout, row_major
+from plugrad_devices.codegen import iteration
+from plugrad_devices.codegen.iteration import Layout, row_major
 from plugrad_devices.opencl import generated
 from plugrad_devices.opencl.buffers import Buffer, Shape
 from plugrad_devices.opencl.generated import Memo
@@ -66,7 +66,7 @@ def transpose(runtime: Runtime, call: Call) -> Function:
 
 def broadcast(runtime: Runtime, call: Call) -> Function:
     own, shape = call.inputs[0].shape, call.outputs[0].shape
-    return _viewing(shape, lambda layout: walk.broadcast(layout, own, len(shape)))
+    return _viewing(shape, lambda layout: iteration.broadcast(layout, own, len(shape)))
 
 
 def _constant(runtime: Runtime, call: Call, value: int) -> Buffer:

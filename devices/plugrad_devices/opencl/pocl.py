@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import math
 import os
 import re
 import shutil
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from plugrad_core.extend import errors
+from plugrad_devices.codegen import expressions
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -23,8 +25,6 @@ WITHOUT_HEADER = "-D_OPENCL_H_"
 """Skips 18,000 lines of declarations, which take ten times as long as a kernel's own source."""
 
 _SCALARS = ("char", "uchar", "ushort", "int", "uint", "long", "float", "double")
-_ONE_ARGUMENT = re.compile(r"a?(sin|cos|tan)h?|ceil|erfc?|exp(m1)?|fabs|floor|log(1p)?|rint|sqrt")
-_TWO_ARGUMENTS = re.compile(r"atan2|copysign|fmod|pow")
 _OVERLOADED = "__attribute__((overloadable))"
 _PURE = "__attribute__((overloadable, const))"
 
@@ -107,15 +107,19 @@ def name_the_processor(device: cl.Device) -> None:
             ctypes.c_void_p.from_address(field + 8).value = duplicate(name)
 
 
+def _is_of_floats(name: str) -> bool:
+    """Whether it is one of C's math functions, and takes and gives floats alone."""
+    in_c = hasattr(math, name) or name in ("fmax", "fmin", "rint")
+    return in_c and not re.fullmatch(r"is\w+|frexp|ldexp|modf", name)
+
+
 def declarations(source: str, width: int) -> str:
     """What `source` needs of the header, if it calls only what the built-in kernels do."""
     floats = ["float", "double", *[f"float{width}", f"double{width}"] * (width > 1)]
     lines = []
-    for name in sorted(set(re.findall(r"\b(\w+)\(", source))):
-        if _ONE_ARGUMENT.fullmatch(name):
-            lines += [f"{t} {_PURE} {name}({t});" for t in floats]
-        elif _TWO_ARGUMENTS.fullmatch(name):
-            lines += [f"{t} {_PURE} {name}({t}, {t});" for t in floats]
+    for name, count in sorted(expressions.functions_in(source).items()):
+        if _is_of_floats(name):
+            lines += [f"{t} {_PURE} {name}({', '.join([t] * count)});" for t in floats]
         elif re.fullmatch(r"get_(global|group|local)_id", name):
             lines += [f"size_t {_PURE} {name}(uint);"]
         elif name == "all":

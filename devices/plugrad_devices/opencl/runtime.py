@@ -16,7 +16,7 @@ from plugrad_core.extend import errors
 from plugrad_devices.arrays.structural import index_error
 from plugrad_devices.codegen import expressions
 from plugrad_devices.codegen.dialect import OPENCL, OPENCL_ON_CPU, Dialect
-from plugrad_devices.codegen.walk import Schedule
+from plugrad_devices.codegen.iteration import Schedule
 from plugrad_devices.deferred import DeferredErrors
 from plugrad_devices.opencl import pocl
 from plugrad_devices.opencl.buffers import Allocator

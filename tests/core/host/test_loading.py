@@ -117,22 +117,23 @@ plugin = pg.extend.Plugin()
 plugin.kernel("Epx")(abs)
 plugin.kernel("Rond", "cdua")(abs)
 pg.no_gradient("Sinc")
+pg.no_gradient("Floor")
 """
 
 
-def test_a_packages_users_hear_only_of_sure_slips_and_its_author_of_all(install, run_python):
+def test_a_packages_slips_are_told_to_its_author(install, run_python):
     install("slippery", SLIPPERY, "slippery:plugin")
     result = run_python("""
         import sys, warnings
         import plugrad as pg
         from plugrad._cli import main
         with warnings.catch_warnings(action="error"):
-            pg.sin(pg.round(1.0))
-        pg.exp(1.0), pg.exp([1.0])
+            pg.exp(pg.sin(pg.round(1.0)))
         main(["plugins"])
         assert not {"cupy", "pyopencl"} & set(sys.modules)
+        pg.testing.conformance_cases("cpu", plugin="slippery")
     """)
-    assert result.stderr.count("PluginWarning") == 1
+    assert result.stderr.count("PluginWarning") == 4
     assert "'slippery' has a kernel for 'Epx', which is no registered op. Did" in result.stderr
     for meant in ("'Exp'", "'Round'", "'cuda'", "'Sin'"):
         assert f"Did you mean {meant}" in result.stdout

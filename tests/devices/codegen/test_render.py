@@ -10,27 +10,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import plugrad as pg
-from plugrad_devices.codegen import expressions, render, walk
+from plugrad_devices.codegen import expressions, iteration, render
 from plugrad_devices.codegen.program import (
-    Apply,
-    Expression,
+    Cast,
     Input,
     Literal,
     Program,
     Reduce,
 )
-from plugrad_devices.cpu.dialect import dialect
+from plugrad_devices.cpu import dialect
 from support import programs
 from support.requirements import need_program
 
 F32 = pg.float32
 # The CPU's C with the kernel exported, and with the workarounds that other devices' libraries need.
-C = replace(dialect(), kernel="void", apart="", sound_library=False)
+C = replace(dialect.C, kernel="void", apart="", sound_library=False, item="item_number")
+C = replace(C, prelude=C.prelude + "long item_number;")
 
 
 def layout_of(array, rank):
     strides = tuple(stride // array.itemsize for stride in array.strides)
-    return walk.broadcast((0, strides), array.shape, rank)
+    return iteration.broadcast((0, strides), array.shape, rank)
 
 
 @pytest.fixture(scope="module")
@@ -40,23 +40,26 @@ def run(tmp_path_factory):
 
     def run(program, shape, *operands, reduced=None):
         layouts = [layout_of(array, len(shape)) for array in operands]
-        route = walk.plan(shape, layouts, walk.Schedule(1, 1 << 10 if reduced else 5, 3), reduced)
+        route = iteration.plan(
+            shape, layouts, iteration.Schedule(1, 1 << 10 if reduced else 5, 3), reduced
+        )
         assert route.parts == 1
         source = render.render(program, C, route.rank)
         if source not in built:
             path = str(folder / f"{len(built)}.so")
             command = [compiler, "-shared", "-fPIC", "-fwrapv", "-xc", "-", "-lm", "-o", path]
             subprocess.run(command, input=source.text, text=True, check=True)
-            built[source] = ctypes.CDLL(path)[render.NAME]
+            built[source] = ctypes.CDLL(path)
 
-        class Walk(ctypes.Structure):
+        class IterationSpace(ctypes.Structure):
             _fields_ = (("bytes", ctypes.c_ubyte * len(route.argument)),)
 
         faults = np.zeros(3, np.int64)
         buffers = [*operands, *[faults] * source.can_fault]
         pointers = [ctypes.c_void_p(array.ctypes.data) for array in buffers]
         for item in range(route.items):
-            built[source](*pointers, Walk.from_buffer_copy(route.argument), ctypes.c_long(item))
+            ctypes.c_long.in_dll(built[source], "item_number").value = item
+            built[source][render.NAME](*pointers, IterationSpace.from_buffer_copy(route.argument))
         return faults[0]
 
     return run
@@ -74,13 +77,13 @@ def test_every_op_agrees_with_the_cpu(run, dtype):
 def test_every_half_converts_exactly_and_ties_round_to_even(run, dtype):
     halves = np.arange(1 << 16, dtype=np.uint16).view(dtype.dtype)
     wide = np.empty(halves.shape, np.float32)
-    run(Program.of(Input(dtype), Apply("Cast", (0,), F32)), halves.shape, halves, wide)
+    run(Program.of(Input(dtype), Cast((0,), F32)), halves.shape, halves, wide)
     np.testing.assert_array_equal(wide, halves.astype(np.float32))
     with np.errstate(all="ignore"):
         ties = wide[1:] / 2 + wide[:-1] / 2
         near = np.concatenate([ties, np.nextafter(ties, 0), np.float32([65519, 65520, 3.4e38])])
         wanted, got = near.astype(dtype.dtype), np.empty(near.shape, dtype.dtype)
-    run(Program.of(Input(F32), Apply("Cast", (0,), dtype)), near.shape, near, got)
+    run(Program.of(Input(F32), Cast((0,), dtype)), near.shape, near, got)
     np.testing.assert_array_equal(got.astype(np.float32), wanted.astype(np.float32))
 
 
@@ -94,8 +97,8 @@ def test_one_kernel_maps_and_reduces_over_any_layout(run, shape, data):
     x = rng.random([shape[axis] for axis in order], np.float32).transpose(np.argsort(order))
     x = x[(*steps, ...)]
     y = rng.random([data.draw(st.sampled_from([1, size])) for size in shape], np.float32)
-    nodes = [Input(F32), Input(F32), Literal(0.5, F32), Apply("Mul", (0, 2), F32)]
-    nodes += [Apply("AddV2", (3, 1), F32), Reduce("Sum", 4, F32), Reduce("Max", 0, F32)]
+    nodes = [Input(F32), Input(F32), Literal(0.5, F32), programs.node("Mul", (0, 2), F32)]
+    nodes += [programs.node("AddV2", (3, 1), F32), Reduce("Sum", 4, F32), Reduce("Max", 0, F32)]
     kept = [1 if axis in reduced else size for axis, size in enumerate(shape)]
     outputs = [np.full(each, np.nan, np.float32) for each in (shape, kept, kept)]
     run(Program(tuple(nodes), (4, 5, 6)), shape, x, y, *outputs, reduced=reduced)
@@ -106,15 +109,18 @@ def test_one_kernel_maps_and_reduces_over_any_layout(run, shape, data):
 
 def test_half_precision_is_rounded_after_each_op(run):
     half = pg.float16
-    program = Program.of(Input(half), Apply("Square", (0,), half), Apply("Sqrt", (1,), half))
+    program = Program.of(
+        Input(half), programs.node("Square", (0,), half), programs.node("Sqrt", (1,), half)
+    )
     out = np.empty(2, np.float16)
     run(program, (2,), np.float16([3, 300]), out)
     assert out.tolist() == [3, np.inf]
 
 
 def test_a_fault_is_reported(run):
-    program = Program.of(Input(pg.int32), Apply("FloorDiv", (0, 0), pg.int32))
-    assert run(program, (2,), np.int32([1, 0]), np.int32([0, 0])) == expressions.ZERO_DIVISOR
+    program = Program.of(Input(pg.int32), programs.node("FloorDiv", (0, 0), pg.int32))
+    fault = run(program, (2,), np.int32([1, 0]), np.int32([0, 0]))
+    assert type(expressions.error_for(fault, 0, 0)) is pg.errors.DivisionByZeroError
 
 
 def test_literals_keep_their_sign_and_range(run):
@@ -130,7 +136,7 @@ def test_literals_keep_their_sign_and_range(run):
 )
 def test_text_that_is_not_one_expression_is_refused(text):
     with pytest.raises(pg.errors.InvalidArgumentError, match="not one C expression"):
-        Expression(text, ("x",), (0,), F32)
+        pg.extend.expression_kernel(text)
 
 
 def test_the_generator_imports_no_backend(run_python):

@@ -4,9 +4,10 @@ import re
 
 import pytest
 
+import plugrad_ops
 from plugrad.testing import conformance_cases
 from plugrad_core.engine import execution
-from plugrad_core.host import placement, registry
+from plugrad_core.host import placement
 from plugrad_devices.cpu import kernels as cpu_kernels
 
 
@@ -24,7 +25,7 @@ def test_every_op_conforms_on_a_gpu_that_is_not_current(cupy, quick):
 
 def test_cuda_has_the_cpus_kernels_but_for_windows_and_ops_meant_for_the_host(cupy):
     device = placement.find_device("cuda:0")
-    for op in map(registry.current().op, cpu_kernels.NAMES):
+    for op in filter(cpu_kernels.preparer, plugrad_ops.plugin.plugrad_ops()):
         windowed = op.name.startswith(("Conv2D", "MaxPool", "AvgPool"))
         wanted = "host" if op.on_host else "decomposed" if windowed else "native"
         assert next(execution.routes(op, device, op.dtypes[:1])).kind == wanted, op

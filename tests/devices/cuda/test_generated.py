@@ -7,8 +7,9 @@ import plugrad as pg
 from plugrad.extend import Plugin, expression_kernel
 from plugrad_core.host import placement, registry
 from plugrad_devices.codegen import expressions, render
-from plugrad_devices.codegen.program import Apply, Input, Literal, Position, Program, Reduce
+from plugrad_devices.codegen.program import Input, Literal, Position, Program, Reduce
 from plugrad_devices.cuda.dialect import CUDA, OPTIONS
+from support import programs
 from support.cupy_stand_in import raw
 from support.requirements import need
 
@@ -31,11 +32,11 @@ def test_every_op_and_reduction_builds_for_an_h100_and_agrees_with_the_cpu(run, 
     rng = np.random.default_rng(0)
     x, y = (rng.uniform(low, 4, (5, 7)).astype(dtype.dtype) for low in (-4 * dtype.is_floating, 1))
     nodes, expected = [Input(dtype), Input(dtype)], []
-    for name in sorted(expressions.OPS - {"Cast", "LeakyRelu", "SelectV2"}):
+    for name in sorted(programs.OPS.keys() - {"LeakyRelu", "SelectV2"}):
         op = registry.current().op(name)
         if dtype in op.dtypes:
             expected.append(op(*(x, y)[: len(op.inputs)]))
-            nodes.append(Apply(name, (0, 1)[: len(op.inputs)], expected[-1].dtype))
+            nodes.append(programs.node(name, (0, 1)[: len(op.inputs)], dtype, expected[-1].dtype))
     for name in expressions.REDUCTIONS:
         op = registry.current().op(name)
         if dtype in op.dtypes and (name != "Mean" or dtype.is_floating):
@@ -49,14 +50,14 @@ def test_every_op_and_reduction_builds_for_an_h100_and_agrees_with_the_cpu(run, 
             result.astype("float64"),
             wanted.numpy().astype("float64"),
             rtol=1e-2 if dtype.size == 2 else 1e-5,
-            err_msg=node.op,
+            err_msg=str(node),
         )
 
 
 def test_nvrtc_builds_generated_source_into_a_cubin(cupy):
     need(raw.nvrtc(), "CuPy and NVRTC")
     program = Program.of(
-        Input(pg.float32), Literal(np.inf, pg.float32), Apply("Mul", (0, 1), pg.float32)
+        Input(pg.float32), Literal(np.inf, pg.float32), programs.node("Mul", (0, 1), pg.float32)
     )
     source = render.render(program, CUDA, 4).text
     placement.find_device("cuda:1")._built(source, render.NAME, OPTIONS)
@@ -78,7 +79,7 @@ def test_nvrtc_builds_generated_source_into_a_cubin(cupy):
 def test_a_fused_program_gives_its_values_and_their_mean(run, shape, axes):
     rng, f32 = np.random.default_rng(0), pg.float32
     x, y = rng.random(shape, "float32"), rng.random(shape[-1:], "float32")
-    nodes = (Input(f32), Input(f32), Apply("Mul", (0, 1), f32), Reduce("Mean", 2, f32))
+    nodes = (Input(f32), Input(f32), programs.node("Mul", (0, 1), f32), Reduce("Mean", 2, f32))
     mean = pg.reduce_mean(np.asarray(x * y), axes).numpy()
     arrays = np.asarray(x), np.asarray(y)
     results = run(Program(nodes, (2, 3)), shape, *arrays, reduced=axes)
@@ -119,7 +120,7 @@ def test_an_expression_that_does_not_build_names_its_plugin_and_the_cause(cupy, 
 
 
 def test_a_fault_in_a_generated_kernel_raises_at_the_next_read(run):
-    program = Program.of(Input(pg.int32), Apply("FloorDiv", (0, 0), pg.int32))
+    program = Program.of(Input(pg.int32), programs.node("FloorDiv", (0, 0), pg.int32))
     with pytest.raises(pg.errors.DivisionByZeroError):
         run(program, (2,), np.array([1, 0], "int32"))
     assert run(program, (2,), np.array([1, 2], "int32"))[0].tolist() == [1, 1]

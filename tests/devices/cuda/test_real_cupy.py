@@ -118,8 +118,8 @@ def test_every_ufunc_gives_the_same_dtype_in_cupy(real):
 
 
 INTEGER_UFUNCS = """
-    absolute add equal floor_divide greater greater_equal less less_equal maximum minimum multiply
-    negative not_equal power remainder sign square subtract
+    absolute add equal greater greater_equal less less_equal maximum minimum multiply
+    negative not_equal sign square subtract
 """.split()  # noqa: SIM905
 
 

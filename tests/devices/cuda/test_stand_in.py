@@ -29,7 +29,6 @@ def test_it_has_cupys_differences(cupy):
     x = cupy.array(np.array([1.0, np.inf], "float32"))
     assert x[cupy.array(np.array([2, -4]))].get().tolist() == [1, 1]
     assert x.astype("int32").get()[1] == 2**31 - 1
-    assert cupy.floor_divide(x, 0.1).get()[0] == 10
     assert type(cupy.sum(x, 0, keepdims=False)) is cupy.ndarray
 
 

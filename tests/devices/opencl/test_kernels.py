@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import plugrad as pg
 from plugrad.extend import PRIMITIVES
-from plugrad_devices.codegen.program import Apply, Input, Program, Reduce
+from plugrad_devices.codegen.program import Input, Program, Reduce
 from support import programs
 from support.opencl_forms import CALLS, assert_like_cpu, rows, values
 
@@ -50,7 +50,12 @@ def test_functions_are_exact_where_some_drivers_are_not(opencl):
 
 def test_one_kernel_gives_elements_and_several_reductions(device):
     x, f32 = values(3, 70_000), pg.float32
-    nodes = (Input(f32), Apply("Abs", (0,), f32), Reduce("Mean", 1, f32), Reduce("Min", 0, f32))
+    nodes = (
+        Input(f32),
+        programs.node("Abs", (0,), f32),
+        Reduce("Mean", 1, f32),
+        Reduce("Min", 0, f32),
+    )
     kernel = device._program_kernel(Program(nodes, (2, 1, 3)), x.shape, [x.shape], (1,))
     mean, size, least = map(device.download, kernel(device.upload(x)))
     np.testing.assert_allclose(mean, abs(x).mean(1), 1e-6)

@@ -15,7 +15,7 @@ START = """
 import math, sys
 import pytest
 import plugrad as pg
-from plugrad_devices.codegen.walk import row_major
+from plugrad_devices.codegen.iteration import row_major
 from plugrad_devices.opencl.buffers import Allocator, Buffer
 from support.opencl_forms import *
 

@@ -12,8 +12,7 @@ from plugrad._bench.suite import arguments, functions, selection
 from plugrad._bench.suite.cases import Case, parse
 from plugrad.benchmarks import suite
 from plugrad.extend import Plugin, Sample
-from plugrad_core.host import resolver
-from plugrad_core.host import placement, registry
+from plugrad_core.host import placement, registry, resolver
 from plugrad_core.host.loading import BUILT_IN
 from support.requirements import need_module
 from support.toy_device import Toy

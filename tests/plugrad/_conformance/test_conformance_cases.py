@@ -102,8 +102,10 @@ def test_a_plugin_answers_for_its_kernels_and_rules_of_other_ops(mine, register)
 
 def test_a_cpu_kernel_is_checked_against_the_one_that_it_beats(mine):
     mine.kernel("Exp")(np.exp2)
+    mine.kernel("Sum")(lambda x, axis, keep_dims: np.max(x, axis, keepdims=keep_dims, initial=0))
     failed = having("failed", results(plugin="mine"))
-    assert "the kernel from 'cpu' disagrees" in failed["Exp/decomposition/float64/plain"]
+    assert "the kernel from 'cpu' disagrees" in failed["Sum/decomposition/float64/plain"]
+    assert "Exp/values/float64/plain" in failed  # Its definition has a NumPy function.
 
 
 def test_a_kernel_is_checked_against_the_decomposition(mine):

@@ -365,3 +365,22 @@ def test_a_right_device_that_defers_its_errors_passes(register):
             case.run()
         except SkipTest as skip:
             pytest.fail(f"{case}: {skip}")
+
+
+def statuses(op, check):
+    cases = conformance_cases("cpu", ops=[op])
+    return {case._result().status for case in cases if f"/{check}/" in case.id}
+
+
+def test_the_function_check_fails_when_nothing_is_replayed(monkeypatch):
+    assert statuses("Exp", "function") == {"passed"}
+    eager = lambda self, *args: self.python_function(*args)  # noqa: E731
+    monkeypatch.setattr(type(pg.function(abs)), "__call__", eager)
+    assert statuses("Exp", "function") == {"failed"}
+
+
+def test_a_rule_check_that_has_nothing_to_check_does_not_pass():
+    to_half = lambda x: pg.extend.Spec(x.shape, pg.float16)  # noqa: E731
+    pg.extend.formula_op("Narrow", infer=to_half)(lambda x: pg.cast(x, pg.float16))
+    assert statuses("Narrow", "rule") == {"unchecked"}
+    assert statuses("Cast", "rule") == {"passed"}

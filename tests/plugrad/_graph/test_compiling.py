@@ -141,7 +141,7 @@ class GraphCompiler(Toy):
             }
             for op, inputs, outputs, attrs in region.nodes:
                 specs = [tuple(region.specs[v] for v in each) for each in (inputs, outputs)]
-                values[outputs[0]] = kernels.prepare(Call(op, *specs, attrs, device))(
+                values[outputs[0]] = kernels.preparer(op)(Call(op, *specs, attrs, device))(
                     *(values[v] for v in inputs)
                 )
             return [Box(values[value]) for value in region.outputs]
@@ -338,3 +338,34 @@ def test_fused_kernels_count_each_element_once_whatever_the_shape_and_layout(axi
             for got, wanted in zip(f(view, row, column), body(view, row, column), strict=True):
                 np.testing.assert_array_equal(got, wanted, strict=True)
         f = pg.function(body)
+
+
+def test_a_wrapper_of_the_hook_sees_the_best_kernel_and_may_replace_it(register):
+    class Plain:
+        @pg.extend.hookimpl
+        def plugrad_compile(self, region):
+            return lambda x: [x + 1]
+
+    class Wrapper:
+        @pg.extend.hookimpl(wrapper=True)
+        def plugrad_compile(self, device):
+            kernel = yield
+            return lambda x: [kernel(x)[0] * 10]
+
+    register(Wrapper(), "wrapper")
+    register(Plain(), "plain")
+    step, x = pg.function(lambda x: pg.sin(x) * 0), pg.constant([1.0])
+    assert [float(step(x)) for _ in range(2)] == [0, 20]
+
+
+def test_a_broken_wrapper_of_the_hook_costs_one_warning(register):
+    class Wrapper:
+        @pg.extend.hookimpl(wrapper=True)
+        def plugrad_compile(self):
+            return (yield).nmae
+
+    register(Wrapper(), "wrapper")
+    step = pg.function(lambda x: pg.exp(x * 0) + 1)
+    with pytest.warns(pg.errors.PluginWarning, match="'wrapper'.*nmae") as caught:
+        assert step(pg.constant([1.0])) == step(pg.constant([2.0])) == 2
+    assert len(caught) == 1

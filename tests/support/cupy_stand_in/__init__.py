@@ -49,7 +49,7 @@ cupy = _module(
     **arrays.UFUNCS,
     **routines.FUNCTIONS,
 )
-modules = {"cupy": cupy, "cupyx.scipy.special": _module("cupyx.scipy.special", **arrays.SPECIAL)}
+modules = {"cupy": cupy}
 
 
 @contextmanager

@@ -71,42 +71,13 @@ def _wrapped(indices, array):
     return indices.astype(np.int64) % max(len(array), 1)
 
 
-def _floor_divide(x, y):
-    return np.floor(x / y) if np.result_type(x, y).kind == "f" else np.floor_divide(x, y)
-
-
-def _remainder(x, y):
-    return x - np.floor(x / y) * y if np.result_type(x, y).kind == "f" else np.remainder(x, y)
-
-
-def _power(x, y):
-    if np.result_type(x, y).kind == "f":
-        return np.power(*map(np.array, np.broadcast_arrays(x, y)))  # No square root for 0.5.
-    return np.where(y < 0, 0, np.power(x, np.maximum(y, 0)))
-
-
-def _special(name):
-    def function(x):
-        from scipy import special
-
-        return getattr(special, name)(x.astype("float64") if x.dtype == np.float16 else x)
-
-    return ufunc(name, function)
-
-
 _AS_IN_NUMPY = """
-    absolute add arccos arcsin arctan arctan2 ceil cos cosh divide equal exp expm1 floor greater
-    greater_equal isfinite isinf isnan less less_equal log log1p logical_and logical_not logical_or
-    logical_xor maximum minimum multiply negative not_equal reciprocal rint sign sin sinh sqrt
-    square subtract tan tanh
+    absolute add arccos arcsin arcsinh arctan arctan2 ceil cos cosh divide equal exp expm1 floor
+    greater greater_equal isfinite isinf isnan less less_equal log log1p logical_and logical_not
+    logical_or logical_xor maximum minimum multiply negative not_equal reciprocal rint sign sin
+    sinh sqrt square subtract tan tanh
 """
-UFUNCS = {
-    **{name: ufunc(name, getattr(np, name)) for name in _AS_IN_NUMPY.split()},
-    "floor_divide": ufunc("floor_divide", _floor_divide),
-    "power": ufunc("power", _power),
-    "remainder": ufunc("remainder", _remainder),
-}
-SPECIAL = {name: _special(name) for name in ("erf", "erfc")}
+UFUNCS = {name: ufunc(name, getattr(np, name)) for name in _AS_IN_NUMPY.split()}
 
 
 def _operator(name, reflected=False):

@@ -1,4 +1,4 @@
-"""`Walk`: how a kernel's work items cover a shape, and where each operand's elements are.
+"""`IterationSpace`: how a kernel's work items cover a shape, and where each operand's elements are.
 
 A step handles one vector of lanes, all along one axis. The steps are numbered with the reduced
 axes innermost, and each work item takes a run of consecutive ones.
@@ -14,7 +14,7 @@ Layout = tuple[int, tuple[int, ...]]
 """An operand's offset, and its stride along each axis, in elements."""
 
 FIELDS = ("items", "groups", "span", "chunk", "extent", "along", "results", "count")
-"""The start of the kernel's `Walk` argument. All its members are 64-bit integers.
+"""The start of the kernel's `IterationSpace` argument. All its members are 64-bit integers.
 
 A group is the `span` steps that give one vector of results, or one result if the lanes run
 `along` a reduced axis. An item takes a `chunk` of them. `extent` is the size of the lanes' axis,
@@ -43,8 +43,8 @@ class Schedule:
     items: int
 
 
-class Walk(NamedTuple):
-    """A kernel of `rank` is launched with `items` work items, and `argument` as its `Walk`.
+class IterationSpace(NamedTuple):
+    """A kernel of `rank` is launched with `items` work items, and is passed `argument`.
 
     If `parts` is above 1, the program must be the first of `Program.in_parts`, and each of its
     reductions fills that many copies of its output, one after the other.
@@ -103,8 +103,8 @@ def plan(
     schedule: Schedule,
     reduced: Collection[int] | None = None,
     count: int | None = None,
-) -> Walk:
-    """The walk over `shape`, for operands whose layouts are broadcast to it.
+) -> IterationSpace:
+    """The iteration space of `shape`, for operands whose layouts are broadcast to it.
 
     `reduced` is None for a program without reductions. A reduction's output is contiguous, with
     stride 0 along the reduced axes. `count` replaces the number of elements that a mean is of.
@@ -118,7 +118,7 @@ def plan(
     results = math.prod(axis.size for axis in axes if not axis.reduced)
     terms = math.prod(axis.size for axis in axes if axis.reduced)
     if not results:
-        return Walk(_RANK, 0, 1, b"")
+        return IterationSpace(_RANK, 0, 1, b"")
     if reduces:  # The order is free, so follow the memory of the first of the largest operands.
         sizes = [math.prod(a.size for a in axes if a.strides[k]) for k in range(len(layouts))]
         largest = sizes.index(max(sizes))
@@ -154,4 +154,6 @@ def plan(
         numbers += [offset, (*between, 1)[operand], *(axis.strides[operand] for axis in axes)]
     argument = struct.pack(f"{len(numbers)}q", *numbers)
     items, by_rows = groups * parts, reduces and parts == 1 and span == axes[0].size
-    return Walk(rank, items, parts if reduces else 1, argument, between, extent, along, by_rows)
+    return IterationSpace(
+        rank, items, parts if reduces else 1, argument, between, extent, along, by_rows
+    )

@@ -1,0 +1,117 @@
+"""One definition gives an op its kernels on every device, its fusion and its reference."""
+
+import numpy as np
+import pytest
+
+import plugrad as pg
+import plugrad_ops
+from plugrad.extend import Op, add_op
+from plugrad.testing import conformance_cases
+from plugrad_ops.define import elementwise
+from support.requirements import need, need_program
+
+X = np.float32([-3, -0.5, 0, 2])
+
+
+@pytest.fixture(params=["cpu", "opencl:0"])
+def device(request):
+    need(request.param in pg.devices(), "an OpenCL device")
+    need_program("cc")
+    with pg.device(request.param):
+        yield request.param
+
+
+def add_hypot(name="Hypot", **fields):
+    fields = {
+        "attrs": {"scale": 1.0},
+        "numpy": lambda x, y, scale: np.float64(scale) * np.hypot(x, y),
+        "expression": "scale * hypot(x, y)",
+    } | fields
+    op = add_op(Op(name, ["x", "y"], family="elementwise", **fields))
+    pg.no_gradient(op)
+    return op
+
+
+@pytest.mark.parametrize("name", ["Hypot", "Maximum"])
+def test_a_third_party_op_runs_natively_and_fuses(device, name):
+    op = add_hypot(name)
+    with pg.profile() as profile:
+        np.testing.assert_allclose(op(X, 4.0, scale=2), 2 * np.hypot(X, 4), 1e-6)
+    assert {row["route"] for row in profile.rows() if row["op"] == name} == {"native"}
+    step = pg.function(lambda x: pg.sin(op(x, 4.0, scale=2)), strict=True)
+    assert "2 ops in 1 kernel" in step.explain(X)
+    step(X)
+    np.testing.assert_allclose(step(X), np.sin(2 * np.hypot(X, 4)), 1e-5)
+
+
+def test_c_may_differ_by_kind_and_raise(device):
+    statements = "if (x < 0) RAISE(OutOfRangeError, \"no 'negative' %s */\"); return x >> 1;"
+    fields = {"expression": {"f": "x / 2", "iu": statements}, "numpy": lambda x: x / 2}
+    op = add_op(Op("Halve", family="elementwise", dtypes=pg.extend.NUMBERS, **fields))
+    step = pg.function(lambda x: op(x - 2) + 1)
+    assert [step(pg.constant([7.0]))[0] for _ in range(2)] == [3.5, 3.5]
+    assert [step(pg.constant([7]))[0] for _ in range(2)] == [3, 3]
+    with pytest.raises(pg.errors.OutOfRangeError, match="no 'negative' %s"):
+        step(pg.constant([1])).numpy()
+
+
+def failures(name, device="cpu"):
+    cases = conformance_cases(device, ops=[name])
+    return {case.id.split("/")[1] for case in cases if case._result().status == "failed"}
+
+
+def test_the_kit_holds_the_cpus_own_kernel_to_the_definition(monkeypatch):
+    from plugrad_devices.cpu import kernels
+
+    assert not failures("Pow")
+    monkeypatch.setitem(kernels._OWN, "Pow", lambda call: lambda x, y: np.asarray(x * y))
+    pg.no_gradient("Pow")  # It also drops the plans.
+    assert "values" in failures("Pow")
+
+
+def test_the_kit_finds_c_or_a_formula_that_differs_from_the_numpy_function():
+    need_program("cc")
+    add_hypot(expression="scale * (x + y)", decomposition=lambda x, y, scale: x * y)
+    assert failures("Hypot") == {"function", "decomposition"}
+
+
+def test_each_built_in_elementwise_op_with_a_formula_or_a_kernel_has_both_fields():
+    ops = [op for op in plugrad_ops.plugin.plugrad_ops() if op.family == "elementwise"]
+    lacking = {op.name for op in ops if not (op.numpy and op.expression)}
+    assert lacking == {"AddN", "Cast", "Identity", "OnesLike", "StopGradient", "ZerosLike"}
+
+
+def test_being_a_primitive_is_declared():
+    with pytest.raises(pg.errors.PluginError, match="formula or primitive"):
+        elementwise("Forgot(x): No formula.", np.exp, "exp(x)")
+
+
+@pytest.mark.parametrize(
+    ("fields", "problem"),
+    [
+        ({"numpy": np.exp}, "family='elementwise'"),
+        ({"family": "elementwise", "expression": {"float": "x"}}, "kinds"),
+        ({"family": "elementwise", "numpy": "exp"}, "numpy must be a function"),
+        ({"traits": ["exakt"]}, "unlike 'exakt'"),
+    ],
+)
+def test_a_wrong_field_is_refused(fields, problem):
+    with pytest.raises(pg.errors.PlugradError, match=problem):
+        Op("Wrong", **fields)
+
+
+def test_a_third_party_identity_stops_gradients_and_vanishes_from_a_trace():
+    op = add_op(Op("Detach", family="elementwise", traits=["identity", "compilable"]))
+    pg.extend.kernel(op, backend=None)(lambda x: x)
+    pg.no_gradient(op)
+    v = pg.Variable(2.0)
+    with pg.GradientTape() as tape:
+        y = op(v) * 3
+    assert "stop_gradient" in tape.explain(y, v)
+    assert "Detach" not in pg.function(lambda x: op(x) * 3).explain(X)
+
+
+def test_dtypes_have_numpys_kinds():
+    for dtype in pg.extend.ALL_DTYPES:
+        assert dtype.kind == ("f" if dtype is pg.bfloat16 else dtype.dtype.kind)
+        assert dtype.is_differentiable == dtype.is_floating == (dtype in pg.extend.FLOATS)
