@@ -1,19 +1,18 @@
 """Runs a function's body once under a tracer, and judges whether the trace may be replayed."""
 
-import io
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from plugrad._api import nest, random_state
-from plugrad._graph import arguments, passes, reach, signature
-from plugrad._graph.guards import Before, Guard
+from plugrad._graph import arguments, passes, signature
+from plugrad._graph.guards import Guard
 from plugrad._graph.replay import Replay
 from plugrad._graph.trace import Trace
 from plugrad._graph.tracer import Tracer
+from plugrad._graph.watching import Watch
 from plugrad_core.engine import scope
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.tensor import Tensor, wrap
@@ -96,25 +95,23 @@ def record(
     fresh = [wrap(tensor._buffer, tensor._type, tensor._id) for tensor in tensors]
     tracer, remaining = Tracer(fresh, strict), iter(fresh)
     objects = [leaf for leaf in arguments.leaves(call) if not isinstance(leaf, np.ndarray)]
-    outside = Before(reach.places(body, objects))
     try:
-        with scope.Changed(interpreters=(tracer,)):
+        with scope.Changed(interpreters=(tracer,)), Watch(body, objects) as watch:
             result = run_body(body, call, lambda leaf: next(remaining))
-        leaves, writes = nest.flatten(result), outside.writes()
-        places = reach.places(body, objects, but=writes.counters)
+        leaves = nest.flatten(result)
         if odd := [leaf for leaf in leaves if not isinstance(leaf, (Tensor, *signature.PLAIN))]:
             tracer.break_graph(f"returns a {type(odd[0]).__name__}, which a replay cannot make")
         if signature.contents(call) != before:
             tracer.break_graph("changes a list, dict or dataclass that it is passed")
-        for place in places:
-            if isinstance(place.value, Tensor) and not tracer.is_static(place.value):
+        for name, tensor in watch.tensors:
+            if not tracer.is_static(tensor):
                 tracer.break_graph(
-                    f"stores a tensor in {place.name!r}, where only a variable would keep up"
+                    f"stores a tensor in {name!r}, where only a variable would keep up"
                 )
-            if place.is_read and _is_stream(place.value):
-                tracer.break_graph(
-                    f"uses the iterator {place.name!r}, which a replay would not advance"
-                )
+        if watch.stream:
+            tracer.break_graph(
+                f"uses the iterator {watch.stream!r}, which a replay would not advance"
+            )
         tracer.finish([leaf for leaf in leaves if isinstance(leaf, Tensor)])
     except TracingError:
         trial = True
@@ -130,12 +127,6 @@ def record(
         result, [_RESULT if isinstance(x, Tensor) else x for x in leaves]
     )
     changed = "registers a plugin, an op or a gradient" if generation != caches.generation else ""
-    if writes.replaced:
-        changed = changed or f"reads {writes.replaced!r} and changes it in each call"
-    guard = Guard([place for place in places if place.address not in writes.grown])
-    return result, Recording("", tracer.one_off or changed, tracer.trace, template, guard)
-
-
-def _is_stream(value: Any) -> bool:
-    """A file is there to be written to, and a `count` is a counter."""
-    return isinstance(value, Iterator) and not isinstance(value, io.IOBase | itertools.count)
+    if watch.replaced:
+        changed = changed or f"reads {watch.replaced!r} and changes it in each call"
+    return result, Recording("", tracer.one_off or changed, tracer.trace, template, watch.guard)

@@ -27,6 +27,7 @@ Trait = Literal[
     # The rest are for the ops behind plugrad's own features.
     "carries_rule",  # Its gradient is the attribute `rule`, which `label` names.
     "draws_key",  # Its only effect is to advance a random stream.
+    "holds_graphs",  # Its attributes hold graphs, which decide where its outputs are.
     "moves",  # It runs on the attribute `device`, wherever its input is.
     "reads_variable",  # Its input is the present value of the attribute `variable`.
     "writes_variable",  # Its output becomes the value of the attribute `variable`.
