@@ -42,8 +42,6 @@ from ._api.arrays import where as where
 from ._api.clipping import clip_by_global_norm as clip_by_global_norm
 from ._api.clipping import clip_by_norm as clip_by_norm
 from ._api.clipping import clip_by_value as clip_by_value
-from ._api.control_flow import cond as cond
-from ._api.control_flow import while_loop as while_loop
 from ._api.core_names import DType as DType
 from ._api.core_names import Tensor as Tensor
 from ._api.core_names import TensorShape as TensorShape
@@ -99,7 +97,16 @@ from ._autodiff.registration import override_gradients as override_gradients
 from ._autodiff.tape import GradientTape as GradientTape
 from ._autodiff.tape import UnconnectedGradients as UnconnectedGradients
 from ._debug.profile import profile as profile
+from ._graph.control_flow import case as case
+from ._graph.control_flow import cond as cond
+from ._graph.control_flow import switch_case as switch_case
+from ._graph.control_flow import while_loop as while_loop
 from ._graph.decorator import function as function
+from ._graph.scans import foldl as foldl
+from ._graph.scans import foldr as foldr
+from ._graph.scans import map_fn as map_fn
+from ._graph.scans import scan as scan
+from ._graph.tensor_array import TensorArray as TensorArray
 from ._nn.models import Sequential as Sequential
 from .linalg import einsum as einsum
 from .linalg import matmul as matmul

@@ -75,6 +75,17 @@ identity(
 )
 
 
+identity(
+    "AssignedValue",
+    "In a graph, a read after an assignment: `value`, whose gradient goes to `variable`.",
+    inputs="value variable",
+    family="elementwise",
+    infer=lambda value, variable: value,
+    gradient=lambda op, g: (None, g),
+    samples=lambda s: [],
+)
+
+
 def _refuse(op: Record, g: Tensor) -> NoReturn:
     raise errors.MissingGradientError(op.get_attr("message"))
 
@@ -101,17 +112,26 @@ def _custom_samples(s: Sampler) -> list[Sample]:
     return [Sample(s.values(s.m, s.n), s.values(s.n), count=1, rule=lambda op, g: (g, None))]
 
 
-define(
-    "CustomGradient(*values): The first `count` values, whose gradient is `rule`: the op behind "
-    "`custom_gradient`.",
-    attrs={"count": REQUIRED, "rule": REQUIRED, "label": "a function"},
-    dtypes=ALL_DTYPES,
-    own_dtype=["values"],
-    traits=["identity", "carries_rule"],
-    infer=lambda *values, count, **rest: list(values[:count]),
-    gradient=lambda op, *upstream: op.get_attr("rule")(op, *upstream),
-    samples=_custom_samples,
-)
-plugin.kernel("CustomGradient", backend=None)(
-    PreparedKernel(lambda call: lambda *values: list(values[: len(call.outputs)]), direct=True)
+def _with_rule(name: str, doc: str, **fields: Any) -> None:
+    define(
+        f"{name}(*values): The first `count` values, whose gradient is `rule`: {doc}",
+        attrs={"count": REQUIRED, "rule": REQUIRED, "label": "a function"},
+        dtypes=ALL_DTYPES,
+        own_dtype=["values"],
+        traits=["identity", "carries_rule"],
+        infer=lambda *values, count, **rest: list(values[:count]),
+        gradient=lambda op, *upstream: op.get_attr("rule")(op, *upstream),
+        samples=_custom_samples,
+        **fields,
+    )
+    plugin.kernel(name, backend=None)(
+        PreparedKernel(lambda call: lambda *values: list(values[: len(call.outputs)]), direct=True)
+    )
+
+
+_with_rule("CustomGradient", "the op behind `custom_gradient`.")
+_with_rule(
+    "GraphGradient",
+    "CustomGradient in a graph, where what the rule reads is among the values.",
+    reads=["inputs", "outputs"],
 )

@@ -27,6 +27,32 @@ from plugrad_ops.define import INDEX_DTYPES, define, plugin, require, require_dt
 from plugrad_ops.shapes import Shape, as_shape
 
 KEY = Spec((4,), dtypes.int32)
+STATE = Spec((4,), dtypes.int64)  # The two 128-bit numbers of a stream's generator.
+
+
+def _key_from(generator: np.random.Generator) -> NDArray[Any]:
+    return generator.integers(2**32, size=KEY.shape, dtype=np.uint32).view(np.int32)
+
+
+def _state_of(generator: np.random.Generator) -> NDArray[Any]:
+    numbers = generator.bit_generator.state["state"]
+    return np.frombuffer(b"".join(numbers[k].to_bytes(16) for k in ("state", "inc")), np.int64)
+
+
+def generator_at(state: int, increment: int) -> np.random.Generator:
+    bits = np.random.PCG64(0)
+    # A key is an even number of 32-bit words, so no half of a 64-bit draw is ever left over.
+    bits.state = {
+        "bit_generator": "PCG64",
+        "state": {"state": state, "inc": increment},
+        "has_uint32": 0,
+        "uinteger": 0,
+    }
+    return np.random.Generator(bits)
+
+
+def _revived(state: NDArray[Any]) -> np.random.Generator:
+    return generator_at(int.from_bytes(state[:2].tobytes()), int.from_bytes(state[2:].tobytes()))
 
 
 class _Streams:
@@ -40,16 +66,23 @@ class _Streams:
         self.seed = seed
         self.generators: dict[int | None, np.random.Generator] = {}
 
+    def _generator(self, seed: int | None) -> np.random.Generator:
+        if seed not in self.generators:
+            entropy = [0 if each is None else each % 2**64 + 1 for each in (self.seed, seed)]
+            self.generators[seed] = np.random.default_rng(entropy if any(entropy) else None)
+        return self.generators[seed]
+
     def draw(self, seed: int | None) -> NDArray[Any]:
         with self.lock:
-            if seed not in self.generators:
-                entropy = [0 if each is None else each % 2**64 + 1 for each in (self.seed, seed)]
-                self.generators[seed] = np.random.default_rng(entropy if any(entropy) else None)
-            return (
-                self.generators[seed]
-                .integers(2**32, size=KEY.shape, dtype=np.uint32)
-                .view(np.int32)
-            )
+            return _key_from(self._generator(seed))
+
+    def state(self, seed: int | None) -> NDArray[Any]:
+        with self.lock:
+            return _state_of(self._generator(seed))
+
+    def set_state(self, seed: int | None, state: NDArray[Any]) -> None:
+        with self.lock:
+            self.generators[seed] = _revived(state)
 
     def after_fork(self) -> None:
         """Unseeded workers must not all draw the same numbers."""
@@ -81,6 +114,27 @@ define(
 plugin.kernel("RandomKey")(
     PreparedKernel(lambda call: lambda: _streams.draw(call.attrs["seed"]), direct=True)
 )
+
+
+def _next_key(state: NDArray[Any]) -> list[NDArray[Any]]:
+    key = _key_from(generator := _revived(state))
+    return [_state_of(generator), key]
+
+
+def _next_key_infer(state: Spec) -> list[Spec]:
+    require(state == STATE, f"the state must be {STATE}.")
+    return [STATE, KEY]
+
+
+define(
+    "NextKey(state): RandomKey as a pure function: a stream's next state, and its key.",
+    dtypes=[dtypes.int64],
+    infer=_next_key_infer,
+    on_host=True,
+    differentiable=False,
+    samples=lambda s: [Sample(s.rng.integers(99, size=4))],
+)
+plugin.kernel("NextKey")(PreparedKernel(lambda call: _next_key, direct=True))
 
 Draw = Callable[..., Any]
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from plugrad_ops.random import _streams
+from plugrad_ops.random import _streams, generator_at
 
 Streams = tuple[int | None, dict[int | None, np.random.Generator]]
 
@@ -18,17 +18,7 @@ def capture() -> dict[str, Any]:
 
 def revive(captured: dict[str, Any]) -> Streams:
     """Raises if `captured` is malformed. Nothing changes until `install`."""
-    generators = {}
-    for seed, state, increment in captured["streams"]:
-        bits = np.random.PCG64(0)
-        # A key is an even number of 32-bit words, so no half of a 64-bit draw is ever left over.
-        bits.state = {
-            "bit_generator": "PCG64",
-            "state": {"state": state, "inc": increment},
-            "has_uint32": 0,
-            "uinteger": 0,
-        }
-        generators[seed] = np.random.Generator(bits)
+    generators = {seed: generator_at(state, step) for seed, state, step in captured["streams"]}
     return None if captured["seed"] is None else int(captured["seed"]), generators
 
 

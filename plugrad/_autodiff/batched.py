@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -82,8 +82,29 @@ class Batched(Tensor):
         return super().__format__(spec) if spec else str(self)
 
 
-class Repeater(scope.BlockInterpreter):
+class Concealer(scope.Interpreter):
+    """The ops that it sees may be differentiated by tapes that are not open now."""
+
+    def conceals_tapes(self) -> bool:
+        return True
+
+    def recomputed(self, call: Callable[[], Any], f: Any) -> Any:
+        """`call()`, which runs `f`, such that those tapes keep none of its intermediate values."""
+        return call()
+
+
+class Repeater(Concealer, scope.BlockInterpreter):
     """Sees one of two calls that must run the same ops, though other tapes are open for each."""
+
+    def agree(self, choice: str) -> str:
+        """`choice` in the first call, and in the second what was chosen at that point then."""
+        raise NotImplementedError
+
+
+def concealer(interpreters: Sequence[scope.Interpreter]) -> Concealer | None:
+    """The innermost one that conceals tapes."""
+    found = (each for each in reversed(interpreters) if isinstance(each, Concealer))
+    return next((each for each in found if each.conceals_tapes()), None)
 
 
 class BatchInterpreter(scope.BlockInterpreter):

@@ -13,8 +13,8 @@ from plugrad._autodiff.batched import (
     Batch,
     Batched,
     BatchInterpreter,
-    Repeater,
     bytes_of,
+    concealer,
     is_followed,
     structural_op,
     undifferentiated,
@@ -91,10 +91,8 @@ class Batcher(BatchInterpreter):
             return self._stateful(plan, inputs, flags)
         active = scope.current()
         wholes = [batch.unwrapped(x) for x in inputs]
-        if any(isinstance(each, Repeater) for each in active.interpreters):
-            followed = any(
-                x.dtype.is_differentiable for x in wholes
-            )  # Whichever tapes are open now.
+        if concealer(active.interpreters):
+            followed = any(x.dtype.is_differentiable for x in wholes)
         else:
             followed = any(is_followed(x, active.interpreters) for x in wholes)
         # A custom gradient may capture an example's tensors, though no argument is one.
@@ -104,6 +102,7 @@ class Batcher(BatchInterpreter):
             self._give_up(f"the shape that {op.name} gives depends on the example")
         if self.budget is not None:
             demand = batch.held + sum(map(bytes_of, plan.outputs))
+            demand += getattr(plan.attrs.get("graph"), "_peak", 0)
             if demand * batch.size > self.budget:
                 self.demand = demand
                 self._give_up("it needs too much memory")
@@ -152,7 +151,7 @@ class Batcher(BatchInterpreter):
         with undifferentiated():
             outputs = self._vectorized(plan, inputs, flags)
             if outputs and not binding.flows:  # An output may be one of the inputs itself.
-                return [structural_op("Identity", [output]) for output in outputs]
+                return [structural_op("StopGradient", [output]) for output in outputs]
         if not outputs:
             return self._looped(plan, inputs)
         return _ExampleRule(self.batch, plan, binding, inputs, outputs).attached(inputs, outputs)

@@ -40,6 +40,10 @@ class Fingerprints:
             if function := getattr(plan.attrs.get("rule"), "function", None):
                 held = _numbers_of(function), *map(self.of, inputs[len(outputs) :])
                 found = [hash((each, held)) for each in found]
+        elif "holds_graphs" in plan.op.traits:  # Under a tape it may have further outputs.
+            graphs = _plain([value for name, value in plan.attrs.items() if name != "devices"])
+            call = hash((plan.op.name, graphs, *map(self.of, inputs)))
+            found = [hash((call, index)) for index in range(len(outputs))]
         elif any(map(callable, plan.attrs.values())):  # Only its results show what Python did.
             found = [_of_values(y) for y in outputs]
         else:
@@ -97,5 +101,7 @@ def _plain(value: Any) -> Any:
         return value.shape, repr(value.tolist()) if value.dtype == object else value.tobytes()
     if isinstance(value, dict):
         return _plain(list(value.items()))
+    if hasattr(value, "_digest"):  # A graph.
+        return value._digest
     # As text, since -1 and -2 have one hash, and NaN has many.
     return repr(value) if isinstance(value, int | float | str | bytes | slice | DType) else None

@@ -21,6 +21,7 @@ from plugrad_core.types.errors import (
     InvalidArgumentError,
     MissingGradientError,
 )
+from plugrad_core.types.identity import next_id
 
 
 class _Entry(weakref.ref[Tensor]):
@@ -71,7 +72,7 @@ class ForwardAccumulator(scope.BlockInterpreter):
             if (accumulator := owner()) is not None:
                 accumulator._entries.pop(entry.key, None)
 
-        self._forget = forget
+        self._forget, self._born = forget, next_id()
 
     def jvp(
         self,
@@ -83,6 +84,7 @@ class ForwardAccumulator(scope.BlockInterpreter):
         One that does not depend on the accumulator's primals gives None, or zeros if
         `unconnected_gradients` is `"zero"`. One that needs a missing rule raises `LookupError`.
         """
+        self._announce_use()
         zeros, results = wants_zeros(unconnected_gradients), []
         for leaf in tensors_of(primals, "The arguments of jvp"):
             tangent = self._result(leaf)

@@ -40,6 +40,7 @@ class ObservedTape(Tape):
         self._watch_accessed_variables = watch_accessed_variables
         self._rule_wrapper = with_strong_zeros if strong_zeros else None
         self._events: list[Event] = []
+        self._born = next_id()
 
     def _clear(self) -> None:
         super()._clear()

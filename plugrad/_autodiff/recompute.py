@@ -19,6 +19,7 @@ from plugrad._autodiff.ancestry import ancestors_of
 from plugrad._autodiff.batched import (
     BatchInterpreter,
     Repeater,
+    concealer,
     differentiates,
     is_followed,
     undifferentiated,
@@ -62,6 +63,9 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
 
 def _call(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     active = scope.current()
+    tracer = concealer([each for each in active.interpreters if not isinstance(each, Repeater)])
+    if tracer is not None:
+        return tracer.recomputed(lambda: f(*args, **kwargs), f)
     watchers = [each for each in active.interpreters if differentiates(each)]
     # An accumulator needs the values now, and so does a rule that is being differentiated.
     if active.backward or not watchers or not all(isinstance(w, ObservedTape) for w in watchers):
@@ -71,6 +75,7 @@ def _call(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     label = getattr(f, "__qualname__", type(f).__name__)
     rule = _Recomputation(f, label, _copied((args, kwargs)))
     recorder = _Recorder(active.interpreters, rule.fingerprints)
+    rule.choices = recorder.choices
     start = identity.next_id()
     result = _first_call(rule, recorder, args, kwargs)
     if any(_has_paused(tape, start) for tape in watchers if isinstance(tape, ObservedTape)):
@@ -162,6 +167,11 @@ class _Recorder(Repeater):
         self._sources: dict[int, Tensor] = {}
         self._initial_values: list[int] = []
         self._made: list[weakref.ref[Tensor]] = []
+        self.choices: list[str] = []
+
+    def agree(self, choice: str) -> str:
+        self.choices.append(choice)
+        return choice
 
     def _on_effect(self, what: str, repeatable: bool) -> None:
         if self._is_on() and not repeatable:
@@ -245,13 +255,22 @@ class _Replayer(Repeater):
     """Answers the second call's stateful ops from the log."""
 
     def __init__(
-        self, log: Log, sources: Sequence[Tensor], label: str, first: Fingerprints
+        self,
+        log: Log,
+        sources: Sequence[Tensor],
+        label: str,
+        first: Fingerprints,
+        choices: list[str],
     ) -> None:
+        self._choices = iter(choices)
         self.fingerprints = Fingerprints(first)
         self._label, self._unused = label, {x._id for x in sources}
         self._streams: dict[Any, deque[Sequence[Tensor]]] = defaultdict(deque)
         for stream, outputs in log:
             self._streams[stream].append(outputs)
+
+    def agree(self, choice: str) -> str:
+        return next(self._choices, choice)
 
     def _process(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         op = plan.op
@@ -305,6 +324,7 @@ class _Recomputation:
 
     sources: list[Tensor]
     log: Log
+    choices: list[str]
     types: list[Any]
     expected: list[int]  # The fingerprints of the outputs.
 
@@ -327,7 +347,7 @@ class _Recomputation:
 
     def _again(self, tape: ObservedTape) -> list[Tensor]:
         args, kwargs = _copied(self.arguments)
-        replayer = _Replayer(self.log, self.sources, self.label, self.fingerprints)
+        replayer = _Replayer(self.log, self.sources, self.label, self.fingerprints, self.choices)
         outer = training_flag.get()
         try:
             training_flag.set(self.training)

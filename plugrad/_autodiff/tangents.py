@@ -1,6 +1,6 @@
 """The tangents of one op's outputs, from its family or from its gradient rule."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any, NoReturn
 
@@ -30,10 +30,15 @@ One that clips, or tests the sign, lets a small positive value through."""
 
 _FEW_INPUTS = 8  # Symmetry asks the rule once for each input, and transposing it once for all.
 
+own_rules: dict[str, Callable[[Record, Sequence[Tangent]], Sequence[Tangent]]] = {}
+"""For the ops that hold graphs, by name."""
+
 
 def push_forward(record: Record, tangents: Sequence[Tangent]) -> Sequence[Tangent]:
     """Only an exact op's rule is known to agree with its family, so any other rule is asked."""
     plan, binding = record._plan, record._binding
+    if plan.op.name in own_rules:
+        return own_rules[plan.op.name](record, tangents)
     family, own = plan.op.family, rules.is_own(plan, binding)
     pointwise = family == "elementwise" and len(record.outputs) == 1
     multilinear = family in ("linear", "bilinear") and not plan.op.stateful

@@ -80,11 +80,13 @@ class GradientTape(ObservedTape):
 
     def watch(self, tensor: Any) -> None:
         """Follow a tensor or variable, or a nest of them, through the ops from here on."""
+        self._announce_use()
         for leaf in tensors_of(tensor, "The values to watch"):
             self._watch(leaf)
 
     def watched_variables(self) -> tuple[Variable, ...]:
         """The variables that this tape watches, in the order in which they were made."""
+        self._announce_use()
         return tuple(sorted(self._variables, key=lambda variable: variable._id))
 
     @reusable
@@ -92,6 +94,7 @@ class GradientTape(ObservedTape):
         """Leave the ops in this block off the tape."""
         if not self._open or self._thread is None:
             raise FailedPreconditionError("stop_recording needs a tape that is recording.")
+        self._announce_use()
         thread = self._thread
         try:
             self._thread = None
@@ -103,6 +106,7 @@ class GradientTape(ObservedTape):
 
     def reset(self) -> None:
         """Forget all that was recorded and watched so far."""
+        self._announce_use()
         self._clear()
         self._events = [event for event in self._events if event.kind == "open"][-1:]
         self._note("reset")

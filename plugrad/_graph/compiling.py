@@ -1,115 +1,80 @@
-"""Offers runs of steps to `plugrad_compile`: first whole, and then in groups that can be fused."""
+"""Offers runs of nodes to `plugrad_compile`: first whole, and then in groups that can be fused."""
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
-
-import numpy as np
 
 from plugrad._graph import grouping, passes
-from plugrad._graph.trace import Step, Trace, needed_outside, taken_from_outside
-from plugrad._graph.tracer import Tracer
-from plugrad_core.engine import dispatch, scope
-from plugrad_core.extend import Device
-from plugrad_core.frontend import conversion
-from plugrad_core.frontend.tensor import Tensor, wrap
+from plugrad._graph.draft import Draft, needed_outside, taken_from_outside, users_in
+from plugrad._graph.graph import Graph, Placed, values_of
+from plugrad_core.extend import Op
 from plugrad_core.host.compilers import Compilers
-from plugrad_core.types import transfers
 from plugrad_core.types.regions import Node, Region
-from plugrad_core.types.values import tensor_type
+
+FUSED = Op("Fused", ["*values"])
+"""Stands for a compiled run. Its attributes are the `kernel`, its `plugin` and its `members`."""
 
 
-def compile_trace(trace: Trace) -> None:
-    compiler = _Compiler(trace)
-    compiler.offer(grouping.whole_runs(trace), {}, fewest=1)
-    for most_ops in grouping.group_limits(trace):
-        groups = grouping.fused_groups(trace, most_ops)
-        compiler.offer(groups, grouping.broadcasts(trace), fewest=2)
-    constants = trace.constants  # The listing still shows those that are now in kernels.
-    passes.eliminate_dead_code(trace)
-    trace.constants = constants
+def compile_draft(draft: Draft, outputs: Sequence[int], plans: passes.Plans) -> None:
+    draft.nodes = [
+        node.but().at(node.site._replace(compilable=True))
+        if not node.has_effect and passes.is_compilable(plans.of(node))
+        else node
+        for node in draft.nodes
+    ]
+    compiler = _Compiler(draft, outputs)
+    compiler.offer(grouping.whole_runs(draft), {}, fewest=1)
+    for most_ops in grouping.group_limits(draft):
+        groups = grouping.fused_groups(draft, outputs, most_ops)
+        compiler.offer(groups, grouping.broadcasts(draft), fewest=2)
+    draft.nodes = draft.needed((), outputs)
 
 
 class _Compiler:
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
+    def __init__(self, draft: Draft, outputs: Sequence[int]) -> None:
+        self.draft, self.outputs = draft, outputs
         self.plugins = Compilers()
-        self.offered: set[tuple[Step, ...]] = set()
+        self.offered: set[tuple[Placed, ...]] = set()
 
-    def offer(self, runs: Sequence[list[Step]], broadcasts: dict[int, Step], fewest: int) -> None:
+    def offer(
+        self, runs: Sequence[list[Placed]], broadcasts: dict[int, Placed], fewest: int
+    ) -> None:
         """Replace each run for which a plugin gives a kernel."""
-        users, steps = self.trace.users(), []
+        users, nodes = users_in(self.draft.nodes, self.outputs), []
         for run in runs:
             compiled = None
-            if len(run) >= fewest and run[0].compilable and tuple(run) not in self.offered:
+            if len(run) >= fewest and run[0].site.compilable and tuple(run) not in self.offered:
                 self.offered.add(tuple(run))
                 copies = [broadcasts[v] for v in taken_from_outside(run) if v in broadcasts]
                 # One broadcast may feed another.
-                copies.sort(key=lambda step: step.outputs)
+                copies.sort(key=self.draft.nodes.index if len(copies) > 1 else id)
                 compiled = self._compiled([*copies, *run], needed_outside(run, users))
-            steps += [compiled] if compiled else run
-        self.trace.steps = steps
+            nodes += [compiled] if compiled else run
+        self.draft.nodes = nodes
 
-    def _compiled(self, steps: Sequence[Step], outputs: Sequence[int]) -> Step | None:
-        assert steps[-1].plan is not None
-        device = steps[-1].plan.device
-        region = _region(self.trace, steps, outputs, device)
-        kernel, plugin = self.plugins.compile(region, device)
+    def _compiled(self, nodes: list[Placed], outputs: Sequence[int]) -> Placed | None:
+        draft, site = self.draft, nodes[-1].site
+        inputs = [
+            v for v in taken_from_outside(nodes) if v not in draft.constants or draft.types[v].shape
+        ]
+        part = Draft(True, draft.types, draft.constants, nodes).graph(inputs, outputs)
+        kernel, plugin = self.plugins.compile(_region(part), site.device)
         if kernel is None:
             return None
-        return Step(
-            "Compiled", region.inputs, region.outputs, kernel=kernel, plugin=plugin, members=steps
+        attrs = {"kernel": kernel, "plugin": plugin, "members": nodes}
+        return Placed(FUSED, tuple(inputs), tuple(outputs), attrs).at(
+            site._replace(compilable=False)
         )
 
 
-def _values(tensor: Tensor) -> Any:
-    number = conversion.literal_value(tensor)
-    if number is not None:
-        return np.array(number, tensor.dtype.dtype)
-    return np.array(transfers.download(tensor._type.device, tensor._buffer))
+def _region(graph: Graph) -> Region:
+    """A view of a graph of compilable ops."""
+    nodes = tuple([Node(*node) for node in graph.nodes])
+    constants = {value: values_of(each).copy() for value, each in graph._constants.items()}
+    lower = partial(_lowered, graph)
+    return Region(nodes, graph.inputs, graph.outputs, {**graph.specs}, constants, lower)
 
 
-def _nodes(steps: Sequence[Step]) -> tuple[Node, ...]:
-    return tuple(Node(s.plan.op, s.inputs, s.outputs, s.plan.attrs) for s in steps if s.plan)
-
-
-def _region(trace: Trace, steps: Sequence[Step], outputs: Sequence[int], device: Device) -> Region:
-    taken = taken_from_outside(steps)
-    scalars = [v for v in taken if v in trace.constants and not trace.types[v].shape]
-    constants = {value: _values(trace.constants[value]) for value in scalars}
-    inputs = tuple(value for value in taken if value not in constants)
-    values = [*taken, *(value for step in steps for value in step.outputs)]
-    specs = {value: trace.types[value].spec for value in values}
-    return Region(
-        _nodes(steps), inputs, tuple(outputs), specs, constants, partial(_lowered, device)
-    )
-
-
-def _lowered(device: Device, region: Region) -> Region:
-    """Traces the region again, through every decomposition. No op runs on its inputs."""
-    with scope.unseen(device=device):
-        tensors = {v: conversion.convert(array) for v, array in region.constants.items()}
-        for value in region.inputs:
-            tensors[value] = wrap(None, tensor_type(*region.specs[value], device))
-        tracer = Tracer([tensors[value] for value in region.inputs], lowers=True)
-        with scope.Changed(interpreters=(tracer,)):
-            for node in region.nodes:
-                results = dispatch.apply(
-                    node.op.name, [tensors[v] for v in node.inputs], node.attrs
-                )
-                tensors.update(
-                    zip(node.outputs, results if type(results) is list else [results], strict=True)
-                )
-    tracer.finish([tensors[value] for value in region.outputs])
-    trace = tracer.trace
-    passes.simplify(trace)
-    constants = {value: _values(tensor) for value, tensor in trace.constants.items()}
-    specs = {value: type_.spec for value, type_ in enumerate(trace.types)}
-    return Region(
-        _nodes(trace.steps),
-        tuple(range(trace.arguments)),
-        tuple(trace.results),
-        specs,
-        constants,
-        lambda lowered: lowered,
-    )
+def _lowered(graph: Graph, region: Region) -> Region:
+    draft = Draft.of(graph)
+    outputs = passes.simplify(draft, passes.decompose(draft, graph.outputs, lambda plan: True))
+    return _region(draft.graph(graph.inputs, outputs))

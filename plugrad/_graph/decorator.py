@@ -13,11 +13,14 @@ from typing import Any, overload
 from plugrad._api import nest
 from plugrad._api.specs import InputSignature
 from plugrad._api.training import training_flag
-from plugrad._graph import signature
-from plugrad._graph.compiling import compile_trace
-from plugrad._graph.listing import listing
+from plugrad._autodiff.batched import Repeater
+from plugrad._graph import control_flow, signature  # noqa: F401 - it registers rules
+from plugrad._graph.executable import executable
+from plugrad._graph.graph import Graph
+from plugrad._graph.listing import as_it_runs
+from plugrad._graph.program import Captures, Program
 from plugrad._graph.recording import Call, Recording, record, run_body
-from plugrad._graph.replay import Replay
+from plugrad._graph.tracer import active_tracer, order_here
 from plugrad_core.engine import scope
 from plugrad_core.extend import Tensor
 from plugrad_core.host import registry
@@ -25,7 +28,10 @@ from plugrad_core.types import caches, locations
 from plugrad_core.types.errors import ArgumentTypeError, TracingError, TracingWarning
 from plugrad_core.types.locks import Lock
 
-_MOST_TRACES = 64
+_MOST_BYTES, _BYTES_PER_ENTRY = 128 << 20, 16 << 10  # For one function's traces.
+_FEWEST_KEPT = 8
+_EXPORTED_ORDER = 3  # Enough for second derivatives in either mode.
+_EXPORTED = -1  # In place of an order, in the key of what `graph` gives.
 _RECENT_CALLS, _TOO_MANY_TRACES = 10, 6
 
 
@@ -46,7 +52,7 @@ class Function:
         self._entries: OrderedDict[Any, Recording] = OrderedDict()
         self._captured: frozenset[int] = frozenset()
         self._generation = -1
-        self._lock, self._compiling = Lock(), Lock()
+        self._lock, self._bytes = Lock(), 0
         self._recent: deque[bool] = deque(maxlen=_RECENT_CALLS)  # Whether each call traced.
         self._warned: set[str] = set()
         self._methods: dict[int, Function] = {}
@@ -80,7 +86,8 @@ class Function:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._inputs is not None:
             args, kwargs = self._inputs.convert(args, kwargs)
-        if scope.current().interpreters or registry.current().hooked:
+        outer = scope.current().interpreters
+        if registry.current().hooked or (outer and active_tracer()):
             return run_body(self.python_function, (args, kwargs))  # They must see each op.
         call = self._bound(args, kwargs) if kwargs else (args, kwargs)
         tensors: list[Tensor] = []
@@ -93,17 +100,25 @@ class Function:
         except signature.OpaqueError as error:
             self._give_up(str(error))
             return run_body(self.python_function, call)
-        entry = self._find(key)
-        if entry is not None and entry.graph_break:
+        order = order_here() if outer else 0
+        entry = self._find(key, order)
+        changed = entry and entry.guard and entry.guard.changed()
+        way = "trace" if entry is None or entry.one_off or changed else "replay"
+        way = "eager" if entry is not None and entry.graph_break else way
+        is_seen = False
+        for each in outer:  # A task may have inherited a tape that has closed since.
+            is_seen |= isinstance(each, scope.BlockInterpreter) and each._is_on()
+            way = each.agree(way) if isinstance(each, Repeater) else way
+        if way == "eager":
             converted = iter(tensors)  # Making the key has copied the arrays already.
             return run_body(self.python_function, call, lambda leaf: next(converted))
-        changed = None
-        if entry is not None and entry.guard and not (changed := entry.guard.changed()):
+        if way == "replay" and entry is not None and entry.program is not None and not changed:
             self._recent.append(False)
-            results = (entry.replay or self._prepare(entry))([each._buffer for each in tensors])
+            results = entry.program(tensors, self._give_up if is_seen else None)
             if results is not None:
                 return entry.packed(results)
-        return self._trace(call, key, tensors, entry is not None and not changed, changed)
+        again = entry is not None and not changed and not (outer and entry.program)
+        return self._trace(call, key, tensors, order, again, changed or None)
 
     def _bound(self, args: Any, kwargs: Any) -> Call:
         """So that naming an argument makes no new signature."""
@@ -126,50 +141,65 @@ class Function:
             signature.aliases(tensors, self._captured),
         )
 
-    def _find(self, key: Any) -> Recording | None:
+    def _find(self, key: Any, order: int) -> Recording | None:
+        """Most recordings serve under any number of tapes, and are kept under the order 0."""
         with self._lock:
             if self._generation != caches.generation:  # Some op, rule or kernel may have changed.
                 self._entries = OrderedDict(
-                    (k, e) for k, e in self._entries.items() if e.trace is None
+                    (k, e) for k, e in self._entries.items() if e.program is None
                 )
-                self._generation = caches.generation
-            entry = self._entries.get(key)
+                self._generation, self._captured = caches.generation, frozenset()
+                self._bytes = sum(map(_size, self._entries.values()))
+            entry = self._entries.get(key := (key, 0))
+            if order == _EXPORTED or (order and (entry is None or entry.order_matters)):
+                entry = self._entries.get(key := (key[0], order))
             if entry is not None:
                 self._entries.move_to_end(key)
             return entry
+
+    def _keep(self, key: Any, tensors: Sequence[Tensor], order: int, entry: Recording) -> None:
+        with self._lock:
+            if entry.program is not None and not entry.program.captured <= self._captured:
+                programs = [e.program for e in (entry, *self._entries.values()) if e.program]
+                self._captured = frozenset().union(*(each.captured for each in programs))
+            key = (*key[:-1], signature.aliases(tensors, self._captured)), order
+            old = self._entries.pop(key, None)
+            self._entries[key] = entry
+            self._bytes += _size(entry) - (_size(old) if old else 0)
+            while self._bytes > _MOST_BYTES and len(self._entries) > _FEWEST_KEPT:
+                self._bytes -= _size(self._entries.popitem(last=False)[1])
 
     def _trace(
         self,
         call: Call,
         key: tuple[Any, ...],
         tensors: Sequence[Tensor],
+        order: int,
         again: bool,
         changed: str | None,
     ) -> Any:
         try:
-            result, entry = record(self.python_function, call, tensors, self._strict)
+            result, entry = record(
+                self.python_function, call, tensors, order, self._compiles, self._strict
+            )
         except TracingError as error:
             error.args = (self._refusal(error.args[0]),)
             raise
         if entry.one_off:
-            entry = (
-                Recording(graph_break=entry.one_off) if again else Recording(one_off=entry.one_off)
+            entry = Recording(
+                entry.one_off * again, entry.one_off, order_matters=entry.order_matters
             )
         if entry.graph_break:
             self._give_up(entry.graph_break)
         with self._lock:
-            previous = next(reversed(self._entries), key)
-            traces = [each.trace for each in (entry, *self._entries.values()) if each.trace]
-            self._captured = frozenset().union(*(trace.captured for trace in traces))
-            self._entries[(*key[:-1], signature.aliases(tensors, self._captured))] = entry
+            previous = next(reversed(self._entries), (key,))[0]
             self._recent.append(previous != key or changed is not None)
-            if len(self._entries) > _MOST_TRACES:
-                self._entries.popitem(last=False)
+            self._keep(key, tensors, order if entry.order_matters else 0, entry)
         if not entry.graph_break and sum(self._recent) >= _TOO_MANY_TRACES and self._recent[-1]:
             self._warn_once("retracing", self._retracing(previous, key, changed))
         # While each call brings a new signature, only one that comes back is worth compiling.
-        if entry.trace is not None and "retracing" not in self._warned:
-            self._prepare(entry)
+        if entry.program and "retracing" not in self._warned and not scope.current().interpreters:
+            executable(entry.program.graph)
         return result
 
     def _refusal(self, graph_break: str) -> str:
@@ -197,36 +227,69 @@ class Function:
             self._warned.add(topic)
             locations.warn(message, TracingWarning)
 
-    def _prepare(self, entry: Recording) -> Replay:
-        with self._compiling:
-            if entry.replay is None:
-                assert entry.trace is not None
-                if self._compiles:
-                    compile_trace(entry.trace)
-                entry.replay = Replay(entry.trace)
-            return entry.replay
+    def _tried(self, args: Any, kwargs: Any, exported: bool) -> Recording:
+        """A recording for these arguments. If the body must run, that changes no variable."""
+        args = args if self._instance is None else (self._instance(), *args)
+        call = (self._bound if self._inputs is None else self._inputs.convert)(args, kwargs)
+        tensors: list[Tensor] = []
+        registry.current()
+        try:
+            entry = self._find(key := self._key(call, tensors), _EXPORTED * exported)
+        except signature.OpaqueError as error:
+            return Recording(graph_break=str(error))
+        if entry and (entry.graph_break or (entry.guard and not entry.guard.changed())):
+            return entry
+        trial = functools.partial(
+            record, self.python_function, call, tensors, trial=True, threads=exported
+        )
+        entry = trial(order := _EXPORTED_ORDER * exported, self._compiles)[1]
+        if entry.graph_break and entry.order_matters and order:  # Its values are still of use.
+            entry = trial(order := 0, self._compiles)[1]
+        if entry.one_off and (exported or entry.program is None):
+            entry = trial(order, self._compiles)[1]
+            entry.graph_break = entry.graph_break or entry.one_off
+        if exported and not entry.graph_break:
+            self._keep(key, tensors, _EXPORTED, entry)
+        return entry
+
+    def _program(self, args: Any, kwargs: Any) -> Program:
+        entry = self._tried(args, kwargs, exported=True)
+        if entry.graph_break or entry.program is None:
+            raise TracingError(f"{self._name} has no graph: it {entry.graph_break}.")
+        return entry.program
+
+    def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
+        """The `Graph` of a call with these arguments, before any fusion.
+
+        Its inputs are the tensors among the arguments, and its outputs those among the results,
+        each followed by the variables that `captures` lists. The body may run to be traced, and
+        its assignments and draws are then undone.
+        """
+        return self._program(args, kwargs).graph
+
+    def captures(self, /, *args: Any, **kwargs: Any) -> Captures:
+        """The variables behind the last inputs and outputs of `graph`, as `(reads, writes)`."""
+        return self._program(args, kwargs).captures()
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """Print, and return, the ops that a call with these arguments replays, as they are fused.
 
         If there is no trace yet, the body runs once. Its assignments and draws are undone.
         """
-        args = args if self._instance is None else (self._instance(), *args)
-        call = (self._bound if self._inputs is None else self._inputs.convert)(args, kwargs)
-        tensors: list[Tensor] = []
-        registry.current()
-        try:
-            entry = self._find(self._key(call, tensors))
-        except signature.OpaqueError as error:
-            entry = Recording(graph_break=str(error))
-        if entry is None or not (entry.graph_break or (entry.guard and not entry.guard.changed())):
-            _, entry = record(self.python_function, call, tensors, strict=False, trial=True)
+        entry = self._tried(args, kwargs, exported=False)
         text = f"{self._name} runs eagerly, since it {entry.graph_break}."
-        if entry.trace is not None:
-            self._prepare(entry)
-            text = f"{self._name}: {listing(entry.trace)}"
+        if (program := entry.program) is not None and not entry.graph_break:
+            reads, writes = (
+                [repr(getattr(v, "name", "?")) for v in of] for of in program.captures()
+            )
+            labels = [f"read {name}" for name in reads] + ["RandomKey()"] * len(program.draws)
+            text = f"{self._name}: " + "\n".join(as_it_runs(program.graph, labels, writes))
         print(text)
         return _Printed(text)
+
+
+def _size(entry: Recording) -> int:
+    return _BYTES_PER_ENTRY + (entry.program.size if entry.program else 0)
 
 
 class _Printed(str):

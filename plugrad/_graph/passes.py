@@ -1,85 +1,144 @@
-"""Passes that remove work from a trace. Each is one walk over its steps."""
+"""Passes over a draft. Each is one walk over its nodes, and returns its outputs' new numbers."""
 
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
-from plugrad._graph.trace import Step, Trace
+from plugrad._graph import state
+from plugrad._graph.draft import Draft
+from plugrad._graph.graph import Graph, Placed, with_graphs
+from plugrad._graph.tracer import Untraceable, trace_formula
+from plugrad_core.engine import execution, scope
+from plugrad_core.engine.plan import Plan
+from plugrad_core.extend import Op
+from plugrad_core.host import registry
+
+_LARGEST_FOLDED = 1 << 16  # Elements. A larger result is computed each time, and not kept.
 
 
-def simplify(trace: Trace) -> None:
-    for each in (functionalize, eliminate_common_subexpressions, eliminate_dead_code):
-        each(trace)
+class Plans:
+    """The plans of a draft's nodes. Those that shared a plan when traced share their `attrs`."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._found: dict[int, tuple[Any, Plan]] = {}
+
+    def of(self, node: Placed) -> Plan:
+        if id(node.attrs) not in self._found:
+            plan = self._draft.plan(node.op.name, node.inputs, node.attrs, node.site)
+            self._found[id(node.attrs)] = node.attrs, plan
+        return self._found[id(node.attrs)][1]
 
 
-def _rename(step: Step, names: dict[int, int]) -> None:
-    step.inputs = tuple([names.get(value, value) for value in step.inputs])
-
-
-def functionalize(trace: Trace) -> None:
-    """Between barriers, read each variable once at the start and write it once at the end.
-
-    That leaves one pure run for a compiler, and a call that fails there changes no variable. A
-    read after a write takes the value written. Random keys are drawn at the start too, in order.
-    """
-    names: dict[int, int] = {}
-    steps: list[Step] = []
-    early: list[Step] = []
-    pure: list[Step] = []
-    held: dict[int, int] = {}  # The value in each variable, by the variable's id.
-    writes: dict[int, Step] = {}
-    drawn: set[int] = set()
-
-    def flush() -> None:
-        steps.extend([*early, *pure, *writes.values()])
-        for collection in (early, pure, held, writes, drawn):
-            collection.clear()
-
-    for step in trace.steps:
-        _rename(step, names)
-        key = id(step.variable and step.variable())
-        if step.reads and key in held:
-            names[step.outputs[0]] = held[key]
-        elif step.reads:
-            held[key] = step.outputs[0]
-            early.append(step)
-        elif step.writes:
-            held[key], writes[key] = step.inputs[0], step
-        elif step.is_barrier:
-            flush()
-            steps.append(step)
-        elif step.plan is not None and step.plan.op.on_host and drawn.issuperset(step.inputs):
-            drawn.update(step.outputs)
-            early.append(step)
+def _rewrite(
+    draft: Draft, outputs: Sequence[int], replace: Callable[[Placed], Sequence[int] | None]
+) -> list[int]:
+    """`replace(node)` gives the values that stand for its outputs, or None to keep it."""
+    nodes, draft.nodes, names = draft.nodes, [], dict[int, int]()
+    for node in nodes:
+        node = node.renamed(names)
+        if (values := replace(node)) is None:
+            draft.nodes.append(node)
         else:
-            pure.append(step)
-    flush()
-    trace.steps, trace.results = steps, [names.get(value, value) for value in trace.results]
+            names.update(zip(node.outputs, values, strict=False))
+    return [names.get(value, value) for value in outputs]
 
 
-def eliminate_common_subexpressions(trace: Trace) -> None:
-    """Skip identities, and ops that have run already on the same values."""
-    names: dict[int, int] = {}
-    seen: dict[tuple[Any, ...], Step] = {}
-    steps = []
-    for step in trace.steps:
-        _rename(step, names)
-        if step.compilable and step.has("identity"):
-            names.update(zip(step.outputs, step.inputs, strict=False))
-            continue
-        # Calls with equal attributes and input types share one plan.
-        first = seen.setdefault((step.plan, step.inputs, step.repeat), step)
-        if first is step or step.is_stateful:
-            steps.append(step)
-        else:
-            names.update(zip(step.outputs, first.outputs, strict=True))
-    trace.steps, trace.results = steps, [names.get(value, value) for value in trace.results]
+def decompose(draft: Draft, outputs: Sequence[int], wanted: Callable[[Plan], bool]) -> list[int]:
+    """Replace the `wanted` ops by their formulas, where those depend on shapes alone."""
+    formulas: dict[Plan, Graph | None] = {}
+
+    def formula(plan: Plan) -> Graph | None:
+        if plan not in formulas:
+            formulas[plan] = None  # A circle of formulas is reported when the op runs.
+            with suppress(Untraceable):
+                body = trace_formula(plan, None)
+                if not any(state.is_access(n) or n.has("draws_key") for n in body.draft.nodes):
+                    body.draft.constants |= {value: x for x, value in body.captures.values()}
+                    results = lower(body.draft, [y.value for y in body.results])
+                    formulas[plan] = body.draft.graph(body.arguments, results)
+        return formulas[plan]
+
+    def lower(draft: Draft, outputs: Sequence[int]) -> list[int]:
+        plans = Plans(draft)
+
+        def replace(node: Placed) -> Sequence[int] | None:
+            if node.op.decomposition is None or node.op.data_dependent or node.has_effect:
+                return None
+            graph = formula(plans.of(node)) if wanted(plans.of(node)) else None
+            return None if graph is None else draft.splice(graph, node.inputs, node.site)
+
+        return _rewrite(draft, outputs, replace)
+
+    return lower(draft, outputs)
 
 
-def eliminate_dead_code(trace: Trace) -> None:
-    """Drop the steps and constants that no result and no effect depends on."""
-    needed, steps = set(trace.results), []
-    for step in reversed(trace.steps):
-        if (step.is_stateful and not step.reads) or not needed.isdisjoint(step.outputs):
-            needed.update(step.inputs)
-            steps.append(step)
-    trace.steps = steps[::-1]
-    trace.constants = {value: each for value, each in trace.constants.items() if value in needed}
+def simplify(draft: Draft, outputs: Sequence[int]) -> list[int]:
+    """Skip identities, repeated ops and unused ones, and compute what depends on constants alone."""
+    plans, seen = Plans(draft), dict[Any, Placed]()
+    constants: dict[int, int] = {}
+
+    def replace(node: Placed) -> Sequence[int] | None:
+        if node.has_effect:
+            return None
+        plan = plans.of(node)
+        if node.has("identity") and (node.has("carries_rule") or is_compilable(plan)):
+            return node.inputs
+        first = seen.setdefault((plan, node.inputs, node.site.repeat), node)
+        if first is not node:
+            return first.outputs
+        if all(value in draft.constants for value in node.inputs) and _is_worth_keeping(plan):
+            with suppress(Exception), scope.unseen():  # The call raises it, in its turn.
+                results = execution.execute(plan, [draft.constants[v] for v in node.inputs])
+                draft.constants.update(zip(node.outputs, results, strict=True))
+                return node.outputs
+        return None
+
+    same = {v: constants.setdefault(id(x), v) for v, x in draft.constants.items()}
+    draft.nodes = [node.renamed(same) for node in draft.needed((), outputs)]
+    outputs = _rewrite(draft, [same.get(value, value) for value in outputs], replace)
+    draft.nodes = draft.needed((), outputs)
+    return outputs
+
+
+def _is_worth_keeping(plan: Plan) -> bool:
+    """A broadcast scalar, and what is computed from it elementwise, cost a fused kernel nothing."""
+    if plan.op.data_dependent or "holds_graphs" in plan.op.traits:
+        return plan.op.data_dependent
+    size = sum(type_.shape.num_elements() for type_ in plan.outputs)
+    free = plan.op.family == "elementwise" or "broadcast" in plan.op.traits
+    return size <= (1 if free else _LARGEST_FOLDED)
+
+
+def draw_early(draft: Draft, inputs: Sequence[int]) -> None:
+    """Random numbers that come from the graph's inputs go first, which leaves one run of ops."""
+    given = set(inputs)
+    draft.nodes.sort(key=lambda node: not (node.has("random") and given.issuperset(node.inputs)))
+
+
+def is_compilable(plan: Plan) -> bool:
+    """A kernel from a plugin other than the device's or the op's must be the one that runs."""
+    if "compilable" not in plan.op.traits or plan.op.stateful:
+        return False
+    if any(type_.device is not plan.device for type_ in (*plan.inputs, *plan.outputs)):
+        return False
+    backend, routes = registry.current().backend(plan.device.backend), execution.routes_of(plan)
+    # An op's `expression` stands for the kernels that devices make of it, not for its plugin's.
+    owners = [
+        backend and backend[0].name,
+        *[plan.owner] * ("exact" in plan.op.traits or not plan.op.expression),
+    ]
+    return bool(routes) and routes[0].kind == "native" and routes[0].plugin in owners
+
+
+def lowered(graph: Graph, keep: Collection[Op | str]) -> Graph:
+    found = registry.current()
+    listed = [keep] if isinstance(keep, str | Op) else keep
+    names = {found.op(getattr(each, "name", each)).name for each in listed}  # type: ignore[arg-type]
+    draft = Draft.of(graph)
+    outputs = decompose(draft, graph.outputs, lambda plan: plan.op.name not in names)
+    draft.nodes = [with_graphs(node, lambda inner: lowered(inner, names)) for node in draft.nodes]
+    return draft.graph(graph.inputs, outputs)
+
+
+Graph._lower = lowered

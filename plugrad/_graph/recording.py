@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from plugrad._api import nest, random_state
-from plugrad._graph import arguments, passes, signature
+from plugrad._autodiff.batched import Batched
+from plugrad._graph import arguments, signature
 from plugrad._graph.guards import Guard
-from plugrad._graph.replay import Replay
-from plugrad._graph.trace import Trace
-from plugrad._graph.tracer import Tracer
+from plugrad._graph.program import Program
+from plugrad._graph.recorder import Recorder
 from plugrad._graph.watching import Watch
 from plugrad_core.engine import scope
 from plugrad_core.frontend import conversion
@@ -32,14 +32,15 @@ class Recording:
     Attributes:
         graph_break: Why it runs eagerly.
         one_off: Why it has no trace yet: the call did something that the next may well not do.
+        order_matters: It holds only for calls under as many tapes as this one was.
     """
 
     graph_break: str = ""
     one_off: str = ""
-    trace: Trace | None = None
+    program: Program | None = None
     template: Any = None
     guard: Guard | None = None
-    replay: Replay | None = None
+    order_matters: bool = False
 
     def packed(self, results: list[Tensor]) -> Any:
         """A replay's results, nested as the body's were."""
@@ -81,52 +82,64 @@ def run_body(
     return result
 
 
+def _aliased(tensor: Tensor) -> Tensor:
+    """A new object, to tell an argument from the same tensor where the body captures it."""
+    if not isinstance(tensor, Batched):
+        return wrap(tensor._buffer, tensor._type, tensor._id)
+    alias = Batched(tensor._batch, tensor._whole)
+    alias._id = tensor._id
+    return alias
+
+
 def record(
     body: Callable[..., Any],
     call: Call,
     tensors: Sequence[Tensor],
-    strict: bool,
+    order: int,
+    fuses: bool,
+    strict: bool = False,
     trial: bool = False,
+    threads: bool = False,
 ) -> tuple[Any, Recording]:
     """The body's result and its recording. A `trial` leaves variables and random streams alone."""
     generation, before = caches.generation, signature.contents(call)
     drawn = random_state.capture() if trial else None
-    # New objects, to tell an argument from the same tensor where the body captures it.
-    fresh = [wrap(tensor._buffer, tensor._type, tensor._id) for tensor in tensors]
-    tracer, remaining = Tracer(fresh, strict), iter(fresh)
+    fresh = [*map(_aliased, tensors)]
+    tracer, remaining = Recorder(fresh, order, fuses, strict), iter(fresh)
     objects = [leaf for leaf in arguments.leaves(call) if not isinstance(leaf, np.ndarray)]
+    interpreters = (*(() if trial else scope.current().interpreters), tracer)
     try:
-        with scope.Changed(interpreters=(tracer,)), Watch(body, objects) as watch:
+        with scope.Changed(interpreters=interpreters), Watch(body, objects) as watch:
             result = run_body(body, call, lambda leaf: next(remaining))
         leaves = nest.flatten(result)
         if odd := [leaf for leaf in leaves if not isinstance(leaf, (Tensor, *signature.PLAIN))]:
             tracer.break_graph(f"returns a {type(odd[0]).__name__}, which a replay cannot make")
         if signature.contents(call) != before:
             tracer.break_graph("changes a list, dict or dataclass that it is passed")
-        for name, tensor in watch.tensors:
-            if not tracer.is_static(tensor):
-                tracer.break_graph(
-                    f"stores a tensor in {name!r}, where only a variable would keep up"
-                )
-        if watch.stream:
-            tracer.break_graph(
-                f"uses the iterator {watch.stream!r}, which a replay would not advance"
-            )
-        tracer.finish([leaf for leaf in leaves if isinstance(leaf, Tensor)])
-    except TracingError:
-        trial = True
+        _judge(watch, tracer)
+        results = tracer.finish([leaf for leaf in leaves if isinstance(leaf, Tensor)])
+    except Exception as error:
+        trial |= isinstance(error, TracingError) or tracer.failed_in_body
         raise
     finally:
         tracer.close(undo=trial)
         if drawn is not None:
             random_state.install(random_state.revive(drawn))
-    if tracer.graph_break:
-        return result, Recording(graph_break=tracer.graph_break)
-    passes.simplify(tracer.trace)
-    template = nest.pack_sequence_as(
-        result, [_RESULT if isinstance(x, Tensor) else x for x in leaves]
-    )
     changed = "registers a plugin, an op or a gradient" if generation != caches.generation else ""
     if watch.replaced:
         changed = changed or f"reads {watch.replaced!r} and changes it in each call"
-    return result, Recording("", tracer.one_off or changed, tracer.trace, template, watch.guard)
+    entry = Recording(tracer.graph_break, order_matters=tracer.order_matters)
+    entry.one_off = "" if entry.graph_break else tracer.one_off or changed
+    if tracer.is_complete:
+        entry.program = Program(tracer.draft, len(fresh), results, tracer._start, threads)
+        places = [_RESULT if isinstance(x, Tensor) else x for x in leaves]
+        entry.template, entry.guard = nest.pack_sequence_as(result, places), watch.guard
+    return result, entry
+
+
+def _judge(watch: Watch, tracer: Recorder) -> None:
+    for name, tensor in watch.tensors:
+        if not tracer.is_static(tensor):
+            tracer.break_graph(f"stores a tensor in {name!r}, where only a variable would keep up")
+    if watch.stream:
+        tracer.break_graph(f"uses the iterator {watch.stream!r}, which a replay would not advance")

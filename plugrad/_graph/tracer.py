@@ -1,229 +1,479 @@
-"""Records ops while they run for real, so a call that proves untraceable simply carries on."""
+"""What all tracers share, and the one that traces a body on shapes alone."""
 
+from __future__ import annotations
+
+import gc
 import weakref
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from threading import get_ident
-from typing import Any
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
-from plugrad._graph.trace import Step, Trace
-from plugrad_core.engine import dispatch, execution, scope
+from plugrad._autodiff.batched import Concealer, Repeater, differentiates, structural_op
+from plugrad._graph import state
+from plugrad._graph.draft import Draft
+from plugrad._graph.evaluation import GraphRule, source
+from plugrad._graph.graph import Site
+from plugrad._graph.watching import Watch
+from plugrad_core.engine import backward, dispatch, execution, scope
 from plugrad_core.engine.plan import Plan
-from plugrad_core.frontend.tensor import Tensor, wrap
+from plugrad_core.engine.record import bind, make_record
+from plugrad_core.frontend.tensor import Tensor
 from plugrad_core.frontend.variable import Variable
-from plugrad_core.host import registry
 from plugrad_core.types import identity, locations
-from plugrad_core.types.errors import TracingError
+from plugrad_core.types.errors import FailedPreconditionError, MissingGradientError
+from plugrad_core.types.values import TensorType
 
-_LARGEST_FOLDED = 1 << 16  # Elements. A larger result is computed each time, and not kept.
+_LARGEST_COMPUTED = 64  # Elements. In a body, Python may read such results of constants.
 
 
-class Tracer(scope.Interpreter):
-    """The outermost interpreter during a first call.
+class Untraceable(BaseException):
+    """A body has done what a graph cannot. No `except Exception` in the body catches it.
 
     Attributes:
-        graph_break: The first thing that the code did which a replay would get wrong.
-        one_off: Something that it did which a second call may well not do.
-        lowers: Decompose all but the primitives, and run only the ops whose inputs are constant.
+        what: Completes a sentence about the function: "reads a tensor's value at a.py:3".
+        once: A second call may well not do it.
     """
 
-    def __init__(
-        self, arguments: Sequence[Tensor], strict: bool = False, lowers: bool = False
-    ) -> None:
-        self.trace = Trace(len(arguments), [tensor._type for tensor in arguments])
-        self.graph_break = self.one_off = self._caught = ""
-        self.lowers = lowers
-        self._strict = strict
+    def __init__(self, what: str, once: bool = False) -> None:
+        super().__init__(what)
+        self.what, self.once = what, once
+
+
+def at_this_line(what: str) -> str:
+    return f"{what} at {locations.describe(locations.here())}"
+
+
+def active_tracer() -> Tracer | None:
+    """The tracer that records the ops which run here."""
+    for each in reversed(scope.current().interpreters):
+        if isinstance(each, Tracer) and each.is_recording():
+            return each
+    return None
+
+
+def order_here() -> int:
+    """How deep gradient functions must be traced for the ops that run here.
+
+    That is one more than the number of tapes and accumulators, since forward mode differentiates
+    a rule, or 0 if there are none.
+    """
+    count, tracer = 0, active_tracer()
+    for each in reversed(scope.current().interpreters):
+        if each is tracer:
+            return max(tracer.order, 1) + count if count else tracer.order
+        if isinstance(each, Repeater):  # Its two calls must agree, whichever tapes are open.
+            return 3
+        count += differentiates(each) and getattr(each, "_open", False)
+    return count + 1 if count else 0
+
+
+class Tracer(Concealer):
+    """Adds the ops that it sees to a draft.
+
+    Attributes:
+        order: See `order_here`. At 0, no gradient function is traced.
+        order_matters: With another order the draft would be different.
+    """
+
+    _recompute: ClassVar[Callable[[Callable[[], Any], Any], Any]]  # From `control_flow`.
+
+    def __init__(self, order: int, fuses: bool) -> None:
+        self.draft, self.order, self.order_matters = Draft(fuses), order, False
         self._thread: int | None = get_ident()
-        self._arguments = {id(tensor): value for value, tensor in enumerate(arguments)}
-        self._alive = arguments  # So that nothing else takes their addresses.
+        self._start = identity.next_id()
         self._values: dict[int, int] = {}
         self._outer_pass = scope.current().backward
-        self._static: set[int] = set()  # Values that are the same in every call.
-        self._start = identity.next_id()
-        self._folded: set[int] = set()
-        self._inlining = 0
-        self._opaque = self._other_thread = False
-        self._before: dict[int, tuple[weakref.ref[Variable], Any]] = {}
-        self._tapes: list[weakref.ref[scope.Interpreter]] = []
+        self._formulas: dict[Plan, str] = {}
+        self.computed: set[int] = set()  # The ids of what bodies have computed from constants.
 
-    def finish(self, results: Sequence[Tensor]) -> None:
-        """Note the results, and see whether the call made something that a replay would miss."""
-        self.trace.results = [self._value_of(tensor) for tensor in results]
-        if any(step.variable and step.variable() is None for step in self.trace.steps):
-            self.one_off = self.one_off or "makes variables of its own in each call"
-        if any(tape() is not None for tape in self._tapes):
-            self.break_graph("records on a tape that outlives the call")
-        if self._caught:
-            self.break_graph(f"catches an error from {self._caught}")
-        if self._other_thread:
-            self.break_graph("runs ops in another thread")
+    def is_recording(self) -> bool:
+        return self._thread == get_ident()
 
-    def close(self, undo: bool = False) -> None:
-        """Stop recording. With `undo`, give the variables back the values that they had."""
-        self._thread = None
-        for reference, buffer in self._before.values():
-            if undo and (variable := reference()) is not None:
-                variable._swap(buffer)
-        self._before.clear()
+    def conceals_tapes(self) -> bool:
+        self.order_matters = True
+        return self.order > 0 and self.is_recording()
 
-    def break_graph(self, graph_break: str) -> None:
-        self.graph_break = self.graph_break or graph_break
-        if self._strict:
-            raise TracingError(graph_break)
-
-    def _is_recording(self) -> bool:
-        return self._thread == get_ident() and not self.graph_break
-
-    def _meet(self, what: str) -> None:
-        if self._inlining:
-            self._opaque = True
-        else:
-            self.break_graph(f"{what} at {locations.describe(locations.here())}")
-
+    @abstractmethod
     def is_static(self, tensor: Tensor) -> bool:
         """Whether `tensor` would have the same value in every call."""
-        if id(tensor) in self._arguments or identity.birth(tensor._id) == identity.VARIABLE:
-            return False
-        return tensor._id not in self._values or self._values[tensor._id] in self._static
+
+    @abstractmethod
+    def give_up(self, why: Untraceable) -> None:
+        """The code has done what a graph cannot."""
+
+    @abstractmethod
+    def value_of(self, tensor: Tensor) -> int:
+        """Its number in the draft."""
+
+    @abstractmethod
+    def _run(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The outputs of an op."""
+
+    def recomputed(self, call: Callable[[], Any], f: Any) -> Any:
+        return Tracer._recompute(call, f)
+
+    def _meet(self, what: str) -> None:
+        self.give_up(Untraceable(at_this_line(what)))
 
     def _on_read(self, tensor: Tensor, as_data: bool) -> None:
-        if self._is_recording() and not self.is_static(tensor):
+        if self.is_recording() and not self.is_static(tensor):
             self._meet("reads a tensor's value")
 
     def _on_effect(self, what: str, repeatable: bool) -> None:
-        if self._is_recording():
+        if self.is_recording():
             self._meet(what)
 
-    def _on_variable(self, variable: Variable, value: Tensor) -> None:
-        if self._is_recording() and not self.one_off:
-            self.one_off = (
-                f"makes a variable in each call at {locations.describe(locations.here())}"
-            )
+    def _on_question(self, tape: scope.Interpreter, values: Sequence[Any]) -> None:
+        if self.is_recording() and getattr(tape, "_born", self._start) < self._start:
+            self.order_matters = True
+            self._meet("uses a tape from outside")
 
-    def _on_push(self, interpreter: scope.Interpreter) -> None:
-        if self._is_recording() and interpreter._is_tape:
-            self._tapes.append(weakref.ref(interpreter))
-
-    def _value_of(self, tensor: Tensor) -> int:
-        """A tensor that no recorded op made is a constant."""
-        value = self._arguments.get(id(tensor), self._values.get(tensor._id))
-        if value is None:
-            unseen = identity.birth(tensor._id) == identity.COMPUTED and tensor._id > self._start
-            if unseen and tensor._id not in self._folded:  # As by a layer that builds itself.
-                self.one_off = self.one_off or "uses tensors that another thread computes"
-            value = self.trace.add_value(tensor._type)
-            self.trace.constants[value] = tensor
-            if tensor._id < self._start:
-                self.trace.captured.add(tensor._id)
-            self._static.add(value)
-            if identity.birth(tensor._id) != identity.VARIABLE:  # Its values share that id.
-                self._values[tensor._id] = value
-        return value
-
-    def _define(self, outputs: Sequence[Tensor]) -> tuple[int, ...]:
-        values = tuple([self.trace.add_value(tensor._type) for tensor in outputs])
-        self._values.update(zip([tensor._id for tensor in outputs], values, strict=True))
-        return values
+    def _site(self, plan: Plan) -> Site:
+        if (known := source.get()) is not None:
+            return Site(plan.device, known.location, known.repeat)
+        active = scope.current().backward
+        origin = active.origin if active and active is not self._outer_pass else None
+        repeat = origin._output_ids[0] if origin and origin._carries_rule else 0
+        return Site(plan.device, origin._location if origin else locations.here(), repeat)
 
     def _process(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        self._other_thread |= self._thread not in (None, get_ident())
-        if "writes_variable" in plan.op.traits and self._thread == get_ident():
-            variable = plan.attrs["variable"].deref()
-            self._before.setdefault(variable._id, (weakref.ref(variable), variable._value._buffer))
-        if not self._is_recording():
-            return dispatch.proceed(plan, inputs)
         op = plan.op
-        backward = scope.current().backward
-        origin = backward.origin if backward and backward is not self._outer_pass else None
-        if origin is not None and origin._output_ids[0] < self._start:
-            self._meet("asks for the gradients of a tape from outside")
-        elif plan.definitions.hooked:
+        if self.is_recording() and plan.definitions.hooked:
             self._meet("switches on a tool that must see each op")
-        elif op.data_dependent and not all(map(self.is_static, inputs)):
+        if self.is_recording() and op.data_dependent and not all(map(self.is_static, inputs)):
             self._meet(f"runs {op.name}, whose result's shape depends on data,")
+        if not self.is_recording():
+            return dispatch.proceed(plan, inputs)
+        site = self._site(plan)
         if "reads_variable" in op.traits or "writes_variable" in op.traits:
-            return self._access(plan, inputs)
-        if not op.stateful and not self.graph_break and self._decomposes(plan):
-            return self._inline(plan, inputs)
-        if self.lowers and not all(map(self.is_static, inputs)):
-            return self._record(plan, inputs, [wrap(None, type_) for type_ in plan.outputs])
-        try:
-            outputs = dispatch.proceed(plan, inputs)
-        except Exception:  # If the body goes on, what it does next depends on this call's values.
-            self._caught = op.name
-            raise
-        return self._record(plan, inputs, outputs)
-
-    def _access(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        variable, outputs = plan.attrs["variable"].deref(), dispatch.proceed(plan, inputs)
-        if "reads_variable" in plan.op.traits:
-            step = Step(plan.op.name, (), self._define(outputs))
+            return self._access(plan, inputs, site)
+        formula = self._formula(plan)
+        if formula == "stateful":
+            # The tapes above need outputs with ids of their own, and a formula may return its input.
+            with scope.Changed(interpreters=(*scope.current().interpreters, self)):
+                made = plan.decompose(inputs, scope.current().interpreters)
+                outputs: Sequence[Tensor] = [structural_op("Identity", [y]) for y in made]
+            values: Sequence[int] = [*map(self.value_of, outputs)]
         else:
-            step = Step(plan.op.name, (self._value_of(inputs[0]),), ())
-        step.variable = weakref.ref(variable)
-        self.trace.steps.append(step)
+            outputs = self._run(plan, inputs)
+            values = self._record(plan, inputs, outputs, site._replace(opaque=formula == "opaque"))
+        overrides = scope.current().overrides
+        has_own = (
+            formula == "stateful" and plan.definitions.gradient(op.name).state != "decomposition"
+        )
+        if has_own or (overrides and op.name in overrides) or _has_python_rule(plan):
+            values = self._with_rule(plan, inputs, values, site)
+        self._values.update(zip([y._id for y in outputs], values, strict=False))
         return outputs
-
-    def _decomposes(self, plan: Plan) -> bool:
-        if plan.op.decomposition is None or plan.op.data_dependent:
-            return False
-        return self.lowers or execution.routes_of(plan)[0].kernel is None
-
-    def _inline(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        """Record the ops of a decomposition, or the op itself if those depend on values."""
-        mark, outer = len(self.trace.steps), self._opaque
-        self._inlining, self._opaque = self._inlining + 1, False
-        try:
-            outputs = plan.decompose(inputs, (self,))
-            opaque = self._opaque
-        finally:
-            self._inlining, self._opaque = self._inlining - 1, outer
-        # The tapes above need outputs with ids of their own, and a formula may return its input.
-        renamed = [wrap(tensor._buffer, tensor._type) for tensor in outputs]
-        if opaque:
-            del self.trace.steps[mark:]
-            taken = tuple(map(self._value_of, inputs))
-            step = Step(plan.op.name, taken, self._define(renamed), plan, is_barrier=True)
-            self.trace.steps.append(step)
-        else:
-            self._values.update(
-                {new._id: self._value_of(old) for new, old in zip(renamed, outputs, strict=True)}
-            )
-        return renamed
 
     def _record(
-        self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
-    ) -> Sequence[Tensor]:
-        taken = tuple([self._value_of(tensor) for tensor in inputs])
-        static = not plan.op.stateful and self._static.issuperset(taken)
-        if static and (plan.op.data_dependent or _is_worth_keeping(plan)):
-            self._folded.update(tensor._id for tensor in outputs)
-            return outputs  # They become constants when they are used.
-        step = Step(
-            plan.op.name, taken, self._define(outputs), plan, compilable=_is_compilable(plan)
-        )
-        step.is_barrier = plan.op.stateful and "draws_key" not in plan.op.traits
-        backward = scope.current().backward
-        if backward and backward.origin and backward.origin._carries_rule:
-            step.repeat = backward.origin._output_ids[0]
-        if static:
-            self._static.update(step.outputs)
-        self.trace.steps.append(step)
+        self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor], site: Site
+    ) -> Sequence[int]:
+        taken = [*map(self.value_of, inputs)]
+        if _has_python_rule(plan):  # Its rule holds tensors of this call.
+            return taken[: len(outputs)]
+        return self.draft.add(plan.op, taken, [y._type for y in outputs], plan.attrs, site)
+
+    def _access(self, plan: Plan, inputs: Sequence[Tensor], site: Site) -> Sequence[Tensor]:
+        variable, outputs = plan.attrs["variable"].deref(), self._run(plan, inputs)
+        if "reads_variable" in plan.op.traits:
+            self._values[outputs[0]._id] = state.access(self.draft, variable, site)
+        else:
+            state.access(self.draft, variable, site, self.value_of(inputs[0]))
         return outputs
 
+    def _formula(self, plan: Plan) -> str:
+        """For a third party's op that runs by its formula, what else than its inputs that uses.
 
-def _is_worth_keeping(plan: Plan) -> bool:
-    """A broadcast scalar, and what is computed from it elementwise, cost a fused kernel nothing."""
-    size = sum(type_.shape.num_elements() for type_ in plan.outputs)
-    free = plan.op.family == "elementwise" or "broadcast" in plan.op.traits
-    return size <= (1 if free else _LARGEST_FOLDED)
+        It is "opaque" if it reads values, "stateful" if it uses variables, random numbers or
+        computed tensors, and else "".
+        """
+        op = plan.op
+        if op.decomposition is None or op.stateful or op.data_dependent or "exact" in op.traits:
+            return ""
+        if plan not in self._formulas:
+            self._formulas[plan] = ""
+            if execution.routes_of(plan)[0].kernel is None:
+                try:
+                    body = trace_formula(plan, self)
+                    uses = [n for n in body.draft.nodes if state.is_access(n) or n.has("draws_key")]
+                    if uses or not all(self.is_static(x) for x, _ in body.captures.values()):
+                        self._formulas[plan] = "stateful"
+                except Untraceable:
+                    self._formulas[plan] = "opaque"
+        return self._formulas[plan]
+
+    def _with_rule(
+        self, plan: Plan, inputs: Sequence[Tensor], values: Sequence[int], site: Site
+    ) -> Sequence[int]:
+        """`values` again, with the gradient that the call has now, whatever its Python holds."""
+        self.order_matters = True
+        count = len(values)
+        if not values or not self.is_recording():
+            return values
+        taken, rule = [*values, *map(self.value_of, inputs)], _untraced
+        if self.order:
+            try:
+                body = self._traced_rule(plan, inputs)
+            except Untraceable as why:
+                self.give_up(why)
+                return values
+            found = state.functionalize(body.draft, is_body=True)
+            given = {i + count: y.value for i, y in enumerate(body.results) if y is not None}
+            if found.final:
+                self._meet("has a gradient function that assigns or draws random numbers")
+                return values
+            captured = [value for _, value in body.captures.values()] + [*found.initial.values()]
+            taken += [self.value_of(x) for x, _ in body.captures.values()]
+            taken += [state.access(self.draft, found.variables[k], site) for k in found.initial]
+            outputs = [found.names.get(value, value) for value in given.values()]
+            graph = body.draft.graph([*body.arguments, *captured], outputs)
+            rule = GraphRule(graph, len(captured), tuple(given))  # type: ignore[assignment]
+        label = plan.attrs["label"] if "carries_rule" in plan.op.traits else plan.op.name
+        return self.draft.emit("GraphGradient", taken, site, count=count, rule=rule, label=label)
+
+    def _traced_rule(self, plan: Plan, inputs: Sequence[Tensor]) -> Body:
+        needs = tuple([x.dtype.is_differentiable for x in inputs])
+        binding, count = bind(plan, needs, scope.current().overrides), len(plan.outputs)
+
+        def gradients(*arguments: Tensor) -> list[Any]:
+            if not binding.flows:
+                return []
+            outputs, rest = arguments[:count], iter(arguments[count:])
+            record = make_record(plan, binding, inputs, outputs)
+            record.inputs, record.outputs = tuple(inputs), outputs
+            upstream = [next(rest) if y.dtype.is_differentiable else None for y in outputs]
+            return backward.pull_back(record, upstream)
+
+        types = [*plan.outputs, *(t for t in plan.outputs if t.dtype.is_differentiable)]
+        with traced([gradients], types, parent=self, order=self.order - 1) as (body,):
+            return body
 
 
-def _is_compilable(plan: Plan) -> bool:
-    """A kernel from a plugin other than the device's or the op's must be the one that runs."""
-    if "compilable" not in plan.op.traits or plan.op.stateful:
-        return False
-    if any(type_.device is not plan.device for type_ in (*plan.inputs, *plan.outputs)):
-        return False
-    backend, route = registry.current().backend(plan.device.backend), execution.routes_of(plan)[0]
-    return route.kind == "native" and route.plugin in (plan.owner, backend and backend[0].name)
+def _has_python_rule(plan: Plan) -> bool:
+    rule = plan.attrs["rule"] if "carries_rule" in plan.op.traits else _untraced
+    return rule is not _untraced and not isinstance(rule, GraphRule)
+
+
+def _untraced(op: Any, *upstream: Any) -> NoReturn:
+    raise MissingGradientError(
+        f"This graph was traced without so high a derivative of {op.attrs['label']}. Call the "
+        "function itself under the tapes."
+    )
+
+
+class Symbol(Tensor):
+    """A value in a body that is being traced. It has a shape and a dtype, and no elements."""
+
+    __slots__ = ("_tracer", "assign")
+
+    def __init__(self, tracer: BodyTracer, type_: TensorType) -> None:
+        self._tracer, self._type, self._id = tracer, type_, identity.next_id()
+        tracer.symbols.append((weakref.ref(self), locations.here()))
+
+    @property
+    def _buffer(self) -> NoReturn:
+        if self._tracer.is_recording():  # As where a variable is made from it.
+            raise Untraceable(at_this_line("needs a tensor's elements in a body"), once=True)
+        raise FailedPreconditionError(
+            f"A {self._type.spec} tensor from the body of a traced branch or loop was used outside "
+            "it, or in another thread. Return it from the body instead."
+        )
+
+    def _as_slice_of(self, variable: Variable, key: Any) -> Tensor:
+        self.assign = lambda value, name=None: variable._assign_slice(key, value)
+        return self
+
+
+class BodyTracer(Tracer):
+    """Runs no op, but small ones on constants. What it takes from outside it `captures`."""
+
+    def __init__(self, parent: Tracer | None, order: int, fuses: bool) -> None:
+        super().__init__(order, fuses)
+        self.parent = parent
+        self.computed = parent.computed if parent else self.computed
+        self.captures: dict[int, tuple[Tensor, int]] = {}  # By address, with their values.
+        self.symbols: list[tuple[weakref.ref[Symbol], locations.Location]] = []
+        self.variables: list[Variable] = []  # So that they outlive the draft's weak references.
+        self.failure: Untraceable | None = None
+
+    def is_static(self, tensor: Tensor) -> bool:
+        if not is_concrete(tensor) or identity.birth(tensor._id) == identity.VARIABLE:
+            return False
+        return tensor._id > self._start or self.parent is None or self.parent.is_static(tensor)
+
+    def _is_constant(self, tensor: Tensor) -> bool:
+        """A tape outside may follow a static tensor from there."""
+        own = tensor._id > self._start or identity.birth(tensor._id) == identity.LITERAL
+        return self.is_static(tensor) and (own or not tensor.dtype.is_differentiable)
+
+    def give_up(self, why: Untraceable) -> NoReturn:
+        self.failure = self.failure or why
+        raise why
+
+    def _on_variable(self, variable: Variable, value: Tensor) -> None:
+        self.give_up(Untraceable(at_this_line("makes a variable in each call"), once=True))
+
+    def _on_push(self, interpreter: scope.Interpreter) -> None:
+        self._on_question(interpreter, ())
+
+    def value_of(self, tensor: Tensor) -> int:
+        if (value := self._values.get(tensor._id)) is not None:
+            return value
+        if self._is_constant(tensor):
+            return self._values.setdefault(tensor._id, self.draft.constant(tensor))
+        if id(tensor) not in self.captures:
+            self.captures[id(tensor)] = tensor, self.draft.value(tensor._type)
+        return self.captures[id(tensor)][1]
+
+    def _process(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        op = plan.op
+        small = (
+            op.data_dependent
+            or sum(t.shape.num_elements() for t in plan.outputs) <= _LARGEST_COMPUTED
+        )
+        pure = "exact" in op.traits and not (op.stateful or "holds_graphs" in op.traits)
+        if (
+            small
+            and pure
+            and "carries_rule" not in op.traits
+            and all(map(self._is_constant, inputs))
+        ):
+            with suppress(Exception):  # It is for the body to raise that, if it ever runs.
+                outputs = dispatch.proceed(plan, inputs)
+                self.computed.update(y._id for y in outputs)
+                return outputs
+        return super()._process(plan, inputs)
+
+    def _run(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        if plan.op.data_dependent:
+            self._meet(f"runs {plan.op.name}, whose result's shape depends on data,")
+        if "variable" in plan.attrs and plan.op.stateful:
+            self.variables.append(plan.attrs["variable"])
+        if "writes_variable" in plan.op.traits:
+            return [plan.attrs["variable"].deref()._value]
+        return [Symbol(self, type_) for type_ in plan.outputs]
+
+
+def is_concrete(tensor: Tensor) -> bool:
+    return not isinstance(type(tensor)._buffer, property)
+
+
+class Output(NamedTuple):
+    """A tensor that a body has returned."""
+
+    value: int
+    type: TensorType
+
+
+@dataclass
+class Body:
+    """A traced function. In `results` an `Output` stands for each tensor."""
+
+    draft: Draft
+    arguments: list[int]
+    results: list[Any]
+    captures: dict[int, tuple[Tensor, int]]
+    variables: list[Variable]
+    watch: Watch = field(init=False)
+
+
+Flat = Callable[..., Sequence[Any]]
+"""A function of tensors that returns a list."""
+
+
+def _trace(function: Flat, types: Sequence[TensorType], tracer: BodyTracer) -> Body:
+    def run() -> Body:
+        arguments = [Symbol(tracer, type_) for type_ in types]
+        values = [tracer._values.setdefault(x._id, tracer.draft.value(x._type)) for x in arguments]
+        results = [
+            Output(tracer.value_of(y), y._type) if isinstance(y, Tensor) else y
+            for y in function(*arguments)
+        ]
+        return Body(tracer.draft, values, results, tracer.captures, tracer.variables)
+
+    outer_source = source.get()
+    try:
+        source.set(None)
+        with scope.Changed(interpreters=(tracer,), backward=None):
+            body = run()
+    except Exception as error:  # Eagerly, the body may never run.
+        raise tracer.failure or Untraceable(_raises(error)) from error
+    finally:
+        source.set(outer_source)
+        tracer._thread = None
+        if tracer.parent is not None:
+            tracer.parent.order_matters |= tracer.order_matters
+    if tracer.failure:
+        raise tracer.failure
+    return body
+
+
+def _raises(error: Exception) -> str:
+    place, entry = locations.here(), error.__traceback__
+    while entry is not None:
+        if (
+            str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0]
+            not in locations.PACKAGES
+        ):
+            place = entry.tb_frame.f_code, entry.tb_lasti
+        entry = entry.tb_next
+    said = f"{type(error).__name__} ({error})"
+    return f"raises {said} while a body is traced, at {locations.describe(place)}"
+
+
+def trace_formula(plan: Plan, parent: Tracer | None) -> Body:
+    tracer = BodyTracer(parent, 0, True)
+    with scope.Changed(overrides=None):
+        return _trace(lambda *inputs: plan.decompose(inputs, (tracer,)), plan.inputs, tracer)
+
+
+def _check_leaks(tracer: BodyTracer) -> None:
+    for generation in (0, 2, None):
+        alive = [place for find, place in tracer.symbols if find() is not None]
+        if not alive:
+            return
+        if generation is not None:
+            gc.collect(generation)
+    where = locations.describe(alive[-1])
+    raise Untraceable(f"stores a tensor from a body, such as in a list, which it got at {where}")
+
+
+def _refuse_stream(name: str) -> NoReturn:
+    raise Untraceable(at_this_line(f"uses {name!r} in a body, which a replay would not advance,"))
+
+
+@contextmanager
+def traced(
+    functions: Sequence[Flat],
+    types: Sequence[TensorType],
+    users: Sequence[Any] = (),
+    *,
+    parent: Tracer | None = None,
+    order: int | None = None,
+    fuses: bool = True,
+) -> Iterator[list[Body]]:
+    """Trace functions of tensors of `types`, which call the functions `users`.
+
+    If that or the block raises `Untraceable`, what they did to Python's state is undone, so that
+    they can run eagerly instead.
+    """
+    parent, order = parent or active_tracer(), order_here() if order is None else order
+    fuses &= parent is None or parent.draft.fuses
+    tracers = [BodyTracer(parent, order, fuses) for _ in functions]
+    watch = Watch(users[0] if users else functions[0], users[1:])
+    try:
+        with watch:
+            bodies = [_trace(f, types, each) for f, each in zip(functions, tracers, strict=True)]
+        for body, tracer in zip(bodies, tracers, strict=True):
+            body.watch = watch
+            _check_leaks(tracer)
+        if watch.replaced:
+            raise Untraceable(at_this_line(f"changes {watch.replaced!r} in a body"), once=True)
+        yield bodies
+    except BaseException:
+        watch.undo()
+        raise

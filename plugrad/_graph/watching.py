@@ -28,6 +28,9 @@ class Watch:
         self._before = Before(reach.places(*self._roots))
         return self
 
+    def undo(self) -> None:
+        pass
+
     def __exit__(self, *exception: object) -> None:
         writes = self._before.writes()
         places = reach.places(*self._roots, but=writes.counters)

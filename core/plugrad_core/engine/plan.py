@@ -66,8 +66,9 @@ class Plan:
         self.inputs = tuple(inputs)
         try:
             checked, specs, self.single = signature.check(op, [t.spec for t in inputs], attrs)
-            copies = "moves" in op.traits
-            device = resolver.find_device(checked["device"]) if copies else block or _shared(inputs)
+            copies, holds = "moves" in op.traits, "holds_graphs" in op.traits
+            placed = [t for t in inputs if t.device is not resolver.host()][:1] if holds else inputs
+            device = resolver.find_device(checked["device"]) if copies else block or _shared(placed)
         except Exception as error:
             described = f"{op.name}({', '.join(str(t.spec) for t in inputs)})"
             if isinstance(error, PluginError):
@@ -97,6 +98,11 @@ class Plan:
         self.is_direct = False
         self.kernels: dict[int, Any] = {}
         self.run: Callable[..., Any] | None = None
+        if holds:  # Each op inside has a device of its own, and is checked there.
+            homes = zip(specs, map(resolver.find_device, checked["devices"]), strict=True)
+            self.outputs = tuple(tensor_type(*spec, home) for spec, home in homes)
+            kernel: Any = self.definitions.kernels(op, resolver.host(), ())[0][1]
+            self.moves, self.run = (), kernel.prepare(self.call(device))
 
     @property
     def owner(self) -> str:

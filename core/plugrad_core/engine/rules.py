@@ -45,6 +45,8 @@ def late_rule(record: Record) -> RuleFunction:
 
 def with_zeros(upstream: Sequence[Value | None], record: Record) -> list[Value | None]:
     """A differentiable output that nothing used has a gradient of zero."""
+    if "holds_graphs" in record._binding.op.traits:  # Zeros would run rules that no path needs.
+        return list(upstream)
     return [
         dispatch.filled(0, y._type) if gradient is None and y.dtype.is_differentiable else gradient
         for gradient, y in zip(upstream, record.outputs, strict=True)

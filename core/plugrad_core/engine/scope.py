@@ -44,7 +44,7 @@ class Interpreter(ABC):
         """Another interpreter starts, inside this one."""
 
     def _on_question(self, tape: Interpreter, values: Sequence[Any]) -> None:  # noqa: B027
-        """`tape` is asked for a gradient with these targets and sources."""
+        """`tape` is used. If it is asked for a gradient, these are the targets and sources."""
 
     def _follows(self, tensor: Any) -> bool:
         """Whether this interpreter differentiates what is computed from `tensor`."""
@@ -157,6 +157,11 @@ class BlockInterpreter(Interpreter):
 
     def _is_on(self) -> bool:
         return self._thread == get_ident()
+
+    def _announce_use(self, values: Sequence[Any] = ()) -> None:
+        if not (active := current()).only_tapes:
+            for each in reversed(active.interpreters):
+                each._on_question(self, values)
 
     def _on_open(self) -> None:
         """The block is about to start."""

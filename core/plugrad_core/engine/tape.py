@@ -180,9 +180,7 @@ class Tape(scope.BlockInterpreter):
     ) -> list[Any]:
         """The gradient for each source, or None. Unless `keep` or persistent, it ends the tape."""
         self._check_usable()
-        if not (active := scope.current()).only_tapes:
-            for each in reversed(active.interpreters):
-                each._on_question(self, [*targets, *sources])
+        self._announce_use([*targets, *sources])
         ends = not (keep or self._persistent)
         # Without a rule for each record the pass may stop at one that is missing. Then nothing
         # is freed before it has succeeded, so the user can supply the rule and ask again.

@@ -258,6 +258,9 @@ class Tensor(Operand, Value):
     def _operand(self) -> Tensor:
         return self
 
+    def _as_slice_of(self, variable: Any, key: Any) -> Tensor:
+        return self
+
     def _notify(self, as_data: bool) -> None:
         """Tell the interpreters that the values are about to leave plugrad."""
         active = scope.current()

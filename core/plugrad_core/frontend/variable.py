@@ -177,9 +177,9 @@ class Variable(Operand):
                 return self.assign(dispatch.binary(op, self, delta))
 
     def __getitem__(self, key: Any) -> VariableSlice:
-        part = super().__getitem__(key)
-        if type(part) is not Tensor:  # It stands for a batch.
-            return part  # type: ignore[return-value]
+        part: Any = super().__getitem__(key)
+        if type(part) is not Tensor:  # It has no buffer: it stands for a batch, or is being traced.
+            return part._as_slice_of(self, key)  # type: ignore[no-any-return]
         sliced = VariableSlice()
         sliced._buffer, sliced._type, sliced._id = part._buffer, part._type, part._id
         sliced._variable, sliced._key, sliced._part = self, key, part

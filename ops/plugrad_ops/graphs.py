@@ -1,0 +1,79 @@
+"""The ops whose attributes are graphs. `devices` names the device of each output.
+
+Only `function` makes graphs, and it supplies the `meanings` that run and transform them.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from plugrad_core.extend import ALL_DTYPES, REQUIRED, PreparedKernel, Spec
+from plugrad_ops.define import define, parse, plugin, require
+
+meanings: dict[tuple[str, str], Callable[..., Any]] = {}
+"""By an op's name and "kernel", "gradient" or "batch"."""
+
+
+def _holding(heading: str, attrs: str, infer: Callable[..., list[Spec]]) -> None:
+    name = parse(heading)[0]
+    define(
+        heading,
+        attrs=dict.fromkeys([*attrs.split(), "devices"], REQUIRED),
+        dtypes=ALL_DTYPES,
+        own_dtype=["values"],
+        traits=["holds_graphs"],
+        infer=lambda *specs, devices, **attrs: infer([*specs], **attrs),
+        gradient=lambda op, *upstream: meanings[name, "gradient"](op, upstream),
+        reads=["inputs", "outputs"] if name == "Call" else ["inputs"],
+        batch=lambda inputs, batched, **attrs: meanings[name, "batch"](
+            name, inputs, batched, attrs
+        ),
+        samples=lambda s: [],
+    )
+    plugin.kernel(name, backend=None)(
+        PreparedKernel(lambda call: meanings[name, "kernel"](**call.attrs), direct=True)
+    )
+
+
+def _outputs(specs: Sequence[Spec], graph: Any) -> list[Spec]:
+    require(hasattr(graph, "specs"), f"it takes a Graph, not {graph!r:.60}.")
+    wanted = [graph.specs[value] for value in graph.inputs]
+    require(specs == wanted, f"the graph takes ({', '.join(map(str, wanted))}).")
+    return [graph.specs[value] for value in graph.outputs]
+
+
+def _scan_outputs(
+    specs: list[Spec], body: Any, carries: int, scanned: int, length: int, reverse: bool
+) -> list[Spec]:
+    rows = slice(carries, carries + scanned)
+    require(all(x.shape[:1] == (length,) for x in specs[rows]), f"it scans {length} rows.")
+    specs[rows] = [Spec(x.shape[1:], x.dtype) for x in specs[rows]]
+    outputs = _outputs(specs, body)
+    return outputs[:carries] + [Spec((length, *y.shape), y.dtype) for y in outputs[carries:]]
+
+
+_holding("Call(*values): The outputs of `graph`.", "graph", _outputs)
+_holding(
+    "Cond(*values): The outputs of one of `branches` for the values. The first picks it, as "
+    "a bool or an index; one that is out of range picks the last.",
+    "branches",
+    lambda specs, branches: _outputs(specs, branches[0]),
+)
+_holding(
+    "While(*values): Replaces the first `carries` values by the outputs of `body` for all of them, "
+    "while the very first is true.",
+    "body carries",
+    lambda specs, body, carries: _outputs(specs, body),
+)
+_holding(
+    "Scan(*values): Runs `body` `length` times, on the first `carries` values, a row of each of "
+    "the next `scanned`, and the rest. Its first outputs are the next carries, and the others are "
+    "stacked.",
+    "body carries scanned length reverse",
+    _scan_outputs,
+)
+_holding(
+    "WhileGrad(*values): The gradient of While, for its values at `places`. It runs the loop by "
+    "`forward`, and then `backward` on the last values and what each round saved, last first.",
+    "body carries forward backward places",
+    lambda specs, places, **rest: specs[len(specs) - len(places) :],
+)

@@ -1,0 +1,103 @@
+"""Calls a graph as one op, which tapes and transforms then turn into calls of other graphs."""
+
+from collections.abc import Callable
+from typing import Any
+
+from plugrad._autodiff.batched import Repeater, differentiates, is_followed
+from plugrad._graph import flow, state
+from plugrad._graph.derivation import Derived, Mask, cached, joint
+from plugrad._graph.evaluation import evaluate, placed
+from plugrad._graph.flow import Tensors
+from plugrad._graph.graph import Graph
+from plugrad._graph.tracer import Untraceable, active_tracer
+from plugrad_core.engine import dispatch, scope
+from plugrad_core.extend import Tensor
+from plugrad_core.frontend import conversion
+from plugrad_core.host import registry
+from plugrad_core.types import caches, locations
+from plugrad_core.types.errors import InvalidArgumentError, TracingWarning
+
+
+def apply(graph: Graph, inputs: Tensors) -> list[Tensor]:
+    """The op Call. Its plan stays with the graph, since the dispatcher keeps none for it."""
+    key = "plan", id(block := scope.current().device), caches.generation
+    inputs = placed(graph, inputs)
+    if (plan := graph._derived.get(key)) is None:
+        devices = tuple([type_.device.name for type_ in graph._types_of(graph.outputs)])
+        attrs = {"graph": graph, "devices": devices}
+        plan = graph._derived[key] = dispatch.find_plan("Call", inputs, attrs, block)
+    return [*dispatch.proceed(plan, inputs)]
+
+
+def call(graph: Graph, inputs: Tensors, on_unrolled: Callable[[str], None]) -> list[Tensor]:
+    """Under a tape the call also gives what its backward pass will need.
+
+    Where it must run op by op instead, `on_unrolled` hears why.
+    """
+    active = scope.current().interpreters
+    needs = tuple([x.dtype.is_differentiable and is_followed(x, active) for x in inputs])
+    try:
+        if graph._has_effect:
+            _check_effects(graph, True in needs)
+        whole = graph
+        if True in needs and any(each._is_tape for each in active):
+            whole = cached(graph, _with_residuals, needs).graph
+    except Untraceable as why:
+        on_unrolled(why.what)
+        return evaluate(graph, inputs)
+    return apply(whole, inputs)[: len(graph.outputs)]
+
+
+def _check_effects(graph: Graph, is_differentiated: bool) -> None:
+    active = scope.current().interpreters
+    flow.announce_effects()
+    if any(state.is_access(node) or node.has("draws_key") for node in graph.nodes):
+        raise Untraceable("uses variables or draws on both sides of a stateful op")
+    if any(isinstance(each, Repeater) for each in active):
+        raise Untraceable("has a stateful op, which recompute_grad must not repeat")
+    forward = any(differentiates(each) and not each._is_tape for each in active)
+    if is_differentiated and forward and not flow.is_repeatable(graph):
+        raise Untraceable("uses the result of a stateful op in forward mode")
+
+
+def _with_residuals(graph: Graph, needs: Mask) -> Derived:
+    given = tuple([graph._types[value].dtype.is_differentiable for value in graph.outputs])
+    both = joint(graph, needs, given, None)
+    # What only repeats a value, or hands it on, costs less to make again than to keep.
+    nodes = [
+        n for n in both.draft.nodes[: both.mark] if not (n.has("identity") or n.has("broadcast"))
+    ]
+    extra = both.residuals({value for node in nodes for value in node.outputs} | {*both.outputs})
+    whole = both.forward([*both.outputs, *(v for v in extra if v not in both.outputs)], quiet=False)
+    vars(whole)["_digest"] = graph._digest
+    return Derived(whole, (), both.guard)
+
+
+def warn_unrolled(graph: Graph, why: str) -> None:
+    """Give up the active trace, or else warn once."""
+    if (tracer := active_tracer()) is not None:
+        tracer.give_up(Untraceable(why))
+    elif graph._derived.setdefault(("warned", why), token := object()) is token:
+        locations.warn(f"Traced code runs eagerly here, since it {why}.", TracingWarning)
+
+
+def _call_graph(graph: Graph, values: Any) -> list[Tensor]:
+    types = graph._types_of(graph.inputs)
+    if len(values) != len(types):
+        raise InvalidArgumentError(
+            f"{graph!r} takes {len(types)} inputs, not {len(values)}. After the function's tensors "
+            "come the variables that `captures` lists."
+        )
+    inputs = [conversion.convert(x, t.dtype, t.device) for x, t in zip(values, types, strict=True)]
+    for index, (x, type_) in enumerate(zip(inputs, types, strict=True)):
+        if x.shape != type_.shape:
+            raise InvalidArgumentError(f"Input {index} of {graph!r} has the shape {x.shape}.")
+    inputs = placed(graph, inputs)
+    if active_tracer() or registry.current().hooked:
+        return evaluate(graph, inputs)
+    if not scope.current().interpreters:
+        return apply(graph, inputs)
+    return call(graph, inputs, lambda why: warn_unrolled(graph, why))
+
+
+Graph._call = _call_graph

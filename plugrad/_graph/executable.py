@@ -1,0 +1,118 @@
+"""Turns a graph into a Python function of buffers, with one line for each kernel.
+
+The source is made of numbered names alone. Each value is deleted after its last use, which hands
+its buffer back to the device's pool for the next kernel.
+"""
+
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from plugrad._graph import passes, state
+from plugrad._graph.compiling import FUSED, compile_draft
+from plugrad._graph.draft import Draft, taken_from_outside
+from plugrad._graph.graph import Graph, Placed
+from plugrad_core.engine import execution, scope
+from plugrad_core.types import caches, locations
+from plugrad_core.types.errors import PluginError
+from plugrad_core.types.locks import Lock
+
+
+def executable(graph: Graph) -> "Executable":
+    """It is made once, until the plugins change."""
+    found: Executable | None = graph._derived.get("executable")
+    if found is None or found.generation != caches.generation:
+        with graph._derived.setdefault("lock", Lock()), scope.unseen(backward=None):
+            found = graph._derived.get("executable")
+            if found is None or found.generation != caches.generation:
+                found = graph._derived["executable"] = Executable(graph)
+    return found
+
+
+class Executable:
+    """`draft` is the graph as it runs: in ops that have kernels, simplified and fused."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.generation, self.inputs = caches.generation, graph.inputs
+        self.draft = draft = Draft.of(graph)
+        outputs = passes.decompose(
+            draft, graph.outputs, lambda plan: execution.routes_of(plan)[0].kernel is None
+        )
+        self.outputs = passes.simplify(draft, outputs)
+        passes.draw_early(draft, graph.inputs)
+        self._plans = passes.Plans(draft)
+        used = {*taken_from_outside(draft.nodes), *self.outputs}
+        draft.constants = {value: x for value, x in draft.constants.items() if value in used}
+        if graph._fuses:
+            compile_draft(draft, self.outputs, self._plans)
+        self._names: dict[str, Any] = {f"v{v}": x._buffer for v, x in draft.constants.items()}
+        self._nodes_by_line: dict[int, Placed] = {}
+        exec(compile(self._source(), "<plugrad.function>", "exec"), self._names)
+        self._function: Callable[..., list[Any]] = self._names.pop("run")
+
+    def _source(self) -> str:
+        def listed(values: Any) -> str:
+            return ", ".join(f"v{value}" for value in values)
+
+        nodes, lines = self.draft.nodes, [f"def run({listed(self.inputs)}):"]
+        last_use = {v: i for i, node in enumerate(nodes) for v in (*node.inputs, *node.outputs)}
+        dying: dict[int, list[int]] = {}
+        for value in last_use.keys() - self.draft.constants.keys() - set(self.outputs):
+            dying.setdefault(last_use[value], []).append(value)
+        for index, node in enumerate(nodes):
+            name, targets = f"k{index}", listed(node.outputs)
+            if state.is_access(node):
+                self._names[name] = node.attrs["variable"]
+                use = f"_swap({listed(node.inputs)})" if node.inputs else "_value._buffer"
+                lines.append(f"{targets or '_'} = {name}().{use}")
+            else:
+                plan = None if node.op is FUSED else self._plans.of(node)
+                first = partial(_first_call, weakref.ref(self), name, node)
+                self._names[name] = (plan and plan.run) or first
+                targets = targets if plan and plan.single else f"[{targets}]"
+                lines.append(f"{targets} = {name}({listed(node.inputs)})")
+                self._nodes_by_line[len(lines)] = node
+            if index in dying:
+                lines.append(f"del {listed(dying[index])}")
+        return "\n    ".join([*lines, f"return [{listed(self.outputs)}]"])
+
+    def __call__(self, *buffers: Any) -> list[Any]:
+        try:
+            return self._function(*buffers)
+        except Exception as error:
+            inner = error.__traceback__ and error.__traceback__.tb_next
+            if (node := self._nodes_by_line.get(inner.tb_lineno if inner else 0)) is not None:
+                self._blame(node, error)
+            raise
+
+    def _blame(self, node: Placed, error: Exception) -> None:
+        if node.op is FUSED:
+            error.add_note(f"Raised in a kernel that plugin {node.attrs['plugin']!r} compiled.")
+        else:
+            execution.blame(self._plans.of(node), error)
+        error.add_note(f"{node.op.name} was traced at {locations.describe(node.site.location)}.")
+
+
+def _first_call(owner: "weakref.ref[Executable]", name: str, node: Placed, *buffers: Any) -> Any:
+    """Checks a kernel's results, and steps aside once the kernel has proved itself."""
+    self = owner()
+    assert self is not None
+    if node.op is not FUSED:
+        results = execution.run_checked(plan := self._plans.of(node), *buffers)
+        self._names[name] = plan.run or partial(execution.run_checked, plan)
+        return results
+    results = node.attrs["kernel"](*buffers)
+    types = [self.draft.types[value] for value in node.outputs]
+    try:
+        got: Any = [t.device.describe(each) for t, each in zip(types, results, strict=True)]
+    except (AttributeError, TypeError, ValueError):
+        got = None
+    if type(results) not in (list, tuple) or got != [type_.spec for type_ in types]:
+        raise PluginError(
+            f"The kernel that plugin {node.attrs['plugin']!r} compiled must return a list of "
+            f"buffers of {', '.join(str(type_.spec) for type_ in types)}, and it returned "
+            f"{', '.join(map(str, got)) if got else repr(results)[:60]}."
+        )
+    self._names[name] = node.attrs["kernel"]
+    return results
