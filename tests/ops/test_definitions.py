@@ -46,13 +46,75 @@ def test_a_third_party_op_runs_natively_and_fuses(device, name):
 
 def test_c_may_differ_by_kind_and_raise(device):
     statements = "if (x < 0) RAISE(OutOfRangeError, \"no 'negative' %s */\"); return x >> 1;"
-    fields = {"expression": {"f": "x / 2", "iu": statements}, "numpy": lambda x: x / 2}
+    fields = {
+        "expression": {"f": "x / 2", "iu": statements},
+        "numpy": lambda x: x / 2 if x.dtype.kind == "f" else x >> 1,
+    }
     op = add_op(Op("Halve", family="elementwise", dtypes=pg.extend.NUMBERS, **fields))
     step = pg.function(lambda x: op(x - 2) + 1)
     assert [step(pg.constant([7.0]))[0] for _ in range(2)] == [3.5, 3.5]
     assert [step(pg.constant([7]))[0] for _ in range(2)] == [3, 3]
     with pytest.raises(pg.errors.OutOfRangeError, match="no 'negative' %s"):
         step(pg.constant([1])).numpy()
+
+
+SIZES = pytest.mark.parametrize("shape", [(), (3,), (1 << 15,), (1 << 19,)], ids=str)
+
+
+def with_numpy(numpy, inputs=("x",), **fields):
+    fields = {"family": "elementwise", "dtypes": pg.extend.NUMBERS} | fields
+    return add_op(Op("Mine", inputs, numpy=numpy, **fields))
+
+
+@SIZES
+@pytest.mark.parametrize("dtype", ["float16", "float32", "uint8"])
+@pytest.mark.parametrize(
+    "numpy",
+    [
+        lambda x, out=None: np.where(x > 0, x * 3, 0),
+        lambda x, out=None: np.multiply(x, 3, out=out),
+        lambda x: x * np.int64(3),
+    ],
+)
+def test_a_numpy_function_may_ignore_out_or_widen_its_result(numpy, dtype, shape):
+    op = with_numpy(numpy)
+    for value in (1, 2, 5):
+        wanted = np.full(shape, 3 * value, dtype)
+        np.testing.assert_array_equal(op(np.full(shape, value, dtype)).numpy(), wanted, strict=True)
+
+
+def test_an_attribute_may_be_called_out():
+    op = with_numpy(lambda x, out: x * out, attrs={"out": 2})
+    assert all((op(pg.ones([1 << 15])).numpy() == 2).all() for _ in range(2))
+
+
+@SIZES
+@pytest.mark.parametrize(
+    ("numpy", "dtype", "problem"),
+    [
+        (lambda x: x / 2, "int32", "float64, where the op's definition gives int32"),
+        (lambda x, out=None: np.divide(x, 2, out=out), "int32", "float64, where"),
+        (np.sqrt, "int32", "float64, where"),
+        (lambda x: x * np.int64(300), "uint8", "int64 values that uint8 cannot hold"),
+        (lambda x: x + 1j, "float32", "complex64, where"),
+        (lambda x: None, "float16", "None"),
+        (lambda x, out=None: None, "float32", "None"),
+        (lambda x: x[None], "float32", "another shape"),
+    ],
+)
+def test_a_wrong_numpy_result_is_refused_at_every_size(numpy, dtype, problem, shape):
+    op = with_numpy(numpy)
+    for _ in range(2):
+        with pytest.raises(pg.errors.PluginError, match=f"`numpy` .* Mine returned {problem}"):
+            op(np.ones(shape, dtype))
+
+
+@pytest.mark.parametrize("size", [3, 1 << 19])
+def test_a_numpy_function_gives_one_result_of_the_broadcast_shape(size):
+    with pytest.raises(pg.errors.PluginError, match="another shape"):
+        with_numpy(lambda a, b: a * 1, ["a", "b"])(1.0, pg.ones([size]))
+    with pytest.raises(pg.errors.PluginError, match="one output, and Mine has 2"):
+        with_numpy(lambda x: np.modf(x), infer=lambda x: [x, x])(pg.ones([size]))
 
 
 def failures(name, device="cpu"):

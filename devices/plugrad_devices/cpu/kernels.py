@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from plugrad_core.extend import Call, Op, dtypes
+from plugrad_core.extend import Call, DType, Op, Spec, dtypes, errors
 from plugrad_devices.arrays import structural
-from plugrad_devices.arrays.elementwise import Function, widened
+from plugrad_devices.arrays.elementwise import HALVES, Function, widened
 from plugrad_devices.cpu import blocks, factorizations, memory, reductions, sorting, windows
 
 
@@ -31,22 +31,75 @@ def _is_large(call: Call) -> bool:
 
 def _elementwise(call: Call, function: Any = None, widens: bool = True) -> Function:
     """A function that takes `out` writes a large result in place."""
+    if len(call.outputs) != 1:
+        raise errors.PluginError(
+            f"`numpy` is for an op with one output, and {call.op.name} has {len(call.outputs)}. "
+            "Register the function with `numpy_op` or `kernel` instead."
+        )
     function = function or call.op.numpy
-    takes_out = isinstance(function, np.ufunc) or _has_out(function)
+    widens = widens and any(spec.dtype in HALVES for spec in call.inputs)
+    *given, result = (
+        dtypes.float32 if widens and spec.dtype in HALVES else spec.dtype
+        for spec in (*call.inputs, *call.outputs)
+    )
+    takes_out = isinstance(function, np.ufunc) or _has_out(function, call.op)
     function = partial(function, **call.attrs) if call.attrs else function
+    loop = f"{''.join(each.dtype.char for each in given)}->{result.dtype.char}"
+    if not (isinstance(function, np.ufunc) and loop in function.types):
+        function = _checked(function, call, result)
     wide = widened(function, call) if widens else function
     if _is_large(call):
-        return blocks.blockwise(wide, call, takes_out and wide is function)
-    if takes_out:
-        return blocks.whole(wide, call)
-    dtype = call.outputs[0].dtype.dtype  # A NumPy scalar in the function may widen its result.
-    return blocks.whole(lambda *arrays: np.asarray(wide(*arrays), dtype), call)
+        return blocks.blockwise(wide, call, takes_out and not widens)
+    return blocks.whole(wide, call)
 
 
-def _has_out(function: Function) -> bool:
+def _has_out(function: Function, op: Op) -> bool:
     with suppress(ValueError):  # Some functions in C do not tell.
-        return "out" in inspect.signature(function).parameters
+        return "out" in inspect.signature(function).parameters.keys() - {*op.inputs, *op.attrs}
     return False
+
+
+def _checked(function: Function, call: Call, dtype: DType) -> Function:
+    """`function`, held to the shape of its inputs and to `dtype`."""
+    shape, exact = None if _is_large(call) else call.outputs[0].shape, dtype.dtype
+    passed = False
+
+    def run(*arrays: Any, out: Any = None) -> Any:
+        nonlocal passed
+        if out is not None and passed:  # Writing to `out` would hide a wrong first result.
+            result = function(*arrays, out=out)
+            if result is out or result is None:
+                return out
+        else:
+            result = function(*arrays)
+        wanted = np.broadcast_shapes(*(x.shape for x in arrays)) if shape is None else shape
+        if type(result) is not np.ndarray or result.dtype is not exact or result.shape != wanted:
+            result = _converted(result, call.op, Spec(wanted, dtype))
+        if out is not None:
+            out[...], passed = result, True
+        return result
+
+    return run
+
+
+def _converted(result: Any, op: Op, spec: Spec) -> Any:
+    """`result` in the dtype of `spec`, if that only rounds a float or keeps every value."""
+    array, dtype = np.asarray(result), spec.dtype
+    kinds = {"b": "b", "f": "biuf", "O": "OSU"}.get(dtype.kind, "biu")
+    if result is None:
+        problem = "None, and must return its result"
+    elif array.dtype != dtype.dtype and array.dtype.kind not in kinds:
+        problem = f"{array.dtype}, where the op's definition gives {dtype}"
+    elif array.shape != spec.shape:
+        problem = "another shape than its inputs broadcast to"
+    else:
+        cast = array.astype(dtype.dtype, copy=False)
+        if cast is array or not dtype.is_integer or np.array_equal(cast, array):
+            return cast
+        problem = f"{array.dtype} values that {dtype} cannot hold"
+    raise errors.PluginError(
+        f"The `numpy` function of {op.name} returned {problem}. Fix it, or the op's `infer`."
+    )
 
 
 def _power_kernel(call: Call) -> Function:
@@ -63,6 +116,12 @@ def _power(general: Any, x: Any, y: Any, out: Any = None) -> Any:
     if out is None:
         return general(x, y)
     out[...] = general(x, y)
+
+
+def _select_kernel(call: Call) -> Function:
+    if _is_large(call):
+        return blocks.blockwise(_select, call, takes_out=True)
+    return _elementwise(call, widens=False)
 
 
 def _select(condition: Any, t: Any, e: Any, out: Any) -> None:
@@ -144,7 +203,7 @@ _OWN: dict[str, Callable[[Call], Any]] = {
     "MatMul": _matmul,
     "Pow": _power_kernel,
     "ScatterAddRows": _scatter_add,
-    "SelectV2": lambda call: _elementwise(call, _select if _is_large(call) else None, False),
+    "SelectV2": _select_kernel,
     **factorizations.KERNELS,
     **reductions.KERNELS,
     **sorting.KERNELS,
