@@ -155,11 +155,25 @@ def test_being_a_primitive_is_declared():
         ({"family": "elementwise", "expression": {"float": "x"}}, "kinds"),
         ({"family": "elementwise", "numpy": "exp"}, "numpy must be a function"),
         ({"traits": ["exakt"]}, "unlike 'exakt'"),
+        *(({"traits": each}, "list of names") for each in (None, 3, {"exact": 0}, [["exact"]])),
+        ({"traits": ["moves"]}, "'moves' needs an attribute 'device'"),
+        ({"family": "elementwise", "numpy": lambda x, out: x}, "out=None.*'out'"),
+        ({"family": "elementwise", "numpy": lambda x: x, "attrs": {"k": 1}}, "'k'"),
+        ({"family": "elementwise", "numpy": np.modf}, "one output"),
+        ({"family": "elementwise", "numpy": np.add}, "takes 2 inputs"),
+        ({"family": "elementwise", "inputs": ["*v"], "expression": "v"}, "named inputs"),
+        ({"family": "elementwise", "expression": {"f": "x // one"}}, "it has '//'"),
     ],
 )
 def test_a_wrong_field_is_refused(fields, problem):
     with pytest.raises(pg.errors.PlugradError, match=problem):
         Op("Wrong", **fields)
+
+
+def test_a_numpy_op_has_no_second_numpy_function():
+    with pytest.raises(ValueError, match="takes no other as `numpy`"):
+        pg.extend.numpy_op(numpy=np.exp)(np.cbrt)
+    assert pg.extend.numpy_op(numpy=np.cbrt)(np.cbrt)(8.0) == 2
 
 
 def test_a_third_party_identity_stops_gradients_and_vanishes_from_a_trace():

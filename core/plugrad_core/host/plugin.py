@@ -112,6 +112,10 @@ class Plugin:
         """
 
         def define(function: Callable[..., Any]) -> Op:
+            if fields.get("numpy") not in (None, function):
+                raise InvalidArgumentError(
+                    "numpy_op runs the function that it decorates, so it takes no other as `numpy`."
+                )
             op = self.add_op(op_like(function, None if callable(name) else name, fields))
             kernel = PreparedKernel(lambda call: numpy_kernel(function, call))
             self._changing()._kernels[op.name, HOST, None] = kernel

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import enum
+import inspect
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
@@ -32,6 +35,12 @@ Trait = Literal[
     "reads_variable",  # Its input is the present value of the attribute `variable`.
     "writes_variable",  # Its output becomes the value of the attribute `variable`.
 ]
+_TRAIT_ATTRS = {
+    "carries_rule": ("rule", "label"),
+    "moves": ("device",),
+    "reads_variable": ("variable",),
+    "writes_variable": ("variable",),
+}
 
 
 class _Required(enum.Enum):
@@ -61,10 +70,58 @@ def _is_domain(domain: Any, count: int) -> bool:
     )
 
 
-def _is_expression(given: Any) -> bool:
-    if isinstance(given, Mapping):
-        return all(set(str(kinds)) <= set("biuf") and type(c) is str for kinds, c in given.items())
-    return isinstance(given, str | None)
+def _traits_problem(op: Op) -> str | None:
+    for trait in sorted(op.traits):
+        if trait not in get_args(Trait):
+            return f"traits must be among {get_args(Trait)}, unlike {trait!r}"
+        if missing := [name for name in _TRAIT_ATTRS.get(trait, ()) if name not in op.attrs]:
+            return f"the trait {trait!r} needs an attribute {missing[0]!r}"
+    return None
+
+
+def _numpy_problem(op: Op) -> str | None:
+    if isinstance(op.numpy, np.ufunc):
+        if op.numpy.nout > 1:
+            return "`numpy` is for an op with one output. For several, use `numpy_op` or `kernel`"
+        if op.numpy.nin != len(op.inputs) or op.variadic:
+            return f"`numpy` takes {op.numpy.nin} inputs, and the op has {list(op.inputs)}"
+    elif op.numpy and not op.variadic:
+        try:
+            with suppress(ValueError):  # Some functions in C do not tell.
+                inspect.signature(op.numpy, follow_wrapped=False).bind(*op.inputs, **op.attrs)
+        except TypeError as error:
+            return f"`numpy` must take the inputs and attributes, and at most `out=None`: {error}"
+    return None
+
+
+def _expression_problem(op: Op) -> str | None:
+    if op.expression is None:
+        return None
+    texts = op.expression if isinstance(op.expression, Mapping) else {"biuf": op.expression}
+    if not all(set(str(kinds)) <= set("biuf") and isinstance(c, str) for kinds, c in texts.items()):
+        return "expression must be C as a string, or a dict of such for the kinds b, i, u, f"
+    if op.variadic:
+        return f"`expression` is for named inputs, unlike {op.inputs[-1]!r}"
+    for text in texts.values():
+        if not text.rstrip().endswith(";") and (why := _why_no_expression(text)):
+            return f"{text!r} is not one C expression: {why}"
+    return None
+
+
+def _why_no_expression(text: str) -> str | None:
+    """Finds text that would reach beyond the parentheses that it is put in."""
+    depth = 0
+    for mark in re.findall(r"[(),]", text):
+        depth += {"(": 1, ")": -1, ",": 0}[mark]
+        if depth < 0:
+            break
+        if mark == "," and not depth:  # C would drop all before it.
+            return "it has a comma outside a call"
+    if foreign := re.search(r"[^\w\s.,()+\-*/%<>=!&|^~?:]|/[/*]|<%|%[>:]|\?\?", text, re.ASCII):
+        return f"it has {foreign[0]!r}"
+    if depth:
+        return "its parentheses do not pair up"
+    return None if text.strip() else "it is empty"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -136,6 +193,9 @@ class Op:
         if isinstance(self.own_dtype, str):
             object.__setattr__(self, "own_dtype", (self.own_dtype,))
         traits = [self.traits] if isinstance(self.traits, str) else self.traits
+        is_listed = isinstance(traits, Collection) and not isinstance(traits, Mapping)
+        if not (is_listed and all(isinstance(each, str) for each in traits)):
+            raise ArgumentTypeError(f"{self.name}: traits must be a list of names, not {traits!r}.")
         implied = ["compilable"] if self.expression else []
         object.__setattr__(self, "traits", frozenset([*traits, *implied]))
         if not isinstance(self.attrs, Mapping):
@@ -160,12 +220,8 @@ class Op:
             problem = "an op without inputs needs an `infer` function"
         elif self.infer is None and self.data_dependent:
             problem = "a data-dependent op needs an `infer` function that gives None for some sizes"
-        elif unknown := set(self.traits) - set(get_args(Trait)):
-            problem = f"traits must be among {get_args(Trait)}, unlike {unknown.pop()!r}"
         elif (self.numpy or self.expression) and (self.family != "elementwise" or self.stateful):
             problem = "`numpy` and `expression` are for family='elementwise', with no state"
-        elif not _is_expression(self.expression):
-            problem = "expression must be C as a string, or a dict of such for the kinds b, i, u, f"
         elif not self.dtypes:
             problem = "dtypes is empty"
         elif not _is_domain(self.domain, len(self.inputs)):
@@ -173,6 +229,9 @@ class Op:
                 "domain must be (low, high), finite and in that order, or such a pair for each "
                 f"input: {self.domain!r}"
             )
+        problem = (
+            problem or _traits_problem(self) or _numpy_problem(self) or _expression_problem(self)
+        )
         if problem:
             raise InvalidArgumentError(f"{self.name}: {problem}.")
 

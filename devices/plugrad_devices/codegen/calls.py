@@ -16,7 +16,6 @@ from plugrad_devices.codegen.program import (
     Position,
     Program,
     Reduce,
-    check_expression,
     computed_as,
 )
 
@@ -84,8 +83,7 @@ def node_for(
     shared = [spec for i, spec in enumerate(inputs) if op.input_name(i) not in op.own_dtype]
     if (text := text or op.expression_for((shared or outputs)[0].dtype)) is None:
         return None
-    if not (text := text.strip()).endswith(";"):
-        check_expression(text)
+    text = text.strip()
     used = [name for name in attrs if name in re.findall(r"\w+", text)]
     involved = [spec.dtype for spec in (*outputs, *inputs)]
     numbers = [_number(op, name, attrs[name], involved) for name in used]
@@ -192,7 +190,14 @@ def expression_kernel(expression: str) -> PreparedKernel:
     functions. `T` is the type of the result. Broadcasting, strides and dtypes are handled. On a
     device that builds no C, the kernel declines.
     """
-    check_expression(expression)
+    if not isinstance(expression, str):
+        raise errors.ArgumentTypeError(f"A C expression is a string, not {expression!r}.")
+    if ";" in expression:
+        raise errors.InvalidArgumentError(
+            f"{expression!r} is not one C expression: it has ';'. "
+            "For statements, write a whole kernel."
+        )
+    Op("expression_kernel", family="elementwise", expression=expression)  # It checks the rest.
 
     def prepare(call: Call) -> Any:
         builds = isinstance(call.device, RunsPrograms)

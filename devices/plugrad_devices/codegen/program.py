@@ -1,9 +1,8 @@
 """`Program`: a straight line of nodes, each computed at every position of one common shape."""
 
-import re
 from dataclasses import dataclass, field, replace
 
-from plugrad_core.extend import DType, dtypes, errors
+from plugrad_core.extend import DType, dtypes
 
 
 @dataclass(frozen=True)
@@ -111,25 +110,3 @@ class Program:
 def computed_as(dtype: DType) -> DType:
     """Half precision is only stored. It is computed in float32."""
     return dtypes.float32 if dtype in (dtypes.float16, dtypes.bfloat16) else dtype
-
-
-def check_expression(text: object) -> None:
-    """Refuse text that would reach beyond the parentheses that it is put in."""
-    if not isinstance(text, str):
-        raise errors.ArgumentTypeError(f"A C expression is a string, not {text!r}.")
-    depth = 0
-    for mark in re.findall(r"[(),]", text):
-        depth += {"(": 1, ")": -1, ",": 0}[mark]
-        if depth < 0:
-            break
-        if mark == "," and not depth:  # C would drop all before it.
-            raise errors.InvalidArgumentError(
-                f"{text!r} is not one C expression: it has a comma outside a call."
-            )
-    foreign = re.search(r"[^\w\s.,()+\-*/%<>=!&|^~?:]|/[/*]|<%|%[>:]|\?\?", text, re.ASCII)
-    if foreign or depth or not text.strip():
-        why = f"it has {foreign[0]!r}" if foreign else "its parentheses do not pair up"
-        raise errors.InvalidArgumentError(
-            f"{text!r} is not one C expression: {why if text.strip() else 'it is empty'}. "
-            "For statements, write a whole kernel."
-        )
