@@ -58,6 +58,32 @@ def test_c_may_differ_by_kind_and_raise(device):
         step(pg.constant([1])).numpy()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+@pytest.mark.parametrize(
+    ("expression", "numpy"),
+    [
+        ("on ? -x : x", lambda x, on: -x if on else x),
+        ("x ? x * on : (T)7", lambda x, on: np.where(x, x * on, 7)),
+        ("max(x, 0) + min(abs(x), 2)", lambda x, on: np.fmax(x, 0) + np.fmin(abs(x), 2)),
+    ],
+)
+def test_c_takes_any_number_as_a_condition_or_in_abs_max_and_min(device, expression, numpy, dtype):
+    op = with_numpy(numpy, expression=expression, attrs={"on": True})
+    x = X.astype(dtype)
+    step = pg.function(lambda x, on: op(x, on=on) + 1, strict=True)
+    assert "2 ops in 1 kernel" in step.explain(x, True)
+    for on in (True, True, False, False):
+        np.testing.assert_array_equal(step(x, on), numpy(x, on) + 1)
+
+
+def test_a_function_that_c_lacks_is_named():
+    need_program("cc")
+    op = with_numpy(np.cbrt, expression="cuberoot(x)")
+    step = pg.function(lambda x: op(x) + 1)
+    with pytest.warns(pg.errors.PluginWarning, match="has no cuberootf?. Fix the `expression`"):
+        assert [step(pg.constant([8.0]))[0] for _ in range(2)] == [3, 3]
+
+
 SIZES = pytest.mark.parametrize("shape", [(), (3,), (1 << 15,), (1 << 19,)], ids=str)
 
 

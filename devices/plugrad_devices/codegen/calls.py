@@ -80,18 +80,23 @@ def node_for(
             f"{op.name} cannot have the expression {text or op.expression!r} for a kernel. That "
             "takes an op of family='elementwise', with named inputs and one output."
         )
+    is_proven = text is None and "exact" in op.traits
     shared = [spec for i, spec in enumerate(inputs) if op.input_name(i) not in op.own_dtype]
     if (text := text or op.expression_for((shared or outputs)[0].dtype)) is None:
         return None
     text = text.strip()
+    origin = "" if is_proven else f"the `expression` of {op.name}, {text!r}"
     used = [name for name in attrs if name in re.findall(r"\w+", text)]
     involved = [spec.dtype for spec in (*outputs, *inputs)]
     numbers = [_number(op, name, attrs[name], involved) for name in used]
+    for name, operand in zip((*op.inputs, *used), (*inputs, *numbers), strict=True):
+        if operand.dtype.kind == "f" and not vectorizes:  # OpenCL takes no float as a condition.
+            text = re.sub(rf"((?:^|[(,?:]|\breturn\b)\s*{name})(?=\s*\?)", r"\1 != 0", text)
     # Some names that Python allows are keywords in some C.
     names = {name: f"{name}_given" if name in _KEYWORDS else name for name in (*op.inputs, *used)}
     text = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), text)
     args = tuple(range(len(names)))
-    return Apply(text, args, outputs[0].dtype, tuple(names.values()), vectorizes), numbers
+    return Apply(text, args, outputs[0].dtype, tuple(names.values()), vectorizes, origin), numbers
 
 
 def _number(op: Op, name: str, value: Any, involved: Sequence[DType]) -> Any:

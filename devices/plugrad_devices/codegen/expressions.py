@@ -31,6 +31,13 @@ WORKAROUNDS = {
 }
 """What is called in place of a function of a library that is not known to be sound."""
 
+MACROS = {
+    "abs": "#define ABS(x) ((x) > 0 ? (x) : 0 - (x))",
+    "max": "#define MAX(x, y) ((x) > (y) || (y) != (y) ? (x) : (y))",
+    "min": "#define MIN(x, y) ((x) < (y) || (y) != (y) ? (x) : (y))",
+}
+"""What stands in for functions that each kind of C lacks for some types, or for mixed ones."""
+
 REDUCTIONS = {
     "All": "x & y",
     "Any": "x | y",

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from plugrad_core.extend import DType
+from plugrad_core.extend import DType, errors
 from plugrad_devices.codegen import iteration, render
 from plugrad_devices.codegen.dialect import Dialect
 from plugrad_devices.codegen.operands import Shape
-from plugrad_devices.codegen.program import Program
+from plugrad_devices.codegen.program import Apply, Program
 
 Launch = Callable[..., None]
 
@@ -46,7 +46,12 @@ def launcher(
     if not space.items:
         return lambda *memories: None
     first, finishers = program.in_parts() if space.parts > 1 else (program, {})
-    launch = target.load(first, render.render(first, target.dialect, space.rank), space)
+    try:
+        launch = target.load(first, render.render(first, target.dialect, space.rank), space)
+    except errors.DeviceError as error:
+        origins = {node.origin for node in program.nodes if isinstance(node, Apply) and node.origin}
+        error.args = ("\n".join([str(error), *(f"It holds {each}." for each in sorted(origins))]),)
+        raise
     if not finishers:
         return launch
 

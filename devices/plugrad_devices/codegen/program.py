@@ -37,6 +37,7 @@ class Apply:
 
     Attributes:
         vectorizes: It is known to be right on vectors too.
+        origin: Whose text it is, for a compiler's error.
     """
 
     text: str
@@ -44,6 +45,7 @@ class Apply:
     dtype: DType
     names: tuple[str, ...] = ("x", "y", "z")
     vectorizes: bool = True
+    origin: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,10 @@ class Writer:
 
     def definitions(self) -> str:
         """All that must precede the expressions written so far."""
-        declared = map(self.dialect.declare, sorted(self._library)) if self.dialect.declare else ()
+        macros = self._library & expressions.MACROS.keys()
+        declared = [expressions.MACROS[name] for name in sorted(macros)]
+        if self.dialect.declare:
+            declared += map(self.dialect.declare, sorted(self._library - macros))
         own = [text for _, text in self._functions.values()]
         return "\n".join([self.dialect.prelude, *declared, *own])
 
@@ -200,6 +203,8 @@ if (stride == 1 && live == {self.width}) {{ {self.unpack("x", "to")}; return; }}
         """On vectors where that is right, else lane by lane. A fault needs `faults` in scope."""
         text, dtype, called = node.text, node.dtype, expressions.functions_in(node.text)
         self._library.update(called)
+        for name in called.keys() & expressions.MACROS:
+            text = re.sub(rf"\b{name}(?=\s*\()", name.upper(), text)
         involved = {computed_as(each) for _, each in [*args, ("", dtype)]}
         if dtypes.float64 not in involved:  # C would compute in double, which a device may lack.
             text = _FRACTION.sub(r"\1f", text)

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -74,4 +75,11 @@ def build(source: str, compiler: tuple[str, ...]) -> ctypes.CDLL:
                     "Set CC to a C compiler that works, or use function(jit_compile=False)."
                 )
             entry.write(library.read_bytes())
-        return ctypes.CDLL(str(library))
+        try:
+            return ctypes.CDLL(str(library))
+        except OSError as error:
+            if missing := re.search(r"undefined symbol: (?:__builtin_)?(\w+)", str(error)):
+                raise errors.DeviceError(
+                    f"C's math library has no {missing[1]}. Fix the `expression` that calls it."
+                ) from None
+            raise

@@ -57,7 +57,9 @@ def test_parameters_may_have_the_names_of_c_keywords(opencl, define):
 def test_an_expression_that_does_not_build_shows_its_line(opencl, define):
     op = define("x + typo", lambda x: x)
     with pg.device("opencl"):
-        with pytest.raises(pg.errors.DeviceError, match=r"(?s)does not build.*x \+ typo"):
+        with pytest.raises(
+            pg.errors.DeviceError, match=r"(?s)does not build.*x \+ typo.*`expression` of Mine"
+        ):
             op(1.0)
         assert float(pg.constant(1.0) + 1) == 2
 
