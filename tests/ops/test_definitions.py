@@ -1,5 +1,8 @@
 """One definition gives an op its kernels on every device, its fusion and its reference."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -200,6 +203,16 @@ def test_a_numpy_op_has_no_second_numpy_function():
     with pytest.raises(ValueError, match="takes no other as `numpy`"):
         pg.extend.numpy_op(numpy=np.exp)(np.cbrt)
     assert pg.extend.numpy_op(numpy=np.cbrt)(np.cbrt)(8.0) == 2
+
+
+@pytest.mark.parametrize("protocol", [2, pickle.HIGHEST_PROTOCOL])
+def test_a_registered_op_is_pickled_by_name(protocol):
+    tanh, op = pg.raw_ops.Tanh, add_hypot()
+    for each in (tanh, op, pg.raw_ops.Hypot):
+        assert pickle.loads(pickle.dumps(each, protocol)) is each
+    layer = pg.layers.Dense(2, activation=pg.extend.formula_op("Twice")(lambda x: x * 2))
+    np.testing.assert_array_equal(layer(X[None]), pickle.loads(pickle.dumps(layer))(X[None]))
+    assert copy.deepcopy(Op("Tanh", doc="Not registered.")).doc == "Not registered."
 
 
 def test_a_third_party_identity_stops_gradients_and_vanishes_from_a_trace():

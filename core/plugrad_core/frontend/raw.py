@@ -1,6 +1,8 @@
 """`raw_ops`: every registered op as a function."""
 
+import copyreg
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from plugrad_core.frontend import foreign
 from plugrad_core.host import registry
 from plugrad_core.types import caches
 from plugrad_core.types.errors import ArgumentTypeError, NotFoundError
+from plugrad_core.types.ops import Op
 from plugrad_core.types.values import Value
 
 
@@ -34,6 +37,32 @@ def call(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     return apply(name, inputs, attrs)
 
 
+@cache  # Pickle finds a function by its name, and wants the very same one.
+def _function(name: str, count: int, shares_dtype: bool) -> Callable[..., Any]:
+    def function(*args: Any, **kwargs: Any) -> Any:
+        if len(args) != count or "name" in kwargs:
+            return call(name, args, kwargs)
+        if not kwargs and shares_dtype:
+            if count == 2:
+                return binary(name, args[0], args[1])
+            if count == 1 and isinstance(args[0], Value):
+                return unary(name, args[0])
+        return apply(name, args, kwargs)
+
+    function.__name__, function.__qualname__ = name, f"raw_ops.{name}"
+    return function
+
+
+def _registered(name: str) -> Op:
+    return registry.current().op(name)
+
+
+def _reduce(op: Op) -> Any:
+    """A registered op is pickled by its name, as a function is."""
+    is_registered = op.name in registry.current().op_names() and _registered(op.name) is op
+    return (_registered, (op.name,)) if is_registered else op.__reduce_ex__(2)
+
+
 class _NoSuchOp(NotFoundError, AttributeError):
     """Also an `AttributeError`, so that `hasattr` works."""
 
@@ -48,22 +77,13 @@ class RawOps:
             op = registry.current().op(name)
         except NotFoundError as error:
             raise _NoSuchOp(*error.args) from None
-        count, shares_dtype = -1 if op.variadic else len(op.inputs), not op.own_dtype
-
-        def function(*args: Any, **kwargs: Any) -> Any:
-            if len(args) != count or "name" in kwargs:
-                return call(name, args, kwargs)
-            if not kwargs and shares_dtype:
-                if count == 2:
-                    return binary(name, args[0], args[1])
-                if count == 1 and isinstance(args[0], Value):
-                    return unary(name, args[0])
-            return apply(name, args, kwargs)
-
-        function.__name__ = function.__qualname__ = name
+        function = _function(name, -1 if op.variadic else len(op.inputs), not op.own_dtype)
         function.__doc__ = f"{name}({', '.join([*op.inputs, *op.attrs])})\n\n{op.doc}"
         vars(self)[name] = function
         return function
+
+    def __reduce__(self) -> str:
+        return "raw_ops"
 
     def __dir__(self) -> list[str]:
         return registry.current().op_names()
@@ -71,3 +91,4 @@ class RawOps:
 
 raw_ops = RawOps()
 caches.on_drop(vars(raw_ops).clear)
+copyreg.pickle(Op, _reduce)
