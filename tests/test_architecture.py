@@ -33,6 +33,10 @@ def test_a_public_module_shows_its_public_names_and_nothing_else(name):
     assert dir(module) == module.__all__ == sorted(n for n in vars(module) if n[0] != "_")
 
 
+def test_the_dtypes_module_lists_only_its_own_names():
+    assert dir(pg.extend.dtypes) == sorted(pg.extend.dtypes.__all__)
+
+
 @pytest.mark.parametrize(
     ("path", "hint"),
     [
@@ -41,6 +45,15 @@ def test_a_public_module_shows_its_public_names_and_nothing_else(name):
         ("mean", r"pg\.reduce_mean"),
         ("nn.conv2D", r"pg\.nn\.conv2d"),
         ("keras.Adam", r"pg\.optimizers\.Adam"),
+        ("optimizers.adam", r"Did you mean pg\.optimizers\.Adam"),
+        ("nn.selu", r"closest spelling is pg\.nn\.elu, which may be something else"),
+        ("raw_ops.sinh", "Did you mean 'Sinh'"),
+        ("raw_ops.Add", "Did you mean 'AddV2'"),
+        ("raw_ops.Selu", "closest spelling"),
+        ("keras.models", r"pg\.keras\.Sequential"),
+        ("concatenate", r"pg\.concat\b"),
+        ("vmap", r"pg\.vectorized_map"),
+        ("jit", r"pg\.function"),
         ("Session", r"pg\.function"),
         ("train.CheckpointManager", r"pg\.train\.Checkpoint"),
         ("math.nothing_like_it", "'nothing_like_it'.$"),

@@ -9,13 +9,17 @@ _EAGER = "Ops run at once, and pg.function traces."
 _INSTEAD = {
     **dict.fromkeys(["Session", "compat", "disable_eager_execution", "placeholder"], _EAGER),
     **dict.fromkeys(["gradients", "hessians"], "Use pg.GradientTape or pg.grad."),
-    **dict.fromkeys(["CheckpointManager", "models", "saved_model"], "See pg.train.Checkpoint."),
+    **dict.fromkeys(["CheckpointManager", "saved_model"], "See pg.train.Checkpoint."),
     **dict.fromkeys(["array", "asarray", "tensor"], "Use pg.constant."),
+    "concatenate": "Use pg.concat.",
     "config": "pg.devices() lists the devices, and pg.device chooses one.",
+    "jit": "Use pg.function.",
     "losses": "The cross-entropies are in pg.nn.",
+    "models": "Use pg.keras.Sequential or pg.keras.Model, and pg.train.Checkpoint to save one.",
     "py_function": "Use pg.numpy_function or pg.custom_gradient.",
     "schedules": "A learning_rate may be a function of the step.",
     "set_random_seed": "Use pg.random.set_seed.",
+    "vmap": "Use pg.vectorized_map.",
 }
 
 
@@ -32,10 +36,11 @@ def refuse(module: str, name: str) -> NoReturn:
 
 
 def _nearest(module: str, name: str) -> str:
-    from difflib import get_close_matches
+    from plugrad_core.host.spelling import suggestion
 
-    places = (module.removeprefix("plugrad"), *_SEARCHED)
-    paths = {n: f"pg{at}.{n}" for at in places[::-1] for n in import_module(f"plugrad{at}").__all__}
-    meant = [each for each in (name, f"reduce_{name}") if each in paths]
-    meant = meant or get_close_matches(name, paths, 1, 0.8)
-    return f"Did you mean {paths[meant[0]]}?" if meant else ""
+    paths: dict[str, str] = {}
+    for at in (module.removeprefix("plugrad"), *_SEARCHED):
+        for each in import_module(f"plugrad{at}").__all__:
+            paths.setdefault(each, f"pg{at}.{each}")
+    reduction = f"reduce_{name}"
+    return suggestion(reduction if name not in paths and reduction in paths else name, paths, 0.8)

@@ -76,7 +76,9 @@ class RawOps:
         try:
             op = registry.current().op(name)
         except NotFoundError as error:
-            raise _NoSuchOp(*error.args) from None
+            missing = _NoSuchOp(*error.args)
+            missing.name = name  # Else Python adds a guess of its own.
+            raise missing from None
         function = _function(name, -1 if op.variadic else len(op.inputs), not op.own_dtype)
         function.__doc__ = f"{name}({', '.join([*op.inputs, *op.attrs])})\n\n{op.doc}"
         vars(self)[name] = function

@@ -14,6 +14,7 @@ import pluggy
 
 from plugrad_core.host import hookspecs
 from plugrad_core.host.plugin import Plugin, script
+from plugrad_core.host.spelling import closest
 from plugrad_core.types import caches, locations
 from plugrad_core.types.devices import Backend
 from plugrad_core.types.errors import PluginError, PluginWarning
@@ -294,13 +295,6 @@ class Manager(pluggy.PluginManager):
             f"Plugin {info.name!r} was left out: {info.reason.rstrip('.')}. {way_out}",
             PluginWarning,
         )
-
-
-def closest(name: str, known: Iterable[str], likeness: float = 0.6) -> list[str]:
-    """The one of `known` that is most like `name`, if any is alike enough."""
-    from difflib import get_close_matches
-
-    return get_close_matches(name, list(known), 1, likeness)
 
 
 def _disabled() -> set[str]:

@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from plugrad_core.host import unused
-from plugrad_core.host.loading import PluginInfo, closest, lock, manager
+from plugrad_core.host.loading import PluginInfo, lock, manager
 from plugrad_core.host.plugin import script
+from plugrad_core.host.spelling import suggestion
 from plugrad_core.types import caches, locations
 from plugrad_core.types.devices import Backend, Device
 from plugrad_core.types.dtypes import DType
@@ -38,13 +39,13 @@ class Registry:
         if name not in self._owners:
             owner = _winner([info for info in self.plugins if name in info.ops], "the op", name)
             if owner is None:
-                close = closest(str(name), self.op_names())
-                hint = f"Did you mean {close[0]!r}? " if close else ""
+                hint = suggestion(str(name), {each: repr(each) for each in self.op_names()})
                 absent = [
                     repr(i.name) for i in manager.infos.copy().values() if i.status != "loaded"
                 ]
                 raise NotFoundError(
-                    f"No op is called {name!r}. {hint}`plugrad ops` lists the ops. "
+                    f"No op is called {name!r}. {hint}".rstrip()
+                    + " `plugrad ops` lists the ops. "
                     + (
                         f"`plugrad plugins` shows why these were left out: {', '.join(absent)}."
                         if absent

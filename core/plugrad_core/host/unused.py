@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from plugrad_core.host.loading import PluginInfo
 from plugrad_core.host.plugin import Plugin
+from plugrad_core.host.spelling import folded
 from plugrad_core.types.ops import Op
 
 
@@ -59,7 +60,7 @@ def _likeness(name: str, other: str) -> float:
     """From 0 to 1, which is for a difference of case, of version, or of two swapped letters."""
     from difflib import SequenceMatcher
 
-    a, b = (re.sub(r"[\W_]|v\d$", "", each.lower()) for each in (name, other))
+    a, b = folded(name), folded(other)
     if a == b or any(a[:i] + a[i : i + 2][::-1] + a[i + 2 :] == b for i in range(len(a))):
         return 1.0
     if abs(len(a) - len(b)) > 1 or re.sub(r"\d", "", a) == re.sub(r"\d", "", b):

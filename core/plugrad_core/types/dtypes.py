@@ -120,6 +120,7 @@ __all__ = [
     "string",
     "uint8",
 ]
+__dir__ = __all__.copy
 
 _BY_NAME = {dtype.name: dtype for dtype in ALL_DTYPES}
 _ALIASES = {"half": float16, "float": float32, "double": float64}

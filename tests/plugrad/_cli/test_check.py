@@ -102,7 +102,7 @@ def test_a_bad_file_of_expected_failures_stops_the_run(check, tmp_path, content,
     ("arguments", "problem"),
     [
         ("--device nowhere", "No device is called 'nowhere'"),
-        ("--op Tanhh", "Did you mean 'Tanh'"),
+        ("--op Tanhh", "The closest spelling is 'Tanh'"),
         ("--plugin nobody", "No plugin is called 'nobody'"),
         ("--plugin broken --device toy --op Exp", "has nothing for the op 'Exp'"),
         ("--case Exp/values/float99", "No case matches"),

@@ -40,7 +40,7 @@ def test_ops_gives_each_gradient_state_and_route(capsys, register):
 
 def test_an_unknown_name_is_one_line_and_a_failure(capsys):
     assert main(["ops", "Tahn", "--device", "cpu"]) == 2
-    assert "Did you mean" in capsys.readouterr().err
+    assert "The closest spelling is" in capsys.readouterr().err
 
 
 def test_plugins_shows_the_built_ins_as_a_table(capsys):
