@@ -63,7 +63,7 @@ def widen(x: Array) -> Array:
 def kernel(name: str, function: Callable[..., Any] | None = None) -> None:
     """Make `function(*arrays, **attrs)` the device's kernel for an op."""
 
-    def prepare(call: Call) -> Callable[..., Buffer]:
+    def prepare(call: Call) -> Any:
         compute: Any = function or call.op.numpy
 
         def run(*buffers: Buffer) -> Buffer:
@@ -71,13 +71,13 @@ def kernel(name: str, function: Callable[..., Any] | None = None) -> None:
                 result = compute(*(widen(load(each)) for each in buffers), **call.attrs)
                 return store(np.asarray(result).astype(call.outputs[0].dtype.dtype, copy=False))
 
-        return run
+        return run if compute else NotImplemented
 
     plugin.kernel(name, BACKEND)(PreparedKernel(prepare))
 
 
 # An elementwise op's definition has its NumPy function, and its C in `op.expression_for(dtype)`.
-# Every primitive starts with that function. A later kernel for the same op replaces it.
+# The other primitives have none, and run on the host until a later kernel replaces this one.
 for primitive in PRIMITIVES:
     kernel(primitive)
 

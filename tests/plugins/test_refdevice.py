@@ -21,6 +21,15 @@ def test_it_has_kernels_for_the_primitives_alone():
     assert {name for name, _, _ in load_source()["plugin"]._kernels} == set(PRIMITIVES)
 
 
+def test_a_primitive_without_its_function_falls_back(register):
+    source = (FOLDER / "plugrad_refdevice.py").read_text("utf-8").replace("refdevice", "partial")
+    namespace = {"__name__": __name__}
+    exec(source.replace('kernel("Sum"', 'kernel("Max"'), namespace)
+    register(namespace["plugin"])
+    with pg.device("partial"), pytest.warns(pg.errors.FallbackWarning, match="Sum"):
+        assert float(pg.reduce_sum([1.0, 2.0])) == 3
+
+
 def test_numpy_cannot_read_its_buffers():
     buffer = load_source()["SimulatedDevice"]().upload(np.ones(3, np.float32))
     with pytest.raises(TypeError, match="not host memory"):
