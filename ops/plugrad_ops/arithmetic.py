@@ -197,7 +197,7 @@ elementwise(
     "Maximum(x, y): The larger of the two, and NaN if either is. At a tie the gradient goes to "
     "`x`.",
     np.maximum,
-    "x > y || x != x ? x : y",
+    {"f": "x > y || x != x ? x : y", "iu": "x > y ? x : y"},
     lambda g, x, y: raw.SelectV2(x >= y, g, 0),
     lambda g, x, y: raw.SelectV2(x >= y, 0, g),
     formula=lambda x, y: raw.SelectV2(x < y, y, raw.SelectV2(y == y, x, y)),
@@ -208,7 +208,7 @@ elementwise(
     "Minimum(x, y): The smaller of the two, and NaN if either is. At a tie the gradient goes to "
     "`x`.",
     np.minimum,
-    "x < y || x != x ? x : y",
+    {"f": "x < y || x != x ? x : y", "iu": "x < y ? x : y"},
     lambda g, x, y: raw.SelectV2(x <= y, g, 0),
     lambda g, x, y: raw.SelectV2(x <= y, 0, g),
     formula=lambda x, y: raw.SelectV2(y < x, y, raw.SelectV2(y == y, x, y)),

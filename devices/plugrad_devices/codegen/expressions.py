@@ -86,6 +86,12 @@ def error_for(fault: int, index: int, size: int) -> Exception:
     return getattr(errors, name, errors.InvalidArgumentError)(message)
 
 
+def combination(reduction: str, dtype: DType) -> str:
+    """The C of a reduction for `dtype`. Compilers warn of a test for NaN on integers."""
+    text = REDUCTIONS[reduction]
+    return text if dtype.is_floating else text.replace(" || x != x", "")
+
+
 def unit_of(reduction: str, dtype: DType) -> float:
     """The result of a reduction over no elements."""
     if reduction not in ("Max", "Min"):

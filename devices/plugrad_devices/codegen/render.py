@@ -215,7 +215,9 @@ class Kernel:
     @staticmethod
     def _combine(writer: Writer, node: Reduce, x: str, y: str) -> str:
         args = [(x, node.dtype), (y, node.dtype)]
-        return writer.apply(Apply(expressions.REDUCTIONS[node.op], (), node.dtype), args)
+        return writer.apply(
+            Apply(expressions.combination(node.op, node.dtype), (), node.dtype), args
+        )
 
     def _accumulate(self, k: int, node: Reduce) -> list[str]:
         writer, term = self.writer, f"v{node.arg}"
