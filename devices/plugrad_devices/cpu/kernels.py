@@ -36,7 +36,7 @@ def _elementwise(call: Call, function: Any = None, widens: bool = True) -> Funct
             f"`numpy` is for an op with one output, and {call.op.name} has {len(call.outputs)}. "
             "Register the function with `numpy_op` or `kernel` instead."
         )
-    function = function or call.op.numpy
+    is_own, function = function is not None, function or call.op.numpy
     widens = widens and any(spec.dtype in HALVES for spec in call.inputs)
     *given, result = (
         dtypes.float32 if widens and spec.dtype in HALVES else spec.dtype
@@ -45,7 +45,7 @@ def _elementwise(call: Call, function: Any = None, widens: bool = True) -> Funct
     takes_out = isinstance(function, np.ufunc) or _has_out(function, call.op)
     function = partial(function, **call.attrs) if call.attrs else function
     loop = f"{''.join(each.dtype.char for each in given)}->{result.dtype.char}"
-    if not (isinstance(function, np.ufunc) and loop in function.types):
+    if not (is_own or (isinstance(function, np.ufunc) and loop in function.types)):
         function = _checked(function, call, result)
     wide = widened(function, call) if widens else function
     if _is_large(call):
@@ -62,7 +62,7 @@ def _has_out(function: Function, op: Op) -> bool:
 def _checked(function: Function, call: Call, dtype: DType) -> Function:
     """`function`, held to the shape of its inputs and to `dtype`."""
     shape, exact = None if _is_large(call) else call.outputs[0].shape, dtype.dtype
-    passed = False
+    types, passed = (np.ndarray, exact.type), False
 
     def run(*arrays: Any, out: Any = None) -> Any:
         nonlocal passed
@@ -73,7 +73,7 @@ def _checked(function: Function, call: Call, dtype: DType) -> Function:
         else:
             result = function(*arrays)
         wanted = np.broadcast_shapes(*(x.shape for x in arrays)) if shape is None else shape
-        if type(result) is not np.ndarray or result.dtype is not exact or result.shape != wanted:
+        if type(result) not in types or result.dtype is not exact or result.shape != wanted:
             result = _converted(result, call.op, Spec(wanted, dtype))
         if out is not None:
             out[...], passed = result, True
