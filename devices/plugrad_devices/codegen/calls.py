@@ -4,13 +4,12 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
-import numpy as np
-
 from plugrad_core.extend import Call, DType, Op, PreparedKernel, Spec, dtypes, errors
 from plugrad_devices.codegen import expressions
 from plugrad_devices.codegen.program import (
     Apply,
     Cast,
+    Constant,
     Input,
     Node,
     Position,
@@ -57,13 +56,8 @@ def elementwise(call: Call, text: str | None = None) -> Any:
     if found is None:
         return NotImplemented
     node, numbers = found
-    specs = [*call.inputs, *(((), dtypes.as_dtype(number.dtype)) for number in numbers)]
-    program = Program.of(*(Input(dtype) for _, dtype in specs), node)
-    kernel = _kernel(call, program, call.outputs[0].shape, [shape for shape, _ in specs])
-    if not numbers:
-        return kernel
-    extra = [call.device.upload(np.asarray(number)) for number in numbers]
-    return lambda *buffers: kernel(*buffers, *extra)
+    program = Program.of(*(Input(dtype) for _, dtype in call.inputs), *numbers, node)
+    return _kernel(call, program, call.outputs[0].shape, [shape for shape, _ in call.inputs])
 
 
 def node_for(
@@ -72,8 +66,8 @@ def node_for(
     outputs: Sequence[Spec],
     attrs: Mapping[str, Any],
     text: str | None = None,
-) -> tuple[Apply, list[Any]] | None:
-    """The node for a call, and the NumPy scalars that follow the inputs among its arguments."""
+) -> tuple[Apply, list[Constant]] | None:
+    """The node for a call, and the attributes that follow the inputs among its arguments."""
     vectorizes = text is None and "vectorizes" in op.traits
     if op.family != "elementwise" or op.variadic or len(outputs) != 1:
         raise errors.PluginError(
@@ -99,7 +93,7 @@ def node_for(
     return Apply(text, args, outputs[0].dtype, tuple(names.values()), vectorizes, origin), numbers
 
 
-def _number(op: Op, name: str, value: Any, involved: Sequence[DType]) -> Any:
+def _number(op: Op, name: str, value: Any, involved: Sequence[DType]) -> Constant:
     """An attribute as an operand. Among floats it is one too, so that `1 / n` is a fraction."""
     if not isinstance(value, int | float):
         raise errors.ArgumentTypeError(
@@ -108,8 +102,8 @@ def _number(op: Op, name: str, value: Any, involved: Sequence[DType]) -> Any:
     floating = next((dtype for dtype in involved if dtype.is_floating), None)
     if floating is None and isinstance(value, int):
         wide = dtypes.int64 in involved or abs(value) >= 2**31
-        return np.int64(value) if wide else np.int32(value)
-    return computed_as(floating or dtypes.float32).as_numpy_dtype(value)
+        return Constant(value, dtypes.int64 if wide else dtypes.int32)
+    return Constant(value, computed_as(floating or dtypes.float32))
 
 
 def _cast(call: Call) -> Function:
@@ -146,15 +140,14 @@ def _position(call: Call) -> Function:
     dtype, axis = call.outputs[0].dtype, call.attrs["axis"]
     program = Program.of(
         *inputs,
-        Input(dtype),
+        Constant(shapes[0][axis], dtype),
         Position(dtype),
         Apply("x == y || x != x", (0, 1), dtypes.bool),
         Apply("x ? y : z", (4, 3, 2), dtype),
         Reduce("Min", 5, dtype),
     )
-    first = _kernel(call, program, shapes[0], [*shapes, ()], (axis,))
-    beyond = call.device.upload(np.asarray(shapes[0][axis], dtype.dtype))
-    return lambda x: first(x, extreme(x), beyond)
+    first = _kernel(call, program, shapes[0], shapes, (axis,))
+    return lambda x: first(x, extreme(x))
 
 
 def _softmax(call: Call) -> Function:

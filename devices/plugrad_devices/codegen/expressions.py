@@ -63,6 +63,12 @@ def functions_in(text: str) -> dict[str, int]:
     return found
 
 
+def tested_names(text: str) -> set[str]:
+    """The names on which `text` branches, in the conditions of its `if` statements."""
+    conditions = re.findall(r"\bif\b(.*?)(?:\breturn\b|\bRAISE\b|[;{])", text)
+    return set(re.findall(r"\w+", " ".join(conditions)))
+
+
 def can_fault(text: str) -> bool:
     return bool(_RAISE.search(text))
 

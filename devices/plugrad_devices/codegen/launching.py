@@ -4,6 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from plugrad_core.extend import DType, errors
 from plugrad_devices.codegen import iteration, render
 from plugrad_devices.codegen.dialect import Dialect
@@ -29,6 +32,8 @@ class Target(Protocol):
     def maker(self, shape: Shape, dtype: DType) -> Callable[[], Any]:
         """A function that gives a new buffer."""
 
+    def upload(self, array: NDArray[Any]) -> Any: ...
+
     def memory_of(self, buffer: Any) -> Any: ...
 
 
@@ -52,6 +57,8 @@ def launcher(
         origins = {node.origin for node in program.nodes if isinstance(node, Apply) and node.origin}
         error.args = ("\n".join([str(error), *(f"It holds {each}." for each in sorted(origins))]),)
         raise
+    if constants := program.packed_constants():
+        launch = _with_constants(target, launch, constants)
     if not finishers:
         return launch
 
@@ -76,3 +83,9 @@ def launcher(
             finish(operands[place], memories[place])
 
     return twice
+
+
+def _with_constants(target: Target, launch: Launch, constants: bytes) -> Launch:
+    """They go in a buffer, since a kernel's arguments have room for only a few."""
+    buffer = target.upload(np.frombuffer(constants, np.int64))
+    return lambda *memories: launch(target.memory_of(buffer), *memories)

@@ -86,7 +86,8 @@ class _Loops(Kernel):
         head = "while (item < last)" if self.form.by_rows else "for (; item < last; item++)"
         items = block(head, self._rows() if self.form.by_rows else self._body())
         # No store can change a copy, so its members may stay in registers.
-        body = ["const IterationSpace space = *given, *w = &space;", items]
+        body = ["const IterationSpace space = *given, *w = &space;"]
+        body += [*self._read_constants(self.slots), items]
         return [*self._before, block(f"{self.dialect.kernel} {NAME}({listed})", body)]
 
     def _rows(self) -> list[str]:
@@ -173,14 +174,17 @@ class _Loops(Kernel):
             members = [f"{STORED[nodes[i].dtype]} v{i}[{self.lanes}];" for i in sorted(kept)]
             self._before += [f"{block('typedef struct', members)} Kept;"]
             calls += ["Kept room, *kept = &room;"]
-        parameters = ["Kept *kept", *["long *faults"] * self.can_fault] + [
+        parameters = ["Kept *kept", *["long *faults"] * self.can_fault]
+        parameters += ["const long *constants"] * bool(self.slots)
+        parameters += [
             f"const {STORED[nodes[i].dtype]} {'*' * (k not in self.uniform)}q{k}"
             for k, i in enumerate(self.program.sources)
         ]
         names = ", ".join(each.split()[-1].lstrip("*") for each in parameters)
         for number, stage in enumerate(stages[:-1]):
             head = f"{self.dialect.apart} void stage{number}({', '.join(parameters)})"
-            self._before += [block(head, [self._each_lane([*lines(stage)])])]
+            constants = self._read_constants([*stage.earlier, *stage.own])
+            self._before += [block(head, [*constants, self._each_lane([*lines(stage)])])]
             calls += [f"stage{number}({names});"]
         return [*calls, self._each_lane([*lines(stages[-1]), *self._outputs()])]
 

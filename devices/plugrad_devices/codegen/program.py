@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from plugrad_core.extend import DType, dtypes
 
 
@@ -20,8 +22,16 @@ class Position:
 
 
 @dataclass(frozen=True)
+class Constant:
+    """A number that the kernel is passed. Programs that differ only in these share their source."""
+
+    value: float = field(compare=False)
+    dtype: DType
+
+
+@dataclass(frozen=True)
 class Literal:
-    """A number written into the source. One that varies is better an `Input` with no axes."""
+    """A number written into the source, so each new value costs a build."""
 
     value: float = field(compare=False)
     dtype: DType
@@ -65,7 +75,7 @@ class Reduce:
     dtype: DType
 
 
-Node = Input | Position | Literal | Apply | Cast | Reduce
+Node = Input | Position | Constant | Literal | Apply | Cast | Reduce
 
 
 @dataclass(frozen=True)
@@ -87,6 +97,16 @@ class Program:
     def sources(self) -> list[int]:
         """The nodes that are operands."""
         return [i for i, node in enumerate(self.nodes) if isinstance(node, Input | Position)]
+
+    @property
+    def constants(self) -> dict[int, Constant]:
+        """The `Constant` nodes, by index."""
+        return {i: node for i, node in enumerate(self.nodes) if isinstance(node, Constant)}
+
+    def packed_constants(self) -> bytes:
+        """Their values in order, each stored as a buffer's element at the start of 8 bytes."""
+        stored = (np.array(node.value, node.dtype.dtype) for node in self.constants.values())
+        return b"".join(each.tobytes().ljust(8, b"\0") for each in stored)
 
     @property
     def values(self) -> list[int]:

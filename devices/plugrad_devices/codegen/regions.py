@@ -9,7 +9,9 @@ from plugrad_core.extend import Device, Region, Spec, dtypes
 from plugrad_devices.codegen import expressions
 from plugrad_devices.codegen.calls import RunsPrograms, node_for
 from plugrad_devices.codegen.program import (
+    Apply,
     Cast,
+    Constant,
     Input,
     Literal,
     Node,
@@ -71,7 +73,7 @@ def _is_worthwhile(region: Region, shape: tuple[int, ...], most_nodes: int) -> b
 
 def _program(region: Region, shape: tuple[int, ...]) -> Program | None:
     nodes: list[Node] = [Input(region.specs[value].dtype) for value in region.inputs]
-    nodes += [Literal(array.item(), region.specs[v].dtype) for v, array in region.constants.items()]
+    nodes += [Constant(x.item(), region.specs[v].dtype) for v, x in region.constants.items()]
     index = {value: place for place, value in enumerate([*region.inputs, *region.constants])}
     for op, inputs, outputs, attrs in region.nodes:
         if len(outputs) != 1 or any(isinstance(nodes[index[value]], Reduce) for value in inputs):
@@ -93,10 +95,24 @@ def _program(region: Region, shape: tuple[int, ...]) -> Program | None:
         elif op.expression and (
             found := node_for(op, [region.specs[v] for v in inputs], [Spec(own, dtype)], attrs)
         ):
-            extra = [Literal(number.item(), dtypes.as_dtype(number.dtype)) for number in found[1]]
-            places = range(len(nodes), len(nodes) + len(extra))
-            nodes += [*extra, replace(found[0], args=(*args, *places))]
+            node, numbers = found
+            places = range(len(nodes), len(nodes) + len(numbers))
+            nodes += numbers
+            _append_specialized(nodes, replace(node, args=(*args, *places)))
         else:
             return None
         index[outputs[0]] = len(nodes) - 1
     return Program(tuple(nodes), tuple(index[value] for value in region.outputs))
+
+
+def _append_specialized(nodes: list[Node], node: Apply) -> None:
+    """Append `node`, with a literal for each constant on which its C branches.
+
+    Those are exponents and divisors, for which the compiler then finds code several times as fast.
+    """
+    tested, args = expressions.tested_names(node.text), list(node.args)
+    for place, name in enumerate(node.names):
+        if name in tested and isinstance(constant := nodes[args[place]], Constant):
+            args[place] = len(nodes)
+            nodes.append(Literal(constant.value, constant.dtype))
+    nodes.append(replace(node, args=tuple(args)))

@@ -1,5 +1,6 @@
 """Writes a program as one kernel, which serves every shape and layout up to a rank."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from textwrap import indent
@@ -10,6 +11,7 @@ from plugrad_devices.codegen.dialect import Dialect
 from plugrad_devices.codegen.program import (
     Apply,
     Cast,
+    Constant,
     Input,
     Literal,
     Position,
@@ -23,8 +25,9 @@ NAME = "generated"
 
 @dataclass(frozen=True)
 class Source:
-    """The kernel `NAME`. It takes the input and output buffers, then `faults` if it `can_fault`,
-    and then the `argument` of a `iteration.IterationSpace`.
+    """The kernel `NAME`. It takes a buffer of the program's `packed_constants` if there are any,
+    the input and output buffers, `faults` if it `can_fault`, and then the `argument` of a
+    `iteration.IterationSpace`.
 
     `faults` is three longs, zero until a fault is reported. If `threads` is above 1, each work
     item is a group of so many threads.
@@ -51,7 +54,7 @@ def block(head: str, lines: list[str]) -> str:
 
 
 class Kernel:
-    """In the C, node i is `v{i}`, and operand k is at `p{k}[at{k}]`."""
+    """In the C, node i is `v{i}`, from `c{i}` if a constant. Operand k is at `p{k}[at{k}]`."""
 
     def __init__(self, program: Program, dialect: Dialect, rank: int) -> None:
         self.program, self.dialect, self.rank = program, dialect, rank
@@ -61,13 +64,15 @@ class Kernel:
         self.counter = len(self.operands)  # The operand that counts along the lanes' axis.
         self.reductions = {self.first_output + i: node for i, node in program.reductions.items()}
         self.threads = dialect.threads if self.reductions else 1
+        self.slots = {index: slot for slot, index in enumerate(program.constants)}
         self.can_fault = any(
             isinstance(node, Apply) and expressions.can_fault(node.text) for node in program.nodes
         )
 
     def source(self) -> Source:
         dialect, nodes = self.dialect, self.program.nodes
-        parameters = [
+        parameters = [f"{dialect.memory} const long *constants"] * bool(self.slots)
+        parameters += [
             f"{dialect.memory} {'const ' * (k < self.first_output)}{STORED[nodes[i].dtype]} *p{k}"
             for k, i in enumerate(self.operands)
             if k >= self.first_output or isinstance(nodes[i], Input)
@@ -82,7 +87,8 @@ class Kernel:
         return Source("\n".join([*parts, *functions, ""]), self.can_fault, self.threads)
 
     def _functions(self, parameters: list[str]) -> list[str]:
-        dialect, listed, work, body = self.dialect, ", ".join(parameters), "", self._body()
+        dialect, listed, work = self.dialect, ", ".join(parameters), ""
+        body = [*self._read_constants(self.slots), *self._body()]
         if dialect.apart and self.threads == 1:
             work = block(
                 f"{dialect.apart} void work({listed}, const IterationSpace *w, long item)", body
@@ -94,6 +100,15 @@ class Kernel:
             body = ["const IterationSpace *w = &space;", f"const long item = {item};", *body]
         head = f"{dialect.kernel} {NAME}({listed}, const IterationSpace space)"
         return [work, block(head, body)]
+
+    def _read_constants(self, indices: Iterable[int]) -> list[str]:
+        """Before any loop, since a compiler cannot know that no store changes them."""
+        types = {i: STORED[self.program.nodes[i].dtype] for i in indices if i in self.slots}
+        memory = self.dialect.memory
+        return [
+            f"const {type_} c{i} = *({memory} const {type_} *)(constants + {self.slots[i]});"
+            for i, type_ in types.items()
+        ]
 
     def _body(self) -> list[str]:
         dialect, every = self.dialect, range(self.counter + 1)
@@ -200,6 +215,8 @@ class Kernel:
                 k, scalar = self.operands.index(index), STORED[dtype]
                 numbers = writer.lane_numbers(scalar)
                 return f"({scalar})at{k} + {numbers} * ({scalar})w->of[{k}].lane"
+            case Constant(_, dtype):
+                return f"({writer.lanes_of(STORED[dtype])})(c{index})"
             case Literal(value, dtype):
                 text = writer.literal(value, dtype)
             case Cast((arg,), dtype):

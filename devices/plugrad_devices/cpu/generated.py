@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from plugrad_core.extend import errors
 from plugrad_devices.codegen import expressions, iteration, loops, operands, render
 from plugrad_devices.codegen.operands import Shape
 from plugrad_devices.codegen.program import Apply, Program, Reduce, computed_as
@@ -41,12 +42,14 @@ def _can_read_addresses() -> bool:
     return bool(ctypes.c_void_p.from_address(id(probe) + _DATA_OFFSET).value == probe.ctypes.data)
 
 
-def _entry_point(count: int) -> str:
+def _entry_point(count: int, has_constants: bool) -> str:
+    """The constants follow the space in memory, since each argument costs ctypes time."""
+    constants = "(const long *)(space + 1), " * has_constants
     arrays = ", ".join(f"char *a{k}" for k in range(count))
     data = ", ".join(f"*(void **)(a{k} + {_DATA_OFFSET})" for k in range(count))
     return (
         f"void run(const IterationSpace *space, int first, int last, {arrays}) {{\n"
-        f"    {render.NAME}({data}, space, first, last);\n"
+        f"    {render.NAME}({constants}{data}, space, first, last);\n"
         "}\n"
     )
 
@@ -91,14 +94,14 @@ def _launcher(
     first = program.in_parts()[0] if space.parts > 1 else program
     source = loops.render(first, C, loops.Form.of(space, lanes))
     count = len(layouts) + source.can_fault
-    function = building.build(source.text + _entry_point(count), compiler)["run"]
+    constants = program.packed_constants()
+    function = building.build(source.text + _entry_point(count, bool(constants)), compiler)["run"]
     function.argtypes = [ctypes.c_char_p, ctypes.c_int, ctypes.c_int, *[ctypes.py_object] * count]
     function.restype = None
-    launch: Launch = partial(function, space.argument, 0, space.items)
+    over_range = partial(function, space.argument + constants)
+    launch: Launch = partial(over_range, 0, space.items)
     if threaded and space.items > 1:
-        launch = partial(
-            _on_threads, partial(function, space.argument), space.items, min(shares, space.items)
-        )
+        launch = partial(_on_threads, over_range, space.items, min(shares, space.items))
     if source.can_fault:
         launch = partial(_with_faults, launch)
     if space.parts > 1:
@@ -112,6 +115,11 @@ def _on_threads(function: Launch, items: int, shares: int, *arrays: Any) -> None
     threads.for_each(
         shares, lambda i: function(i * items // shares, (i + 1) * items // shares, *arrays)
     )
+
+
+def _on_copies(launch: Launch, *arrays: Any) -> None:
+    """Outputs are contiguous already, so only inputs are copied."""
+    launch(*map(np.ascontiguousarray, arrays))
 
 
 def _with_faults(launch: Launch, *arrays: Any) -> None:
@@ -152,23 +160,29 @@ def kernel(
         _maker(result, program.nodes[index].dtype.dtype)
         for result, index in zip(results, program.outputs, strict=True)
     ]
-    launches: dict[tuple[Shape, ...], Launch] = {}
+
+    def build(strides: tuple[Shape, ...]) -> Launch:
+        given = zip(operands.array_layouts(program, strides), inputs, strict=True)
+        layouts = operands.layouts(program, shape, reduced, given)
+        return _launcher(compiler, program, shape, layouts, reduced)
+
+    # Build now, for the usual layout, so that a compiler's failure is met while it can be survived.
+    row_major = tuple(
+        tuple(n * size for n in iteration.row_major(own))
+        for own, size in zip(inputs, sizes, strict=True)
+    )
+    contiguous = build(row_major)
+    launches = {row_major: contiguous}
 
     def prepare(strides: tuple[Shape, ...]) -> Launch:
         if len(launches) >= _MOST_LAYOUTS:
             launches.clear()
-        given = zip(operands.array_layouts(program, strides), inputs, strict=True)
-        layouts = operands.layouts(program, shape, reduced, given)
-        launch = launches[strides] = _launcher(compiler, program, shape, layouts, reduced)
+        try:
+            launch = build(strides)
+        except (errors.DeviceError, OSError):  # Such as a full disk.
+            launch = partial(_on_copies, contiguous)
+        launches[strides] = launch
         return launch
-
-    # Build now, for the usual layout, so that a compiler's failure is met while it can be survived.
-    prepare(
-        tuple(
-            tuple(n * size for n in iteration.row_major(own))
-            for own, size in zip(inputs, sizes, strict=True)
-        )
-    )
 
     def run(*arrays: Any) -> Any:
         strides, outs = tuple(map(_strides, arrays)), [*map(operator.call, makers)]

@@ -57,6 +57,9 @@ class _Target:
     def maker(self, shape: Shape, dtype: DType) -> Callable[[], Any]:
         return partial(self.device._cupy.empty, shape, dtype.dtype)
 
+    def upload(self, array: Any) -> Any:
+        return self.device.upload(array)
+
     def memory_of(self, buffer: Any) -> Any:
         return buffer
 

@@ -53,6 +53,9 @@ class _Target:
     def maker(self, shape: Shape, dtype: DType) -> Callable[[], Buffer]:
         return self._runtime.allocator.maker(shape, dtype)
 
+    def upload(self, array: Any) -> Buffer:
+        return self._runtime.allocator.holding(array)
+
     def memory_of(self, buffer: Buffer) -> Any:
         return buffer.memory
 

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 import plugrad as pg
 from plugrad.errors import PluginError, PluginWarning
 from plugrad.extend import PRIMITIVES, Call, formula_op, hookimpl
+from plugrad_devices.codegen import render
+from plugrad_devices.cpu import building, kernels
 from plugrad_devices.cpu import generated as cpu_generated
-from plugrad_devices.cpu import kernels
 from plugrad_ops import plugin as built_in
 from support import cupy_stand_in
 from support.requirements import need, need_program
@@ -117,6 +118,111 @@ def test_a_fused_fault_raises_and_spare_lanes_raise_none(device):
     assert [f(a, a * 0 + 2).numpy().tolist() for _ in range(2)] == [[4, -3, 5]] * 2
     with pytest.raises(ZeroDivisionError):
         f(a, a - 7).numpy()
+
+
+@pytest.fixture
+def sources(monkeypatch):
+    """The distinct sources that are generated from now on. Each costs one build."""
+    seen = set()
+
+    def noting(function):
+        def generate(*args):
+            seen.add((source := function(*args)).text)
+            return source
+
+        return generate
+
+    for module in (render, cpu_generated.loops):
+        monkeypatch.setattr(module, "render", noting(module.render))
+    return seen
+
+
+def replayed(body, *args):
+    f = pg.function(body, strict=True)
+    f(*args)
+    return f(*args)
+
+
+@pytest.mark.parametrize("dtype", [pg.float16, pg.bfloat16, pg.float32, pg.float64], ids=str)
+def test_another_float_or_attribute_builds_nothing(device, sources, dtype):
+    def body(x, number):
+        return pg.nn.leaky_relu(x, alpha=0.1 + number % 1) * number + 1.25
+
+    x, counts = pg.constant(np.linspace(-2, 2, 37), dtype), []
+    for number in (0.7, 0.0, -0.0, 1.0, -2.5, 1e-7, 6e4):
+        got, wanted = (np.asarray(y, float) for y in (replayed(body, x, number), body(x, number)))
+        np.testing.assert_allclose(got, wanted, 1e-2 if dtype.size == 2 else 1e-6)
+        counts.append(len(sources))
+    assert counts[0] == counts[-1] > 0
+
+
+def test_constants_of_all_sizes_reach_one_kernel_exactly(device, sources):
+    def body(x, byte, wide, fraction, flag):
+        kept = pg.logical_and(x > byte, flag)
+        return pg.where(kept, pg.cast(pg.cast(x, pg.int64) + wide, pg.float64), fraction)
+
+    x, counts = pg.constant([1, 100, 255], pg.uint8), []
+    for numbers, wanted in [
+        ((7, 2**40, 0.1, True), [0.1, 2**40 + 100, 2**40 + 255]),
+        ((254, -(2**63), np.nan, True), [np.nan, np.nan, -(2.0**63)]),
+        ((0, 5, -np.inf, False), [-np.inf] * 3),
+    ]:
+        np.testing.assert_array_equal(replayed(body, x, *numbers), wanted)
+        counts.append(len(sources))
+    assert counts[0] == counts[-1] > 0
+
+
+def test_a_kernel_takes_more_constants_than_it_has_room_for_arguments(device):
+    def body(x):
+        for number in range(300):
+            x = x + number
+        return pg.reduce_sum(x)
+
+    assert replayed(body, pg.ones([9000], pg.int32)) == 9000 * (1 + sum(range(300)))
+
+
+def test_only_an_exponent_or_a_divisor_is_written_into_the_source(sources):
+    need_program("cc")
+    result = replayed(lambda x: (x**13 + 6007) % 7001 * 5003, pg.constant([2]))
+    assert result == (2**13 + 6007) % 7001 * 5003
+    (text,) = sources
+    assert [f"{n}L" in text for n in (13, 7001, 6007, 5003)] == [True, True, False, False]
+
+
+def test_new_lengths_reuse_the_kernels_of_a_mean_and_its_gradient(device, sources):
+    def body(x):
+        with pg.GradientTape() as tape:
+            tape.watch(x)
+            loss = pg.reduce_mean(pg.square(x / x.shape[0] ** 0.5))
+        return loss, tape.gradient(loss, x)
+
+    counts = []
+    for n in range(3, 73, 7 if "cuda" in device else 1):
+        loss, gradient = replayed(body, pg.fill([n, 4], 3.0))
+        np.testing.assert_allclose(loss, 9 / n, 1e-5)
+        np.testing.assert_allclose(gradient, np.full((n, 4), 1.5 / n**2), 1e-5)
+        counts.append(len(sources))
+    assert 0 < counts[len(counts) // 4] == counts[-1] <= 12
+
+
+@pytest.mark.parametrize("error", [pg.errors.DeviceError("no compiler"), OSError("disk full")])
+def test_a_view_whose_kernel_does_not_build_is_copied(monkeypatch, error):
+    need_program("cc")
+    f, attempts = pg.function(lambda x, y: (x * x + y, pg.reduce_sum(x * x + y, 1))), []
+    whole, y = pg.reshape(pg.range(60.0), [3, 20]), pg.constant(2.0)
+    f(pg.ones([3, 10]), y)
+
+    def fail(*args):
+        attempts.append(args)
+        raise error
+
+    monkeypatch.setattr(building, "build", fail)
+    wanted = whole.numpy()[:, ::2] ** 2 + 2
+    for _ in range(2):
+        values, sums = f(whole[:, ::2], y)
+        np.testing.assert_array_equal(values, wanted)
+        np.testing.assert_array_equal(sums, wanted.sum(1))
+    assert len(attempts) == 1
 
 
 class GraphCompiler(Toy):
