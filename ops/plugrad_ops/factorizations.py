@@ -186,8 +186,7 @@ def _lower_half(x: Tensor) -> Any:
     return raw.MatrixBandPart(x, num_lower=-1, num_upper=0) - 0.5 * diagonal
 
 
-def _cholesky_gradient(op: Record, g: Tensor) -> Any:
-    (factor,) = op.outputs
+def _cholesky_vjp(factor: Tensor, g: Tensor) -> Any:
     middle = _lower_half(raw.MatMul(factor, g, transpose_a=True))
     middle += _transposed(middle)
     for _ in range(2):
@@ -198,6 +197,34 @@ def _cholesky_gradient(op: Record, g: Tensor) -> Any:
 factorization(
     "Cholesky(input): The lower triangular L for which `L @ transpose(L)` has the input's lower "
     "triangle. A matrix that is not positive definite is an error.",
-    gradient=_cholesky_gradient,
+    gradient=lambda op, g: _cholesky_vjp(op.outputs[0], g),
     reads=["outputs"],
+)
+
+
+def _cholesky_or_nan_gradient(op: Record, g: Tensor) -> Any:
+    """A failed factor gets zero if its upstream gradient is zero, and else NaN.
+
+    The identity stands in for it, so that no NaN enters the arithmetic of a higher derivative.
+    """
+    (factor,), whole = op.outputs, {"axis": (-2, -1), "keep_dims": True}
+    failed = raw.Any(raw.IsNan(factor), **whole)
+    identity = raw.MatrixDiag(filled(1, factor.shape[-1:], factor.dtype))
+    result = _cholesky_vjp(raw.SelectV2(failed, identity, factor), raw.SelectV2(failed, 0, g))
+    return raw.SelectV2(failed & raw.Any(g != 0, **whole), np.nan, result)
+
+
+def _cholesky_or_nan_samples(s: Sampler) -> list[Sample]:
+    """Some matrices fail, except in float64: finite differences, which run there, need numbers."""
+    mixed = _small_batch(s)
+    mixed[1::2, -1, -1] *= -1
+    return _matrix_samples(s) + [Sample(mixed)] * (s.dtype != "float64")
+
+
+factorization(
+    "CholeskyOrNan(input): Like Cholesky, but the factor of a matrix that is not positive definite "
+    "is all NaN.",
+    gradient=_cholesky_or_nan_gradient,
+    reads=["outputs"],
+    samples=_cholesky_or_nan_samples,
 )

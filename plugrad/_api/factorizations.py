@@ -47,11 +47,12 @@ def slogdet(input: Any, name: str | None = None) -> LogMatrixDeterminant:
     return LogMatrixDeterminant(*raw.LogMatrixDeterminant(input))
 
 
-def cholesky(input: Any, name: str | None = None) -> Tensor:
+def cholesky(input: Any, name: str | None = None, *, raise_on_failure: bool = True) -> Tensor:
     """The lower triangular L for which `L @ transpose(L)` is `input`.
 
     It reads the lower triangle of a symmetric matrix, and its gradient is symmetric, as in
-    TensorFlow. A matrix that is not positive definite is an error.
+    TensorFlow. A matrix that is not positive definite is an error. With `raise_on_failure=False`
+    its whole factor is NaN instead, and passes back a gradient of zero if it is not used.
     """
     x = conversion.convert(input)
     if x.ndim >= 2 and x.shape[-1] == x.shape[-2] and x.dtype.is_floating:
@@ -59,4 +60,4 @@ def cholesky(input: Any, name: str | None = None) -> Tensor:
         skew = 0.5 * (move_axis(x, x.ndim - 1, x.ndim - 2) - x)
         skew = raw.SelectV2(raw.IsFinite(skew), skew, 0)
         x = x + (skew - raw.StopGradient(skew))
-    return raw.Cholesky(x)
+    return raw.Cholesky(x) if raise_on_failure else raw.CholeskyOrNan(x)

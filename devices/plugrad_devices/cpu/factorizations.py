@@ -36,6 +36,18 @@ def _triangular_solve(matrix: Any, rhs: Any, lower: bool, adjoint: bool) -> Any:
     return out
 
 
+def _cholesky_or_nan(matrices: Any) -> Any:
+    """NumPy refuses a whole batch for one matrix, so such a batch is taken apart."""
+    try:
+        factors = np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        if matrices.ndim == 2:
+            return np.full(matrices.shape, np.nan)
+        return np.stack([*map(_cholesky_or_nan, matrices)])
+    factors[~np.isfinite(factors).all((-2, -1))] = np.nan  # Some LAPACKs let a NaN through.
+    return factors
+
+
 def _products_without(values: Any, count: int) -> Any:
     """For each choice of `count` positions, the product of the others; 0 if two are the same."""
     size, zero = values.shape[-1], values == 0
@@ -112,6 +124,7 @@ def _in_float64(function: Function, problem: str = _SINGULAR) -> Callable[[Call]
 
 KERNELS = {
     "Cholesky": _in_float64(np.linalg.cholesky, "the matrix is not positive definite"),
+    "CholeskyOrNan": _in_float64(_cholesky_or_nan),
     "LogMatrixDeterminant": _in_float64(np.linalg.slogdet),
     "MatrixCofactors": _in_float64(_cofactors, "the singular values did not converge"),
     "MatrixDeterminant": _in_float64(np.linalg.det),

@@ -3,6 +3,7 @@ import pytest
 
 import plugrad as pg
 from plugrad.testing import check_gradients
+from support.requirements import need
 
 RNG = np.random.default_rng(0)
 SINGULAR = np.array([[1.0, 2.0], [2.0, 4.0]])
@@ -83,3 +84,77 @@ def test_a_matrix_that_does_not_fit_is_refused_with_the_reason(call, message):
 def test_a_singular_matrix_spoils_only_its_own_log_determinant_gradient():
     got = gradient_of(lambda x: pg.linalg.slogdet(x)[1], np.array([SINGULAR, 2 * np.eye(2)]))
     np.testing.assert_array_equal(got, [np.full((2, 2), np.nan), np.eye(2) / 2])
+
+
+DEFINITE, INDEFINITE = np.array([[4.0, 2.0], [2.0, 10.0]]), np.array([[1.0, 2.0], [2.0, 1.0]])
+
+
+def lenient(x):
+    return pg.linalg.cholesky(x, raise_on_failure=False)
+
+
+@pytest.mark.parametrize("dtype", [pg.float16, pg.float32, pg.float64], ids=str)
+@pytest.mark.parametrize(
+    "bad", [INDEFINITE, SINGULAR, [[1, 0], [0, np.nan]], [[np.inf, 0], [0, 1]]]
+)
+def test_a_failed_cholesky_may_give_nan_for_its_own_matrix_alone(bad, dtype):
+    good, failed = [[2, 0], [1, 3]], np.full((2, 2), np.nan)
+    np.testing.assert_array_equal(lenient(pg.constant(bad, dtype)).numpy(), failed)
+    batch = pg.constant(np.array([[DEFINITE, bad], [DEFINITE, DEFINITE]]), dtype)
+    np.testing.assert_array_equal(lenient(batch).numpy(), [[good, failed], [good, good]])
+
+
+def test_a_failed_factor_passes_back_zero_if_unused_and_else_nan():
+    def first_two(x):
+        return pg.math.log(pg.linalg.diag_part(lenient(x)[:2]))
+
+    got = gradient_of(first_two, np.array([DEFINITE, INDEFINITE, INDEFINITE]))
+    wanted = [np.linalg.inv(DEFINITE) / 2, np.full((2, 2), np.nan), np.zeros((2, 2))]
+    np.testing.assert_allclose(got, wanted)
+
+
+def retry_by_cond(x):
+    factor = lenient(x)
+    finite = pg.reduce_all(pg.math.is_finite(factor))
+    return pg.cond(finite, lambda: factor, lambda: lenient(x + 3 * np.eye(2)))
+
+
+def retry_by_where(x):
+    factor = lenient(x)
+    return pg.where(pg.math.is_finite(factor), factor, lenient(x + 3 * np.eye(2)))
+
+
+@pytest.mark.parametrize("device", ["cpu", "opencl:0"])
+@pytest.mark.parametrize("retry", [retry_by_cond, retry_by_where])
+@pytest.mark.parametrize(("shift", "jitter"), [(0.5, 3), (2.5, 0)])
+def test_a_retry_with_jitter_has_first_and_second_derivatives(device, retry, shift, jitter):
+    need(device in pg.devices(), "an OpenCL device")
+
+    def log_determinant(t):
+        return 2 * pg.reduce_sum(
+            pg.math.log(pg.linalg.diag_part(retry(t * np.eye(2) + INDEFINITE)))
+        )
+
+    def forward(f):
+        def derivative(t):
+            with pg.autodiff.ForwardAccumulator(t, pg.ones_like(t)) as accumulator:
+                return accumulator.jvp(f(t))
+
+        return derivative
+
+    eigenvalues = np.array([-1, 3]) + shift + jitter
+    with pg.device(device):
+        t = pg.constant(shift, pg.float64)
+        for inner in (pg.grad, forward):
+            np.testing.assert_allclose(inner(log_determinant)(t), sum(1 / eigenvalues))
+            for outer in (pg.grad, forward):
+                second = outer(inner(log_determinant))(t)
+                np.testing.assert_allclose(second, -sum(eigenvalues**-2))
+
+
+def test_a_retry_by_where_is_replayed_and_vectorised():
+    gradient = pg.grad(lambda x: pg.reduce_sum(pg.math.log(pg.linalg.diag_part(retry_by_where(x)))))
+    step = pg.function(lambda x: pg.vectorized_map(gradient, x, False), strict=True)
+    wanted = np.linalg.inv([DEFINITE, INDEFINITE + 3 * np.eye(2)]) / 2
+    np.testing.assert_allclose(step(np.array([DEFINITE, INDEFINITE])), wanted)
+    np.testing.assert_allclose(step(np.array([INDEFINITE, DEFINITE])), wanted[::-1])
