@@ -19,8 +19,10 @@ from plugrad._api.namespaces import refuse as _refuse
 
 __version__ = "0.1.0"
 
-_load, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)
+_load, __dir__, _names = _lazy_loader.attach_stub(__name__, __file__)
+# `from plugrad import *` leaves Python's own `print` in place.
+__all__ = [_name for _name in _names if _name != "print"]
 
 
 def __getattr__(name: str) -> _Any:
-    return _load(name) if name in __all__ else _refuse(__name__, name)
+    return _load(name) if name in _names else _refuse(__name__, name)

@@ -96,6 +96,9 @@ from ._autodiff.registration import no_gradient as no_gradient
 from ._autodiff.registration import override_gradients as override_gradients
 from ._autodiff.tape import GradientTape as GradientTape
 from ._autodiff.tape import UnconnectedGradients as UnconnectedGradients
+from ._debug.assertions import Assert as Assert
+from ._debug.assertions import assert_equal as assert_equal
+from ._debug.printing import print as print
 from ._debug.profile import profile as profile
 from ._graph.control_flow import case as case
 from ._graph.control_flow import cond as cond

@@ -56,7 +56,7 @@ def class_lines(name, cls):
 
 
 def module_lines(name, module, seen):
-    for key in sorted(module.__all__):
+    for key in sorted({*module.__all__, *(dir(pg) if module is pg else ())}):
         path, value = f"{name}.{key}", getattr(module, key)
         if (inspect.ismodule(value) or inspect.isclass(value)) and seen.setdefault(
             value, path

@@ -5,8 +5,9 @@ from importlib import import_module
 from plugrad_ops.define import PRIMITIVES as PRIMITIVES
 from plugrad_ops.define import plugin as plugin
 
-_FAMILIES = """arithmetic comparison convolution creation factorizations graphs identities image
-indexing linalg nn pooling powers random reductions scans shapes slicing sorting transcendental"""
+_FAMILIES = """arithmetic comparison convolution creation effects factorizations graphs identities
+image indexing linalg nn pooling powers random reductions scans shapes slicing sorting
+transcendental"""
 
 for _family in _FAMILIES.split():
     import_module(f"{__name__}.{_family}")

@@ -40,7 +40,7 @@ def _nearest(module: str, name: str) -> str:
 
     paths: dict[str, str] = {}
     for at in (module.removeprefix("plugrad"), *_SEARCHED):
-        for each in import_module(f"plugrad{at}").__all__:
+        for each in dir(import_module(f"plugrad{at}")):
             paths.setdefault(each, f"pg{at}.{each}")
     reduction = f"reduce_{name}"
     return suggestion(reduction if name not in paths and reduction in paths else name, paths, 0.8)
