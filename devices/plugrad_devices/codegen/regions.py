@@ -81,6 +81,10 @@ def _program(region: Region, shape: tuple[int, ...]) -> Program | None:
         args, (own, dtype) = tuple(index[value] for value in inputs), region.specs[outputs[0]]
         if "broadcast" in op.traits and (own == shape or outputs[0] not in region.outputs):
             index[outputs[0]] = args[0]
+            # A sum's gradient is a broadcast 1, and a compiler drops the products with a literal 1.
+            if inputs[0] in region.constants and region.constants[inputs[0]] == 1:
+                index[outputs[0]] = len(nodes)
+                nodes.append(Literal(1, dtype))
             continue
         if op.name in expressions.REDUCTIONS and region.specs[inputs[0]].shape == shape:
             if op.name == "Mean" and not dtype.is_floating:

@@ -181,12 +181,15 @@ def test_a_kernel_takes_more_constants_than_it_has_room_for_arguments(device):
     assert replayed(body, pg.ones([9000], pg.int32)) == 9000 * (1 + sum(range(300)))
 
 
-def test_only_an_exponent_or_a_divisor_is_written_into_the_source(sources):
+def test_exponents_divisors_and_ones_are_written_into_the_source(sources):
     need_program("cc")
     result = replayed(lambda x: (x**13 + 6007) % 7001 * 5003, pg.constant([2]))
     assert result == (2**13 + 6007) % 7001 * 5003
     (text,) = sources
     assert [f"{n}L" in text for n in (13, 7001, 6007, 5003)] == [True, True, False, False]
+    sources.clear()
+    assert replayed(lambda x: pg.ones([2]) * x + x, pg.constant([2.0, 3.0]))[1] == 6
+    assert ["(1.0f)" in text for text in sources] == [True]
 
 
 def test_new_lengths_reuse_the_kernels_of_a_mean_and_its_gradient(device, sources):
