@@ -1,120 +1,146 @@
 """Watches the Python values that a trace has frozen: those that `reach` finds."""
 
-import weakref
-from collections import deque
-from collections.abc import Callable, Sequence
+import array
+import gc
+import math
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Set
 from contextlib import suppress
-from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from plugrad._graph import signature
-from plugrad._graph.reach import MOST_ITEMS, Address, Place
+from plugrad._graph.places import MISSING, MOST_ITEMS, Place, Reader, has_type, weak_reference
+from plugrad._graph.reach import MAPPINGS
+from plugrad_core.frontend import foreign
+from plugrad_core.frontend.tensor import Operand
+
+Test = Callable[[Any], bool]
 
 _LARGEST_COMPARED = 1 << 16  # Bytes. A larger array is watched only for being replaced.
-_GROWING = (list, set, deque)
-_UNREADABLE = (AttributeError, LookupError, ReferenceError, TypeError)
-
-
-def _test_for(value: Any) -> Callable[[Any], bool]:
-    """Tells whether a later value is the same to a trace. It keeps no object alive."""
-    kind = type(value)
-    if isinstance(value, signature.PLAIN):
-        key = signature.key_of(value, [])
-        return lambda now: now is value or (type(now) is kind and signature.key_of(now, []) == key)
-    if isinstance(value, np.ndarray) and value.nbytes <= _LARGEST_COMPARED:
-        held = value.shape, value.dtype, value.tobytes()
-        return lambda now: type(now) is kind and (now.shape, now.dtype, now.tobytes()) == held
-    if isinstance(value, set) and len(value) <= MOST_ITEMS:
-        members = hash(frozenset(value))
-        return lambda now: type(now) is kind and hash(frozenset(now)) == members
-    if isinstance(value, (dict, tuple, *_GROWING)):  # Its items are places of their own.
-        size = len(value)
-        return lambda now: type(now) is kind and len(now) == size
-    try:
-        find = weakref.ref(value)
-    except TypeError:
-        address = id(value)
-        return lambda now: type(now) is kind and id(now) == address
-    return lambda now: now is find() and now is not None
+_NOTHING = object()
 
 
 class Guard:
-    """The values in some places, as they are now."""
+    """The values in some places, as they are now.
 
-    def __init__(self, places: Sequence[Place]) -> None:
-        self._watched = [
-            (place.name, place.read, _test_for(place.value))
-            for place in places
-            if place.is_read and not isinstance(place.value, ModuleType)
+    Args:
+        whole: The ids of the dicts whose keys count, and not only the items among `places`.
+
+    Attributes:
+        numbers: The names of the values that are Python or NumPy numbers.
+    """
+
+    def __init__(self, places: Iterable[Place], whole: Set[int] = frozenset()) -> None:
+        groups: dict[int, list[Place]] = defaultdict(list)
+        for place in places:
+            groups[id(place.anchor)].append(place)
+        self.numbers = {p.name for group in groups.values() for p in group if is_number(p.value)}
+        self._groups = [
+            (group[0].anchor, [_check(place, id(place.value) in whole) for place in group])
+            for group in groups.values()
         ]
 
     def changed(self) -> str | None:
         """The name of a value that has changed, if any has."""
-        name = None
-        try:
-            for name, read, is_same in self._watched:
-                if not is_same(read()):
-                    return name
-        except _UNREADABLE:
-            return name
+        for anchor, checks in self._groups:
+            if anchor is not None and anchor() is None:
+                continue
+            name = None
+            try:
+                for name, read, held, is_same in checks:
+                    if (now := read()) is not held and not is_same(now):
+                        return name
+            except Exception:  # What held the value is gone, or is something else.
+                return name
         return None
 
 
-class Writes(NamedTuple):
-    """What a body has done to the places that it may use.
+def _check(place: Place, has_keys: bool) -> tuple[str, Reader, Any, Test]:
+    value = place.value
+    held = value if value is MISSING or _is_plain(value) else _NOTHING
+    return place.name, place.read, held, test_for(value, has_keys)
 
-    Attributes:
-        counters: The numbers that it counts with, and the sequences and sets that it adds to. If
-            those were watched, a trace for one signature would spoil those for all others.
-        grown: The dicts that it adds to. Only their sizes are such counters.
-        replaced: The name of some other value that it reads and has changed, so that it may take
-            another way in the next call.
+
+def is_number(value: Any) -> bool:
+    return type(value) in (int, float) or has_type(value, np.number)
+
+
+def _is_plain(value: Any) -> bool:
+    return has_type(value, signature.PLAIN) and not has_type(value, np.void)
+
+
+def test_for(value: Any, has_keys: bool = True) -> Test:
+    """Tells whether a later value is the same to a trace. It keeps no model or tensor alive.
+
+    A container's items and an object's attributes are places of their own.
     """
-
-    counters: set[Address]
-    grown: set[Address]
-    replaced: str
-
-
-class Before:
-    """Some places, before a body runs."""
-
-    def __init__(self, places: Sequence[Place]) -> None:
-        self._places = [
-            (place, Guard([place]), set(place.value) if isinstance(place.value, dict) else set())
-            for place in places
-        ]
-
-    def writes(self) -> Writes:
-        """This lets go of all values."""
-        before, self._places = self._places, []
-        counters, grown, replaced = set(), set(), ""
-        for place, guard, keys in before:
-            if not guard.changed():
-                continue
-            old, now = place.value, _now(place)
-            if now is old and isinstance(now, dict):
-                grown.add(place.address)
-                counters |= {(id(now), key) for key in now.keys() - keys if _is_number(now[key])}
-            elif _is_counter(old, now):
-                counters.add(place.address)
-            elif place.key != "built":  # A layer builds itself out of the tracer's sight.
-                replaced = replaced or place.name
-        return Writes(counters, grown, replaced)
+    kind = type(value)
+    if _is_plain(value):
+        key = signature.key_of(value, [])
+        return lambda now: now is value or (type(now) is kind and signature.key_of(now, []) == key)
+    if issubclass(kind, MAPPINGS) and not has_keys:
+        return lambda now: type(now) is kind
+    if issubclass(kind, (set, *MAPPINGS)) and len(value) <= MOST_ITEMS:
+        collect: Any = set if issubclass(kind, set) else list
+        if all(map(_is_plain, value)):
+            members = collect(value)
+            return lambda now: type(now) is kind and collect(now) == members
+        members = collect(map(_weakly, value))
+        return lambda now: type(now) is kind and collect(map(_weakly, now)) == members
+    if issubclass(kind, (list, tuple, deque, set, *MAPPINGS)):
+        size = len(value)
+        return lambda now: type(now) is kind and len(now) == size
+    if (elements := _elements(value)) is None:
+        return _identity_test(value)
+    if issubclass(kind, np.ndarray):
+        return lambda now: type(now) is kind and _elements(now) == elements
+    is_it = _identity_test(value)
+    return lambda now: is_it(now) and _elements(now) == elements
 
 
-def _now(place: Place) -> Any:
-    with suppress(*_UNREADABLE):
-        return place.read()
+def _weakly(member: Any) -> Any:
+    """Hashes and compares as `member` does, while that lives."""
+    if type(member) is tuple:
+        return tuple(map(_weakly, member))
+    return member if _is_plain(member) else weak_reference(member) or member
 
 
-def _is_counter(old: Any, now: Any) -> bool:
-    if now is old:  # It has changed in place.
-        return isinstance(now, _GROWING)
-    return _is_number(old) and _is_number(now)
+def _elements(value: Any) -> Any:
+    """Something to compare for the elements of a small array of any library, else None."""
+    if not has_type(value, np.ndarray):
+        kind = type(value)
+        is_buffer = kind in (bytearray, array.array)
+        if not (is_buffer or hasattr(kind, "__array__")) or issubclass(kind, Operand):
+            return None
+        with suppress(Exception):  # It has no shape, or is on a device.
+            size = len(value) if is_buffer else math.prod(value.shape)
+            if size <= _LARGEST_COMPARED and not foreign.converters_for(kind):
+                return _elements(np.asarray(value))
+        return None
+    if value.nbytes > _LARGEST_COMPARED:
+        return None
+    if value.dtype == object:  # Its bytes are addresses, which stay unique while these live.
+        return value.shape, value.tobytes(), [x for x in value.flat if _is_plain(x)]
+    return value.shape, value.dtype, value.tobytes()
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float)
+def _identity_test(value: Any) -> Test:
+    if (find := weak_reference(value)) is not None:
+        return lambda now: now is find() and now is not None
+    if _is_inert(value):
+        return lambda now: now is value
+    # Holding it could keep `self` alive. Another at its address is told apart by its attributes.
+    kind, address = type(value), id(value)
+    return lambda now: type(now) is kind and id(now) == address
+
+
+def _is_inert(value: Any) -> bool:
+    """Whether it holds nothing but plain values, as a sentinel, a date or a fraction does."""
+    parts = [value]
+    for part in parts:  # It grows.
+        if has_type(part, dict | Operand | np.ndarray) or len(parts) > MOST_ITEMS:
+            return False
+        parts += [each for each in gc.get_referents(part) if not _is_plain(each)]
+    return True
