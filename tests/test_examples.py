@@ -14,3 +14,7 @@ def test_the_demo_reaches_97_percent(device, monkeypatch):
     need(device in pg.devices(), device)
     monkeypatch.setenv("PLUGRAD_FALLBACK", "error")
     assert runpy.run_path(str(EXAMPLES / "train_digits.py"))["train"](device) >= 0.97
+
+
+def test_the_neural_ode_learns_its_field():
+    assert runpy.run_path(str(EXAMPLES / "neural_ode.py"))["train"](steps=80) < 0.01

@@ -82,7 +82,7 @@ identity(
     family="elementwise",
     infer=lambda value, variable: value,
     gradient=lambda op, g: (None, g),
-    samples=lambda s: [],
+    samples=lambda s: [Sample(s.values(s.m, s.n), s.values(s.m, s.n))],
 )
 
 

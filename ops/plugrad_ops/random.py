@@ -3,6 +3,8 @@
 The kernels here draw on the host, which serves every device that has none of its own.
 """
 
+from __future__ import annotations  # So that importing this does not load `numpy.random`.
+
 import os
 import threading
 from collections.abc import Callable

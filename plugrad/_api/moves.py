@@ -4,7 +4,7 @@ from plugrad_core import moved
 
 # By the old prefix and the new one, the modules that kept the rest of their names.
 _ALIKE = {
-    ("_", "_api."): "arrays clipping control_flow creation dropout exchange factorizations module "
+    ("_", "_api."): "arrays clipping creation dropout exchange factorizations module "
     "sorting windows",
     ("_", "_autodiff."): "custom_gradient registration tape",
     ("_transforms.", "_autodiff."): "batching forward gradients recompute",
@@ -12,6 +12,7 @@ _ALIKE = {
 }
 _MOVES = {
     **{old + name: new + name for (old, new), names in _ALIKE.items() for name in names.split()},
+    "_control_flow": "_graph.control_flow",
     "_function": "_graph",
     "_function.decorator": "_graph.decorator",
     "_function.specs": "_api.specs",

@@ -120,6 +120,12 @@ class Batcher(BatchInterpreter):
         self, plan: Plan, inputs: Sequence[Tensor], flags: list[bool]
     ) -> Sequence[Tensor]:
         name = plan.op.name
+        if plan.op.batch is not None and not plan.outputs:  # Such as Print: it needs no loop.
+            return (
+                self._by_function(plan, inputs, flags)
+                if True in flags
+                else dispatch.proceed(plan, inputs)
+            )
         if "draws_key" in plan.op.traits:
             return [Batched(self.batch, keys) for keys in self._looped(plan, inputs)]
         if "writes_variable" in plan.op.traits:

@@ -3,6 +3,7 @@
 import dis
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 from plugrad._autodiff.ancestry import ancestors_of
@@ -12,6 +13,8 @@ from plugrad_core.extend import Tensor
 from plugrad_core.frontend.variable import Variable
 from plugrad_core.types import identity, locations
 from plugrad_core.types.errors import PlugradWarning
+
+_ADDERS = ("add", "append", "appendleft", "extend", "insert")
 
 
 def warn(tape: ObservedTape, value: Tensor, arguments: Sequence[Any]) -> None:
@@ -77,10 +80,20 @@ def _is_kept(location: locations.Location) -> bool:
     Logging is often followed by arrays that have nothing to do with it, such as the data of a fit.
     """
     code, offset = location
-    for instruction in dis.get_instructions(code):
-        if instruction.offset > offset:
-            if instruction.opname.startswith("POP_"):
-                return False
-            if instruction.opname.startswith(("STORE_", "RETURN_", "YIELD_", "JUMP_BACKWARD")):
-                break
-    return True
+    steps = [*dis.get_instructions(code)]
+    ends = ("POP_", "STORE_", "RETURN_", "YIELD_", "JUMP_BACKWARD")
+    end = next((s for s in steps if s.offset > offset and s.opname.startswith(ends)), None)
+    if end is None or not end.opname.startswith("POP_"):
+        return True
+    # A container that it adds to is no log if the code goes on to use it in another way.
+    uses = [(s, after.argval in _ADDERS) for s, after in pairwise(steps) if "LOAD_" in s.opname]
+    line = locations.line_number(location)
+    filled = {
+        _last_name(s) for s, adds in uses if adds and s.positions and s.positions.lineno == line
+    }
+    return any(s.offset > end.offset and not adds and _last_name(s) in filled for s, adds in uses)
+
+
+def _last_name(step: dis.Instruction) -> str:
+    """From Python 3.13, one instruction may load two names."""
+    return step.argrepr.removeprefix("NULL + ").removesuffix(" + NULL").rpartition(", ")[2]

@@ -1,8 +1,15 @@
-"""`function`: traces a call into a list of ops, improves the list, and replays it.
+"""`function`: traces a call into a graph, improves the graph, and replays it.
 
-`decorator` fits a call to any `specs`, and keeps a trace for each `signature`. `recording` makes
-one with the `tracer`, handing the body its `arguments` and setting `guards` on what else is within
-`reach` of the names that it `mentions`. `passes` simplify the trace, `grouping` finds what can be
-fused, `compiling` asks `plugrad_compile` for kernels, and `replay` turns the result into a Python
-function. `listing` prints it.
+A `graph` is made as a `draft` by a `tracer`: by the `recorder` on real values, or on shapes alone
+for a body. `state` turns variables into inputs and outputs. An `executable` runs a graph, after
+`passes`, `grouping` and `compiling`. `evaluation` runs it op by op, and `listing` prints it.
+
+`decorator` keeps a `recording` for each `signature`, with a `program` that ties the graph to its
+variables. The body gets its `arguments`, and `watching` follows its Python state: `observing` tells
+which code runs outside `libraries`, `reach` finds the `places` that it `mentions`, and those get
+`guards` and a journal of `changes`.
+
+`control_flow`, `scans` and `tensor_array` are the public branches and loops, which pass `nests`
+to `flow`. Those ops, and `calls` of graphs, have `kernels`, `gradients` and `batching`, which make
+new graphs by `derivation`.
 """

@@ -32,12 +32,14 @@ class Changes(NamedTuple):
         grown: The ids of the dicts that it adds to. Only their keys are such counters.
         replaced: The name of some other value that it reads and has changed, so that it may take
             another way in the next call.
+        added: The items that it has put into containers.
         undo: Calls that put the old values back.
     """
 
     counters: set[Address | int]
     grown: set[int]
     replaced: str
+    added: list[Any]
     undo: list[Callable[[], Any]]
 
 
@@ -96,8 +98,11 @@ class Journal:
     def changes(self) -> Changes:
         self.update()
         counters: set[Address | int] = set()
-        grown, replaced = set(), ""
+        grown, replaced, items = set(), "", []
         for owner, _, before in self._copies.values():
+            if type(before) is list and len(now_held := _contents(owner)) > len(before):
+                old_ids = set(map(id, before))
+                items += [item for item in now_held if id(item) not in old_ids]
             if has_type(owner, dict) and (keys := before[::2]) != _contents(owner)[::2]:
                 grown.add(id(owner))
                 added = dict.keys(owner) - keys
@@ -113,7 +118,7 @@ class Journal:
                 counters.add(place.address)
             elif not replaced and place.anchor is None and self._matters(place, now):
                 replaced = place.name
-        return Changes(counters, grown, replaced, list(self._undo()))
+        return Changes(counters, grown, replaced, items, list(self._undo()))
 
     def _matters(self, place: Place, now: Any) -> bool:
         """Whether the code may take another way now that `place` has changed."""

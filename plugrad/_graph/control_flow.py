@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 from plugrad._api import nest
-
 from plugrad._graph import batching, flow, gradients, nests  # noqa: F401 - they register rules
 from plugrad._graph.tensor_array import TensorArray, is_known
 from plugrad._graph.tracer import Body, Tracer, Untraceable, active_tracer, at_this_line, traced
@@ -81,7 +80,7 @@ def switch_case(
     """
     if not isinstance(branch_fns, Mapping | list | tuple):
         raise ArgumentTypeError(f"branch_fns must be a list or a dict, not {branch_fns!r:.60}.")
-    listed = [*branch_fns.items()] if isinstance(branch_fns, Mapping) else [*branch_fns]
+    listed: list[Any] = [*branch_fns.items()] if isinstance(branch_fns, Mapping) else [*branch_fns]
     if all(isinstance(each, tuple) and len(each) == 2 for each in listed):
         keys = [as_int(key, "A branch's key") for key, _ in listed]
         if sorted(keys) != [*range(len(keys))]:
@@ -129,7 +128,7 @@ def case(
 
 def _require(condition: Any, message: str) -> None:
     if isinstance(condition, Tensor):
-        Assert(condition, [message])
+        raw.Assert(condition, pieces=(message,))
     elif not condition:
         raise InvalidArgumentError(message)
 

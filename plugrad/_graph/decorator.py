@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 import weakref
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from types import MethodType
@@ -55,6 +55,7 @@ class Function:
         self._lock, self._bytes = Lock(), 0
         self._recent: deque[bool] = deque(maxlen=_RECENT_CALLS)  # Whether each call traced.
         self._warned: set[str] = set()
+        self._changes: Counter[tuple[int, str]] = Counter()  # By signature and number.
         self._methods: dict[int, Function] = {}
         self._instance: Callable[[], Any] | None = None
 
@@ -117,8 +118,19 @@ class Function:
             results = entry.program(tensors, self._give_up if is_seen else None)
             if results is not None:
                 return entry.packed(results)
+        if changed and entry and entry.guard and changed in entry.guard.numbers:
+            self._count_change(key, changed)
         again = entry is not None and not changed and not (outer and entry.program)
         return self._trace(call, key, tensors, order, again, changed or None)
+
+    def _count_change(self, key: Any, number: str) -> None:
+        self._changes[hash(key), number] += 1
+        if self._changes[hash(key), number] == _TOO_MANY_TRACES:
+            self._warn_once(
+                "retracing",
+                f"{self._name} was traced again {_TOO_MANY_TRACES} times since the value of "
+                f"{number!r} changed. Keep that number in a variable, or pass it as a tensor.",
+            )
 
     def _bound(self, args: Any, kwargs: Any) -> Call:
         """So that naming an argument makes no new signature."""

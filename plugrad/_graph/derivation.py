@@ -186,4 +186,4 @@ def cached(graph: Graph, make: Callable[..., Derived], *arguments: Any) -> Deriv
             found = graph._derived[key] = why.what
     if isinstance(found, str):
         raise Untraceable(found)
-    return found  # type: ignore[no-any-return]
+    return found

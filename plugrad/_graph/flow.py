@@ -83,7 +83,7 @@ class Closure:
         )
         values = [y and found.names.get(y.value, y.value) for y in results]
         outputs = [
-            draft.fitted(value, type_, Site(type_.device, locations.here()))  # type: ignore[arg-type]
+            draft.fitted(value, type_, Site(type_.device, locations.here()))
             for value, type_ in zip(values, types, strict=True)
         ]
         outputs[at:at] = [found.final.get(key, inputs[key]) for key in self.written]

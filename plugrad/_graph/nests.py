@@ -31,7 +31,7 @@ def as_tensors(structure: Any) -> Any:
 
 def split(structure: Any) -> tuple[list[Any], Any]:
     """A tensor or None for each leaf, and a template that holds no tensor."""
-    tensors, leaves = [], []
+    tensors, leaves = list[Any](), list[Any]()
     for leaf in nest.flatten(structure):
         if isinstance(leaf, TensorArray):
             if len({x.shape for x in leaf._items.values()}) > 1:

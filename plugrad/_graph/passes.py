@@ -74,7 +74,7 @@ def decompose(draft: Draft, outputs: Sequence[int], wanted: Callable[[Plan], boo
 
 
 def simplify(draft: Draft, outputs: Sequence[int]) -> list[int]:
-    """Skip identities, repeated ops and unused ones, and compute what depends on constants alone."""
+    """Skip identities, repeated ops and unused ones, and compute what needs only constants."""
     plans, seen = Plans(draft), dict[Any, Placed]()
     constants: dict[int, int] = {}
 

@@ -98,9 +98,9 @@ class Recorder(Tracer):
         """A tensor that no recorded op made is a constant."""
         value = self._arguments.get(id(tensor), self._values.get(tensor._id))
         if value is None:
-            if identity.birth(tensor._id) == identity.COMPUTED and tensor._id > self._start:
-                if tensor._id not in self.computed:  # As by a layer that builds itself.
-                    self.one_off = self.one_off or "uses tensors that another thread computes"
+            unseen = identity.birth(tensor._id) == identity.COMPUTED and tensor._id > self._start
+            if unseen and tensor._id not in self.computed:  # As by a layer that builds itself.
+                self.one_off = self.one_off or "uses tensors that another thread computes"
             if not is_concrete(tensor):
                 self.one_off = self.one_off or "captures a tensor of a vectorised call"
             value = self.draft.constant(tensor)

@@ -141,5 +141,9 @@ def _judge(watch: Watch, tracer: Recorder) -> None:
     for name, tensor in watch.tensors:
         if not tracer.is_static(tensor):
             tracer.break_graph(f"stores a tensor in {name!r}, where only a variable would keep up")
+    if not all(map(tracer.is_static, watch.added)):  # As a layer collects its penalties.
+        tracer.order_matters = True
+        if tracer.order:
+            tracer.break_graph("adds a tensor to a container, where a tape outside may need it")
     if watch.stream:
         tracer.break_graph(f"uses the iterator {watch.stream!r}, which a replay would not advance")

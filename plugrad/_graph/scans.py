@@ -75,7 +75,7 @@ def _stacked(what: str, column: flow.Tensors) -> Any:
     kinds = [*dict.fromkeys("None" if y is None else str(y._type.spec) for y in column)]
     if len(kinds) > 1:
         raise InvalidArgumentError(
-            f"{what} cannot stack a result that is {kinds[0]} for one row and {kinds[1]} for another."
+            f"{what} cannot stack a result: it is {kinds[0]} for one row, {kinds[1]} for another."
         )
     return None if column[0] is None else structural_op("Pack", column)
 

@@ -124,11 +124,11 @@ class TensorArray:
 
     def _position(self, index: Any, grows: bool = False) -> int | None:
         """None if only the graph will know it."""
-        if isinstance(index, Operand) and not grows:
-            if not is_known(index) or (isinstance(index, Tensor) and not is_concrete(index)):
-                if index.shape or not index.dtype.is_integer:
-                    raise InvalidArgumentError(f"An index is an integer, not {index._type.spec}.")
-                return None
+        stands_in = isinstance(index, Tensor) and not is_concrete(index)
+        if (stands_in or not is_known(index)) and not grows:
+            if index.shape or not index.dtype.is_integer:
+                raise InvalidArgumentError(f"An index is an integer, not {index._type.spec}.")
+            return None
         position = as_int(index, "A TensorArray's index")
         if position < 0 or (position >= self._size and not grows):
             raise OutOfRangeError(f"Index {position} is outside a TensorArray of {self._size}.")
@@ -141,7 +141,7 @@ class TensorArray:
             return self.gather(index)
         if self._dense is not None:
             return self._dense[position]
-        return self._items[position] if position in self._items else self._zeros()  # type: ignore[no-any-return]
+        return self._items[position] if position in self._items else self._zeros()
 
     def write(self, index: Any, value: Any, name: str | None = None) -> TensorArray:
         """An array like this one, with `value` at `index`."""
@@ -160,8 +160,8 @@ class TensorArray:
         return new
 
     def _all(self) -> list[Tensor]:
-        blank = self._zeros() if len(self._items) < self._size else None
-        return [self._items.get(index, blank) for index in range(self._size)]  # type: ignore[arg-type]
+        blank: Any = self._zeros() if len(self._items) < self._size else None
+        return [self._items.get(index, blank) for index in range(self._size)]
 
     def stack(self, name: str | None = None) -> Tensor:
         """All the elements, along a new first axis."""

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from threading import get_ident
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
-from plugrad._autodiff.batched import Concealer, Repeater, differentiates, structural_op
+from plugrad._autodiff.batched import Batched, Concealer, Repeater, differentiates, structural_op
 from plugrad._graph import state
 from plugrad._graph.draft import Draft
 from plugrad._graph.evaluation import GraphRule, source
 from plugrad._graph.graph import Site
-from plugrad._graph.watching import Watch
+from plugrad._graph.watching import Watch, paused
 from plugrad_core.engine import backward, dispatch, execution, scope
 from plugrad_core.engine.plan import Plan
 from plugrad_core.engine.record import bind, make_record
@@ -152,14 +152,16 @@ class Tracer(Concealer):
             return self._access(plan, inputs, site)
         formula = self._formula(plan)
         if formula == "stateful":
-            # The tapes above need outputs with ids of their own, and a formula may return its input.
+            # The tapes above need outputs with new ids, and a formula may return its input.
             with scope.Changed(interpreters=(*scope.current().interpreters, self)):
                 made = plan.decompose(inputs, scope.current().interpreters)
                 outputs: Sequence[Tensor] = [structural_op("Identity", [y]) for y in made]
             values: Sequence[int] = [*map(self.value_of, outputs)]
         else:
-            outputs = self._run(plan, inputs)
-            values = self._record(plan, inputs, outputs, site._replace(opaque=formula == "opaque"))
+            with paused():  # A kernel runs again in each replay, so its state needs no guard.
+                outputs = self._run(plan, inputs)
+                site = site._replace(opaque=formula == "opaque")
+                values = self._record(plan, inputs, outputs, site)
         overrides = scope.current().overrides
         has_own = (
             formula == "stateful" and plan.definitions.gradient(op.name).state != "decomposition"
@@ -359,7 +361,7 @@ class BodyTracer(Tracer):
 
 
 def is_concrete(tensor: Tensor) -> bool:
-    return not isinstance(type(tensor)._buffer, property)
+    return not isinstance(tensor, Symbol | Batched)
 
 
 class Output(NamedTuple):
@@ -464,7 +466,7 @@ def traced(
     parent, order = parent or active_tracer(), order_here() if order is None else order
     fuses &= parent is None or parent.draft.fuses
     tracers = [BodyTracer(parent, order, fuses) for _ in functions]
-    watch = Watch(users[0] if users else functions[0], users[1:])
+    watch = Watch(users[0] if users else functions[0], users[1:], _refuse_stream)
     try:
         with watch:
             bodies = [_trace(f, types, each) for f, each in zip(functions, tracers, strict=True)]

@@ -44,6 +44,7 @@ class Watch:
     Attributes:
         guard: Tells when a value that the code may have used has changed. Counters are left out.
         tensors: The tensors in the places that it may use, by those places' names.
+        added: The tensors that it has added to containers, bare or in a list, tuple or dict.
         stream: The name of an iterator that it may advance.
         replaced: The name of a value, no counter, that it reads and has changed.
         counted: Whether it has changed a counter: a number, or the size of a container.
@@ -81,6 +82,11 @@ class Watch:
             self.guard = Guard([place for place in found if place.is_read], whole)
         held = [place for place in found if place.anchor is None]
         self.tensors = [(p.name, p.value) for p in held if has_type(p.value, Tensor)]
+        parts = [
+            item.values() if type(item) is dict else item if type(item) in (list, tuple) else [item]
+            for item in changes.added
+        ]
+        self.added = [x for x in itertools.chain(*parts) if has_type(x, Tensor)]
         advances = bool(run.known.names["advances"])
         used = (p for p in held if p.is_read and (p.is_spelled or advances))
         self.stream = next((place.name for place in used if _is_stream(place.value)), "")
@@ -144,7 +150,9 @@ class _Run:
         variables = frame.f_locals
         count = code.co_argcount + code.co_kwonlyargcount
         arguments = [(name, variables.get(name)) for name in code.co_varnames[:count]]
-        if arguments and has_type(arguments[0][1], Device):  # It does the same in a replay.
+        caller = str(frame.f_back and frame.f_back.f_globals.get("__name__")).partition(".")[0]
+        serves_device = arguments and has_type(arguments[0][1], Device)
+        if serves_device or caller in ("plugrad_devices", "pluggy"):  # No trace depends on it.
             self._skipped = frame
             return
         own = mentions.in_code(code)

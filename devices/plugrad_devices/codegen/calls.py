@@ -83,8 +83,9 @@ def node_for(
     used = [name for name in attrs if name in re.findall(r"\w+", text)]
     involved = [spec.dtype for spec in (*outputs, *inputs)]
     numbers = [_number(op, name, attrs[name], involved) for name in used]
-    for name, operand in zip((*op.inputs, *used), (*inputs, *numbers), strict=True):
-        if operand.dtype.kind == "f" and not vectorizes:  # OpenCL takes no float as a condition.
+    kinds = [spec.dtype.kind for spec in inputs] + [number.dtype.kind for number in numbers]
+    for name, kind in zip((*op.inputs, *used), kinds, strict=True):
+        if kind == "f" and not vectorizes:  # OpenCL takes no float as a condition.
             text = re.sub(rf"((?:^|[(,?:]|\breturn\b)\s*{name})(?=\s*\?)", r"\1 != 0", text)
     # Some names that Python allows are keywords in some C.
     names = {name: f"{name}_given" if name in _KEYWORDS else name for name in (*op.inputs, *used)}

@@ -88,7 +88,7 @@ def test_each_replay_acts_in_order_among_assignments(device, capsys):
     with pytest.raises(InvalidArgumentError, match=r"x < y does not hold:\s+x = 15\s+y = 12"):
         step(x)
     assert capsys.readouterr().err == "0\n5 5 passed\n5\n10 10 passed\n10\n15 15 "
-    assert total == 15
+    assert total == 10  # A replay that fails changes no variable.
 
 
 def test_tensors_of_several_devices_and_strings_may_be_shown_together(device, capsys):

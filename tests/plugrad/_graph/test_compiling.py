@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import plugrad as pg
+from plugrad._graph.executable import executable
 from plugrad.errors import PluginError, PluginWarning
 from plugrad.extend import PRIMITIVES, Call, formula_op, hookimpl
 from plugrad_devices.codegen import render
@@ -21,20 +22,9 @@ from support.toy_device import Box, Toy
 
 
 def kernels_of(f, *args):
-    """The op names in each line of the listing that is a kernel, or inside one."""
-    lines = [
-        line
-        for line in f.explain(*args).splitlines()[2:-1]
-        if " = " in line and " read " not in line
-    ]
-    groups = []
-    for line in lines:
-        name = line.partition(" = ")[2].partition("(")[0]
-        if line.startswith(" "):
-            groups[-1].append(name)
-        else:
-            groups.append([] if name.startswith("fused") else [name])
-    return groups
+    """The op names in each kernel of the function's graph."""
+    nodes = executable(f.graph(*args)).draft.nodes
+    return [[each.op.name for each in node.attrs.get("members", [node])] for node in nodes]
 
 
 @pytest.fixture(params=["cpu", "opencl:0", "cuda:1"])
@@ -65,6 +55,7 @@ def test_dead_and_repeated_work_goes_and_matmul_stays_apart(capsys):
         return pg.tanh(x @ w + 1) * pg.tanh(x @ w + 1)
 
     assert kernels_of(f, pg.ones([2, 2])) == [["AddV2"], ["MatMul"], ["AddV2", "Tanh", "Mul"]]
+    f.explain(pg.ones([2, 2]))
     assert "fused kernel of 3 ops" in capsys.readouterr().out
     assert w.numpy().tolist() == [[1, 0], [0, 1]]
 

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import plugrad as pg
+from plugrad._graph import decorator
 from plugrad.errors import TracingError, TracingWarning
 from plugrad.extend import Plugin, Spec, formula_op, numpy_op
 from support.toy_device import Toy
@@ -176,9 +177,9 @@ UNTRACEABLE = [
     (lambda x: x * float(WEIGHT), "reads a tensor's value at"),
     (lambda x: pg.reduce_sum(pg.zeros([pg.cast(x, pg.int32)]) + 1), "reads a tensor's value at"),
     (lambda x: pg.reduce_sum(pg.range(3.0)[pg.range(3.0) < x]), "depends on data, at"),
-    (lambda x: pg.cond(x > 1.5, lambda: x, lambda: -x), "reads a tensor's value at"),
+    (lambda x: pg.cond(x > 1.5, lambda: x, lambda: -x * x.numpy()), "reads a tensor's value at"),
     (
-        lambda x: pg.while_loop(lambda y: y < 5, lambda y: y + x, [x])[0],
+        lambda x: pg.while_loop(lambda y: y < 5, lambda y: y + float(x), [x])[0],
         "reads a tensor's value at",
     ),
     (lambda x: x + pg.numpy_function(lambda: 1.0, [], pg.float32), "numpy_function at"),
@@ -302,12 +303,13 @@ def test_the_tools_see_each_op():
         f(ONE)
 
 
-def test_steady_retracing_warns_once_with_the_cause_and_the_cache_is_bounded():
+def test_steady_retracing_warns_once_with_the_cause_and_the_cache_is_bounded(monkeypatch):
+    monkeypatch.setattr(decorator, "_MOST_BYTES", 1 << 20)
     f = pg.function(lambda x, step: x * step)
     with pytest.warns(TracingWarning, match="changed from 5 to 6") as caught:
         assert [f(ONE, step) for step in range(200)] == list(range(200))
     assert len(caught) == 1
-    assert len(f._entries) == 64
+    assert 32 < len(f._entries) < 64
     assert f(TWO, 199) == 398
 
 

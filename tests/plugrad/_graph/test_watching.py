@@ -17,6 +17,7 @@ import pytest
 
 import plugrad as pg
 from plugrad._graph.watching import Watch, paused
+from plugrad.errors import TracingWarning
 
 ONE = pg.constant(1.0)
 
@@ -78,6 +79,15 @@ def test_a_small_array_of_another_library_is_watched():
     assert f() == 2
     series.iloc[0] = 3.0
     assert f() == 3
+
+
+def test_a_number_that_keeps_changing_gives_one_warning():
+    rate = 0
+    f = pg.function(lambda x: x * rate, jit_compile=False)
+    with pytest.warns(TracingWarning, match="6 times since the value of 'rate'") as caught:
+        for rate in range(9):
+            assert [f(ONE) for _ in range(4)] == [rate] * 4
+    assert len(caught) == 1
 
 
 def test_undo_puts_back_what_a_block_changed_and_leaves_layers_built():
