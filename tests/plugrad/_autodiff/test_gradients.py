@@ -102,3 +102,13 @@ def test_a_variable_that_is_passed_and_also_read_directly_gets_a_warning():
     with pytest.warns(pg.errors.PlugradWarning, match="'gain'"):
         assert pg.grad(lambda _: v * v)(v) == 0
     assert pg.grad(lambda x: x * v)(v.read_value()) == 3
+
+
+def test_a_value_that_comes_back_through_a_list_gets_a_warning():
+    def f(x):
+        box = []
+        box.append(x.numpy())
+        return x * np.sin(box[0])
+
+    with pytest.warns(pg.errors.PlugradWarning, match="may be incomplete"):
+        pg.grad(f)(1.0)

@@ -43,7 +43,7 @@ def test_each_trouble_is_named_and_the_rest_is_measured(bench, tmp_path):
     ops = [f"--op={name}" for name in ("Raises", "Crashes", "Tanj", "Hidden")]
     narrow = ["--bench", "forward_small", "--rounds", 1, "--machine", "my/box", "--out", "a"]
     status, out = bench("run", "--device", "toy", "--device", "nowhere", *ops, *narrow)
-    assert status == 2 and "No device is called 'nowhere'" in out and "Did you mean" in out
+    assert status == 2 and "No device is called 'nowhere'" in out and "closest spelling" in out
     assert "FAILED Raises" in out and "ZeroDivisionError" in out and "exit status 7" in out
     (run,) = storage.read_runs(tmp_path / "a", [])
     assert {(c.subject, c.on_host, o.status) for c, o in run.outcomes.items()} == {
