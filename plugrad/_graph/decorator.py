@@ -163,7 +163,7 @@ class Function:
                 self._generation, self._captured = caches.generation, frozenset()
                 self._bytes = sum(map(_size, self._entries.values()))
             entry = self._entries.get(key := (key, 0))
-            if order == _EXPORTED or (order and (entry is None or entry.order_matters)):
+            if order and (order == _EXPORTED or entry is None or entry.order_matters):
                 entry = self._entries.get(key := (key[0], order))
             if entry is not None:
                 self._entries.move_to_end(key)

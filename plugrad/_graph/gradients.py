@@ -18,7 +18,7 @@ from plugrad._graph.derivation import (
     tangent_graph,
     vjp,
 )
-from plugrad._graph.draft import without_effects
+from plugrad._graph.draft import taken_from_outside, without_effects
 from plugrad._graph.evaluation import evaluate
 from plugrad._graph.flow import Tensors, present, scattered
 from plugrad._graph.graph import Graph, Site, graphs_in, map_graphs, reached, spread
@@ -85,8 +85,9 @@ class _LoopBackward:
 
     Attributes:
         forward: The body, with further outputs for what the backward pass needs of each round.
-        backward: Takes the carries, those outputs, the scanned rows, the rows of the upstream
-            gradients, and the loop's other inputs. Gives the carries and the rows' gradients.
+        backward: Takes the carries, those outputs, rows of the inputs at `scanned`,
+            the rows of the upstream gradients, and the loop's other inputs. Gives the carries,
+            and the gradients for the inputs at `rows`.
     """
 
     def __init__(self, op: Record, upstream: Tensors) -> None:
@@ -116,8 +117,14 @@ class _LoopBackward:
             else:
                 taken.append(draft.value(type_))
                 given += draft.emit("AddV2", [taken[-1], gradients[index]], site)
-        taken += [*saved, *both.inputs[carries:end], *present(both.upstream[carries:])]
         given += [gradients[index] for index in self.rows]
+        used = {*taken_from_outside(draft.needed(saved, given, both.mark)), *given}
+        self.scanned = [index for index in range(carries, end) if both.inputs[index] in used]
+        taken += [
+            *saved,
+            *(both.inputs[i] for i in self.scanned),
+            *present(both.upstream[carries:]),
+        ]
         self.backward = both.backward([*taken, *both.inputs[end:]], given)
 
     def spread_out(self, op: Record, results: Tensors) -> Tensors:
@@ -135,7 +142,7 @@ def _scan_gradient(op: Record, upstream: Tensors) -> Tensors:
     saved, end = [], carries + attrs["scanned"]
     if len(loop.forward.outputs) > carries:
         saved = flow.apply("Scan", op.inputs, body=loop.forward, **attrs)[carries:]
-    rows = [*saved, *op.inputs[carries:end], *loop.upstream]
+    rows = [*saved, *(op.inputs[index] for index in loop.scanned), *loop.upstream]
     attrs |= {"carries": len(loop.places), "scanned": len(rows), "reverse": not attrs["reverse"]}
     inputs = [*loop.initial, *rows, *op.inputs[end:]]
     return loop.spread_out(op, flow.apply("Scan", inputs, body=loop.backward, **attrs))

@@ -9,7 +9,9 @@ from plugrad._graph.evaluation import evaluate
 from plugrad._graph.executable import executable
 from plugrad._graph.graph import Graph
 from plugrad_core.engine import dispatch, scope
+from plugrad_core.frontend import conversion
 from plugrad_core.frontend.tensor import Tensor, wrap
+from plugrad_core.host import placement
 from plugrad_core.types import transfers
 from plugrad_core.types.values import TensorType, tensor_type
 from plugrad_ops.graphs import meanings
@@ -48,9 +50,13 @@ class _OnBuffers(_OnTensors):
         return transfers.download(type_.device, value).item()
 
     def rows(self, value: Any, row: TensorType, length: int) -> Values:
-        with scope.unseen():
-            rows = super().rows(wrap(value, stacked_type(row, length)), row, length)
-        return [each._buffer for each in rows]
+        whole = wrap(value, stacked_type(row, length))
+        with scope.unseen(device=row.device):
+            if row.device is placement.host():
+                return [each._buffer for each in super().rows(whole, row, length)]
+            # A device would prepare its kernels anew for each slice, since each starts elsewhere.
+            indices = map(conversion.convert, range(length))
+            return [dispatch.apply("Gather", (whole, index), {})._buffer for index in indices]
 
     def stacked(self, rows: Values, row: TensorType) -> Any:
         with scope.unseen():

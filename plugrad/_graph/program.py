@@ -1,5 +1,6 @@
 """`Program`: a function's graph, with the variables and random streams that it is tied to."""
 
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -15,6 +16,7 @@ from plugrad_core.frontend.variable import Variable, transaction
 from plugrad_core.types import identity
 
 _BYTES_PER_NODE = 1500  # With its line in an executable.
+_buffer_of = operator.attrgetter("_buffer")
 
 
 class Captures(NamedTuple):
@@ -63,31 +65,36 @@ class Program:
         self, tensors: Sequence[Tensor], on_unrolled: Callable[[str], None] | None = None
     ) -> list[Tensor] | None:
         """The results, or None if a variable is gone. With `on_unrolled`, tapes see the call."""
-        variables: list[Any] = [find() for find in self._variables]
+        variables: list[Any] = [*map(operator.call, self._variables)]
         for variable in variables:
             if variable is None:
                 return None
-        work = partial(self._run, tensors, variables)
-        if on_unrolled is not None:
-            work = partial(self._dispatch, tensors, variables, on_unrolled)
+        work = self._run if on_unrolled is None else partial(self._dispatch, on_unrolled)
         if not self._locked:
-            return work()
+            return work(tensors, variables)
         # After an error, the writes before a barrier stay, as they would eagerly.
-        return transaction([variables[i] for i in self._locked], work, survives=Exception)
+        locked = [variables[index] for index in self._locked]
+        return transaction(locked, partial(work, tensors, variables), survives=Exception)
 
     def _run(self, tensors: Sequence[Tensor], variables: list[Variable]) -> list[Tensor]:
-        buffers = [x._buffer for x in tensors]
-        if variables:
-            buffers += [variables[index]._value._buffer for index in self._reads]
+        buffers = [*map(_buffer_of, tensors)]
+        for index in self._reads:
+            buffers.append(variables[index]._value._buffer)
         for plan in self._keys:
             buffers.append(plan.run() if plan.run else execution.run_checked(plan))
-        outputs = executable(self.graph)(*buffers)
-        for index, buffer in zip(self._writes, outputs[self.results :], strict=True):
-            variables[index]._swap(buffer)
+        outputs = self._executable(*buffers)
+        if self._writes:
+            for index, buffer in zip(self._writes, outputs[self.results :], strict=True):
+                variables[index]._swap(buffer)
         return [*map(wrap, outputs, self._types)]
 
+    @cached_property
+    def _executable(self) -> Callable[..., list[Any]]:
+        """A program is dropped when the plugins change, so this one stays right."""
+        return executable(self.graph).__call__
+
     def _dispatch(
-        self, tensors: Sequence[Tensor], variables: list[Variable], unrolled: Callable[[str], None]
+        self, unrolled: Callable[[str], None], tensors: Sequence[Tensor], variables: list[Variable]
     ) -> list[Tensor]:
         if self._locked:
             flow.announce_effects()
