@@ -39,7 +39,9 @@ def advance(field: Field, y: Any, size: Any, span: Any) -> tuple[Any, Any]:
 
 def solve(field: Field, start: Any) -> Any:
     """The states at the observed times."""
-    return pg.scan(lambda state, gap: advance(field, *state, gap), GAPS, (start, 0.1))[0]
+    return pg.scan(lambda state, gap: advance(field, state[0], state[1], gap), GAPS, (start, 0.1))[
+        0
+    ]
 
 
 def train(device: str = "cpu", steps: int = 200) -> float:

@@ -152,6 +152,14 @@ def _copied(arguments: Any) -> Any:
     return optree.tree_map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, arguments)
 
 
+def _may_hide_state(plan: Plan) -> bool:
+    """A third party's formula may draw random numbers without saying so."""
+    op = plan.op
+    if op.decomposition is None or op.stateful or "exact" in op.traits:
+        return op.stateful and op.decomposition is not None
+    return plan.definitions.gradient(op.name).state == "decomposition"
+
+
 def _stream(plan: Plan) -> Any:
     return plan.op.name, plan.attrs["variable"] if "reads_variable" in plan.op.traits else None
 
@@ -209,7 +217,7 @@ class _Recorder(Repeater):
         ):  # The tapes see it, so the value is a captured tensor like any other.
             with scope.Changed(interpreters=self._outer):
                 outputs = dispatch.proceed(plan, inputs)
-        elif op.stateful and op.decomposition is not None:
+        elif _may_hide_state(plan):
             return plan.decompose(inputs, (*scope.current().interpreters, self))
         else:
             self._on_use(inputs)
@@ -279,7 +287,7 @@ class _Replayer(Repeater):
         self._unused.difference_update([x._id for x in inputs])
         if "writes_variable" in op.traits:
             return [plan.attrs["variable"].deref()._value]
-        if op.stateful and op.decomposition is not None:
+        if _may_hide_state(plan):
             return plan.decompose(inputs, (*scope.current().interpreters, self))
         outputs = self._replayed(plan, inputs) if op.stateful else dispatch.proceed(plan, inputs)
         self.fingerprints.follow(plan, inputs, outputs)

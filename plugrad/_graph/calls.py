@@ -1,18 +1,22 @@
 """Calls a graph as one op, which tapes and transforms then turn into calls of other graphs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import compress
+from operator import not_
 from typing import Any
 
 from plugrad._autodiff.batched import Repeater, differentiates, is_followed
 from plugrad._graph import flow, state
-from plugrad._graph.derivation import Derived, Mask, cached, joint
+from plugrad._graph.derivation import Derived, Mask, cached, gradient_graph, joint, picked
 from plugrad._graph.evaluation import evaluate, placed
 from plugrad._graph.flow import Tensors
 from plugrad._graph.graph import Graph
 from plugrad._graph.tracer import Untraceable, active_tracer
 from plugrad_core.engine import dispatch, scope
-from plugrad_core.extend import Tensor
+from plugrad_core.engine.tape import Tape
 from plugrad_core.frontend import conversion
+from plugrad_core.frontend.tensor import Dropped, Tensor
 from plugrad_core.host import registry
 from plugrad_core.types import caches, locations
 from plugrad_core.types.errors import InvalidArgumentError, TracingWarning
@@ -39,13 +43,31 @@ def call(graph: Graph, inputs: Tensors, on_unrolled: Callable[[str], None]) -> l
     try:
         if graph._has_effect:
             _check_effects(graph, True in needs)
-        whole = graph
-        if True in needs and any(each._is_tape for each in active):
-            whole = cached(graph, _with_residuals, needs).graph
+        if any(isinstance(each, Repeater) for each in active):  # Both calls must go one way.
+            cached(graph, _with_residuals, tuple([x.dtype.is_differentiable for x in inputs]))
+        tapes = [each for each in active if isinstance(each, Tape)] if True in needs else []
+        forward = cached(graph, _with_residuals, needs) if tapes else None
     except Untraceable as why:
         on_unrolled(why.what)
         return evaluate(graph, inputs)
-    return apply(whole, inputs)[: len(graph.outputs)]
+    if forward is None:
+        return apply(graph, inputs)
+    outputs = apply(forward.graph, inputs)
+    for tape in tapes:
+        if outputs and tape._records and tape._records[-1]._output_ids[:1] == (outputs[0]._id,):
+            _trim(tape, forward)
+    return outputs[: len(graph.outputs)]
+
+
+def _trim(tape: Tape, forward: Derived) -> None:
+    """The tape keeps only what the gradient takes, and follows only what it would op by op."""
+    record = tape._records[-1]
+    values = [
+        x if is_taken else Dropped(x._type, "A changed rule in a traced function read a value")
+        for x, is_taken in zip([*record.inputs, *record.outputs], forward.takes, strict=True)
+    ]
+    record.inputs, record.outputs = values[: len(record.needs)], values[len(record.needs) :]
+    tape._followed.difference_update(compress(record._output_ids, map(not_, forward.gives)))
 
 
 def _check_effects(graph: Graph, is_differentiated: bool) -> None:
@@ -70,7 +92,22 @@ def _with_residuals(graph: Graph, needs: Mask) -> Derived:
     extra = both.residuals({value for node in nodes for value in node.outputs} | {*both.outputs})
     whole = both.forward([*both.outputs, *(v for v in extra if v not in both.outputs)], quiet=False)
     vars(whole)["_digest"] = graph._digest
-    return Derived(whole, (), both.guard)
+    takes = (True,) * (len(whole.inputs) + len(whole.outputs))
+    with suppress(Untraceable):  # A second derivative has gradients for the further outputs too.
+        every = tuple([whole._types[value].dtype.is_differentiable for value in whole.outputs])
+        takes = cached(whole, gradient_graph, needs, every, None).takes
+    followed = _followed(whole, picked(whole.inputs, needs))
+    return Derived(whole, tuple([value in followed for value in whole.outputs]), both.guard, takes)
+
+
+def _followed(graph: Graph, values: Sequence[int]) -> set[int]:
+    """What a tape that watches `values` would follow."""
+    found, gradient = {*values}, registry.current().gradient
+    for node in graph.nodes:
+        stops = node.has("identity") and gradient(node.op.name).state == "non-differentiable"
+        if not (stops or found.isdisjoint(node.inputs)):
+            found.update(v for v in node.outputs if graph._types[v].dtype.is_differentiable)
+    return found
 
 
 def warn_unrolled(graph: Graph, why: str) -> None:

@@ -33,14 +33,14 @@ class Changes(NamedTuple):
         replaced: The name of some other value that it reads and has changed, so that it may take
             another way in the next call.
         added: The items that it has put into containers.
-        undo: Calls that put the old values back.
+        undo: Calls that put the old values back. Their first two arguments tell what has changed.
     """
 
     counters: set[Address | int]
     grown: set[int]
     replaced: str
     added: list[Any]
-    undo: list[Callable[[], Any]]
+    undo: list[partial[Any]]
 
 
 class _Copy(NamedTuple):
@@ -130,7 +130,7 @@ class Journal:
             return False
         return bool(place.key != "built")  # A layer builds itself out of the tracer's sight.
 
-    def _undo(self) -> Iterator[Callable[[], Any]]:
+    def _undo(self) -> Iterator[partial[Any]]:
         """Only names that the code assigns are put back, since other threads may assign others."""
         known = self._known
         for owner, attributes, contents in self._copies.values():
@@ -150,8 +150,27 @@ class Journal:
         namespaces = {id(namespace) for _, namespace in known.functions.values()}
         for place in self._tests:
             is_variable = type(place.owner) is CellType or id(place.owner) in namespaces
-            if is_variable and place.name in known.names["rebound"]:
+            is_rebound = is_variable and place.name in known.names["rebound"]
+            if is_rebound and _variable(place.owner, place.key) is not place.value:
                 yield partial(_put_variable, place.owner, place.key, place.value)
+
+
+def written(changes: Changes, search: Search, lasts: Callable[[Any, Any], bool]) -> str:
+    """The name of something that has changed, other than a counter that `lasts` beyond the call."""
+    for undo in changes.undo:
+        owner, key = undo.args[0], None if undo.func is _put_contents else undo.args[1]
+        if key is None and has_type(owner, dict):
+            before = dict(zip(undo.args[1][::2], undo.args[1][1::2], strict=True))
+            moved = [k for k, old in before.items() if dict.get(owner, k, MISSING) is not old]
+            counts = all((id(owner), k) in changes.counters for k in moved)
+        else:
+            counts = (
+                has_type(owner, _GROWING) if key is None else (id(owner), key) in changes.counters
+            )
+        if not (counts and lasts(owner, key)):
+            place = search.places.get((id(owner), key)) or search.nodes.get(id(owner))
+            return place.name if place and place.name else str(key or type(owner).__name__)
+    return ""
 
 
 def _added(found: dict[Any, Any], known: int) -> list[Any]:
@@ -209,6 +228,10 @@ def _put_attribute(owner: Any, key: str, value: Any) -> None:
     base: Any = type if has_type(owner, type) else object
     with suppress(AttributeError):  # It is deleted already.
         base.__delattr__(owner, key) if value is MISSING else base.__setattr__(owner, key, value)
+
+
+def _variable(owner: Any, key: Any) -> Any:
+    return places.cell_content(owner) if type(owner) is CellType else owner.get(key, MISSING)
 
 
 def _put_variable(owner: Any, key: Any, value: Any) -> None:

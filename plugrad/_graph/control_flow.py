@@ -1,5 +1,6 @@
 """Branches and loops. Eagerly they are plain Python, and under `function` each is one op."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from plugrad._graph.tracer import Body, Tracer, Untraceable, active_tracer, at_t
 from plugrad_core.extend import Tensor, as_int, dtypes
 from plugrad_core.extend import raw_ops as raw
 from plugrad_core.frontend import conversion
+from plugrad_core.frontend.tensor import Operand
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
 
 Branch = Callable[[], Any]
@@ -32,16 +34,20 @@ def _give_up(why: Untraceable) -> None:
 def _choose(index: Any, branches: Sequence[Branch], names: Sequence[str]) -> Any:
     """The result of the branch at `index`, or of the last one if that is out of range."""
     if isinstance(index, Tensor):
-        templates: list[Any] = []
+        templates, variables = list[Any](), list[list[Any]]()
 
         def flat(branch: Branch) -> flow.Tensors:
-            tensors, template = nests.split(branch())
+            variables.append([])
+            tensors, template = nests.split(branch(), variables[-1])
             templates.append(template)
             return tensors
 
         try:
             reconcile = partial(nests.reconcile, templates, names)
             results = flow.switch(index, [partial(flat, b) for b in branches], branches, reconcile)
+            for place, column in enumerate(zip(*variables, strict=True)):
+                if column[0] is not None and all(each is column[0] for each in column):
+                    results[place] = column[0]
             return nests.joined(results, templates[0])
         except Untraceable as why:
             _give_up(why)
@@ -151,7 +157,11 @@ def next_carries(result: Any, template: Any) -> flow.Tensors:
 
 def like(state: Any, result: Any) -> Any:
     """A round's result as tensors, nested as `state` is."""
-    nest.assert_same_structure(state, result, check_types=False)
+    try:
+        nest.assert_same_structure(state, result, check_types=False)
+    except InvalidArgumentError as error:
+        error.args = (f"A loop's body must return values nested like those it carries. {error}",)
+        raise
     return nest.pack_sequence_as(state, nests.as_tensors(nest.flatten(result)))
 
 
@@ -188,6 +198,8 @@ def while_loop(
             f"loop_vars must be a list or tuple of values, not {loop_vars!r}."
         )
     most = maximum_iterations
+    if not (most is None or isinstance(most, Operand)):
+        most = None if most == math.inf else math.ceil(most)
 
     def goes_on(state: Any, count: Any) -> Any:
         within = most is None or _truth(count < most)
@@ -208,8 +220,8 @@ def while_loop(
     if flag is not False and active_tracer() is not None:
         try:
             tensors, template = nests.split(state)
-            dtype = conversion.dtype_of(most) if most is not None else None
-            zero = dtype and conversion.convert(0, dtypes.int64 if type(most) is int else dtype)
+            dtype = most.dtype if isinstance(most, Operand) else dtypes.int64
+            zero = None if most is None else conversion.convert(0, dtype)
             initial = [conversion.convert(flag), zero, *tensors]
             results = flow.loop(partial(step, template), initial, [body, cond])
             state, flag = nests.joined(results[2:], template), False

@@ -115,7 +115,7 @@ class Function:
             return run_body(self.python_function, call, lambda leaf: next(converted))
         if way == "replay" and entry is not None and entry.program is not None and not changed:
             self._recent.append(False)
-            results = entry.program(tensors, self._give_up if is_seen else None)
+            results = entry.program(tensors, self._warn_eager if is_seen else None)
             if results is not None:
                 return entry.packed(results)
         if changed and entry and entry.guard and changed in entry.guard.numbers:
@@ -202,7 +202,7 @@ class Function:
                 entry.one_off * again, entry.one_off, order_matters=entry.order_matters
             )
         if entry.graph_break:
-            self._give_up(entry.graph_break)
+            (self._warn_eager if entry.for_tapes else self._give_up)(entry.graph_break)
         with self._lock:
             previous = next(reversed(self._entries), (key,))[0]
             self._recent.append(previous != key or changed is not None)
@@ -215,11 +215,17 @@ class Function:
         return result
 
     def _refusal(self, graph_break: str) -> str:
-        return f"{self._name} cannot be traced: it {graph_break}. Change that, or drop strict=True."
+        return (
+            f"{self._name} cannot be traced: it {graph_break}. Change that, or drop strict=True. "
+            "Sizes and slices must not depend on data; to branch or loop, use pg.cond or pg.scan."
+        )
 
     def _give_up(self, graph_break: str) -> None:
         if self._strict:
             raise TracingError(self._refusal(graph_break))
+        self._warn_eager(graph_break)
+
+    def _warn_eager(self, graph_break: str) -> None:
         self._warn_once(graph_break, f"{self._name} runs eagerly, since it {graph_break}.")
 
     def _retracing(self, old: Any, new: Any, changed: str | None) -> str:

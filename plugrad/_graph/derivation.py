@@ -25,6 +25,8 @@ from plugrad_core.types.values import TensorType
 Mask = tuple[bool, ...]
 Function = Callable[[Tensors], Tensors]
 
+_MOST_DERIVED = 64
+
 
 def mask_of(values: Tensors) -> Mask:
     return tuple([each is not None for each in values])
@@ -136,11 +138,22 @@ def joint(graph: Graph, needs: Mask, given: Mask, wrapper: RuleWrapper) -> Joint
 
 @dataclass
 class Derived:
-    """A graph whose outputs belong at the places that `gives` marks."""
+    """A graph whose outputs belong at the places that `gives` marks. Likewise it `takes` inputs."""
 
     graph: Graph
     gives: Mask
     guard: Guard
+    takes: Mask = ()
+
+
+def gradient_graph(graph: Graph, needs: Mask, given: Mask, wrapper: RuleWrapper) -> Derived:
+    """From some of the inputs and outputs, and the `given` gradients. It recomputes the rest."""
+    both = joint(graph, needs, given, wrapper)
+    known, wanted = [*both.inputs, *both.outputs], present(both.gradients)
+    used = both.residuals({*known})
+    takes = tuple([value in used for value in known])
+    made = both.backward([*picked(known, takes), *present(both.upstream)], wanted)
+    return Derived(made, mask_of(both.gradients), both.guard, takes)
 
 
 def tangent_graph(graph: Graph, given: Mask) -> Derived:
@@ -178,12 +191,16 @@ def batched_graph(
 def cached(graph: Graph, make: Callable[..., Derived], *arguments: Any) -> Derived:
     """`make(graph, *arguments)`, until the plugins or the Python state of its rules change."""
     key = make, arguments, order_here(), caches.generation
-    found = graph._derived.get(key)
+    kept = graph._derived.setdefault("derived", {})
+    found = kept.pop(key, None)
     if found is None or (isinstance(found, Derived) and found.guard.changed()):
         try:
-            found = graph._derived[key] = make(graph, *arguments)
+            found = make(graph, *arguments)
         except Untraceable as why:
-            found = graph._derived[key] = why.what
+            found = why.what
+    kept[key] = found  # The one that was used last is last.
+    if len(kept) > _MOST_DERIVED:
+        kept.pop(next(iter(kept.copy())), None)
     if isinstance(found, str):
         raise Untraceable(found)
-    return found
+    return found  # type: ignore[no-any-return]

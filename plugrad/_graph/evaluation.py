@@ -13,14 +13,14 @@ source: ContextVar[Site | None] = ContextVar("plugrad_source", default=None)
 """The site of the node that is being evaluated, which a tracer gives to the nodes that it makes."""
 
 
-def evaluate(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+def evaluate(graph: Graph, inputs: Sequence[Tensor], overrides: Any = None) -> list[Tensor]:
     values = {**graph._constants, **dict(zip(graph.inputs, inputs, strict=True))}
     last_use = {value: node for node in graph.nodes for value in node.inputs}
     last_use |= dict.fromkeys(graph.outputs)  # type: ignore[arg-type]
     outer, outer_source = scope.current(), source.get()
     try:
         for node in graph.nodes:
-            scope.activate(outer.replace(device=node.site.device, overrides=None))
+            scope.activate(outer.replace(device=node.site.device, overrides=overrides))
             source.set(node.site)
             taken, results = [values[value] for value in node.inputs], list[Tensor]()
             if node.has("reads_variable"):

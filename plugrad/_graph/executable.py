@@ -47,6 +47,7 @@ class Executable:
         if graph._fuses:
             compile_draft(draft, self.outputs, self._plans)
         self._names: dict[str, Any] = {f"v{v}": x._buffer for v, x in draft.constants.items()}
+        self._names["__name__"] = __name__  # So that it is not taken for the user's code.
         self._nodes_by_line: dict[int, Placed] = {}
         exec(compile(self._source(), "<plugrad.function>", "exec"), self._names)
         self._function: Callable[..., list[Any]] = self._names.pop("run")

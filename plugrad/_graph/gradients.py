@@ -7,10 +7,9 @@ from typing import Any
 from plugrad._autodiff import tangents as forward_mode
 from plugrad._graph import calls, flow, kernels
 from plugrad._graph.derivation import (
-    Derived,
     Joint,
-    Mask,
     cached,
+    gradient_graph,
     joint,
     jvp,
     mask_of,
@@ -19,10 +18,10 @@ from plugrad._graph.derivation import (
     vjp,
 )
 from plugrad._graph.draft import taken_from_outside, without_effects
-from plugrad._graph.evaluation import evaluate
+from plugrad._graph.evaluation import evaluate, placed
 from plugrad._graph.flow import Tensors, present, scattered
 from plugrad._graph.graph import Graph, Site, graphs_in, map_graphs, reached, spread
-from plugrad._graph.tracer import Untraceable
+from plugrad._graph.tracer import Untraceable, order_here
 from plugrad_core.engine import dispatch, scope
 from plugrad_core.engine.backward import RuleWrapper
 from plugrad_core.extend import Record
@@ -37,23 +36,13 @@ def _wrapper() -> RuleWrapper:
     return active.wrapper if active else None
 
 
-def _call_backward(graph: Graph, needs: Mask, given: Mask, wrapper: RuleWrapper) -> Derived:
-    """It takes the outputs too, and computes again only what is not among them."""
-    both = joint(graph, needs, given, wrapper)
-    inputs = [*both.inputs, *both.outputs, *present(both.upstream)]
-    return Derived(
-        both.backward(inputs, present(both.gradients)), mask_of(both.gradients), both.guard
-    )
-
-
 def _call_gradient(op: Record, upstream: Tensors) -> Tensors:
-    back = cached(op.attrs["graph"], _call_backward, op.needs, mask_of(upstream), _wrapper())
-    if back.graph._has_effect:
-        flow.announce_effects()
-    inputs = [*op.inputs, *op.outputs, *present(upstream)]
-    return scattered(
-        back.gives, calls.call(back.graph, inputs, partial(calls.warn_unrolled, back.graph))
-    )
+    back = cached(op.attrs["graph"], gradient_graph, op.needs, mask_of(upstream), _wrapper())
+    inputs = [*picked([*op.inputs, *op.outputs], back.takes), *present(upstream)]
+    if (overrides := scope.current().overrides) and order_here():  # An outer tape records these.
+        return scattered(back.gives, evaluate(back.graph, placed(back.graph, inputs), overrides))
+    results = calls.call(back.graph, inputs, partial(calls.warn_unrolled, back.graph))
+    return scattered(back.gives, results)
 
 
 def _cond_gradient(op: Record, upstream: Tensors) -> Tensors:

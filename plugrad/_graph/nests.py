@@ -1,6 +1,6 @@
 """Between the nests that users' branches and loops pass, and the flat lists of `flow`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from plugrad._api import nest
@@ -8,6 +8,7 @@ from plugrad._graph.tensor_array import TensorArray
 from plugrad._graph.tracer import Body, Output, Untraceable, at_this_line
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.tensor import Operand, Tensor
+from plugrad_core.frontend.variable import Variable
 from plugrad_core.types.errors import PlugradError
 
 
@@ -29,8 +30,13 @@ def as_tensors(structure: Any) -> Any:
     return nest.map_structure(converted, structure)
 
 
-def split(structure: Any) -> tuple[list[Any], Any]:
-    """A tensor or None for each leaf, and a template that holds no tensor."""
+def split(structure: Any, variables: list[Any] | None = None) -> tuple[list[Any], Any]:
+    """A tensor or None for each leaf, and a template that holds no tensor.
+
+    Each leaf that is a variable, else None, is added to `variables`.
+    """
+    if variables is not None:
+        variables += [x if isinstance(x, Variable) else None for x in nest.flatten(structure)]
     tensors, leaves = list[Any](), list[Any]()
     for leaf in nest.flatten(structure):
         if isinstance(leaf, TensorArray):
@@ -72,10 +78,8 @@ def reconcile(templates: Sequence[Any], names: Sequence[str], bodies: Sequence[B
         return Untraceable(at_this_line(f"has branches whose results differ: {both}"))
 
     for index, template in enumerate(templates):
-        try:
-            nest.assert_same_structure(templates[0], template, check_types=False)
-        except PlugradError:
-            raise refusal(index) from None
+        if _outline(template) != _outline(templates[0]):
+            raise refusal(index)
     for place, leaves in enumerate(zip(*map(nest.flatten, templates), strict=True)):
         like = next((body.results[place] for body in bodies if body.results[place]), None)
         if like is None and all(leaf is leaves[0] or _same(leaf, leaves[0]) for leaf in leaves):
@@ -97,11 +101,24 @@ def reconcile(templates: Sequence[Any], names: Sequence[str], bodies: Sequence[B
                 raise refusal(index or 1)
 
 
+def _outline(structure: Any) -> Any:
+    """A list may stand for a tuple. Keys and fields count with their order."""
+    if not nest.is_nested(structure):
+        return None
+    if isinstance(structure, Mapping):
+        return [(key, _outline(value)) for key, value in structure.items()], dict
+    if type(structure) in (list, tuple):
+        return [*map(_outline, structure)]
+    parts = structure if isinstance(structure, Sequence) else nest.flatten(structure)
+    return [*map(_outline, parts)], type(structure)
+
+
 def _same(first: Any, second: Any) -> bool:
-    plain = type(first) is type(second) and isinstance(first, int | float | str | TensorArray)
-    return plain and (
-        kind_of(first) == kind_of(second) if isinstance(first, TensorArray) else first == second
-    )
+    if type(first) is not type(second):
+        return False
+    if isinstance(first, TensorArray):
+        return kind_of(first) == kind_of(second)
+    return isinstance(first, int | float | str) and repr(first) == repr(second)
 
 
 class _Text:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from threading import get_ident
 from typing import Any
 
-from plugrad._graph.graph import Site, spread
+from plugrad._graph.graph import Graph, Site, graphs_in, spread
 from plugrad._graph.state import is_access
 from plugrad._graph.tracer import Tracer, Untraceable, at_this_line, is_concrete
 from plugrad_core.engine import dispatch, scope
@@ -22,14 +22,16 @@ class Recorder(Tracer):
     Attributes:
         graph_break: The first thing that the code did which a replay would get wrong.
         one_off: Something that it did which a second call may well not do.
+        for_tapes: As in `Untraceable`, for the graph break.
         failed_in_body: A branch or a loop has raised an error.
     """
 
     def __init__(self, arguments: Sequence[Tensor], order: int, fuses: bool, strict: bool) -> None:
         super().__init__(order, fuses)
         self.graph_break = self.one_off = self._caught = ""
-        self.failed_in_body = self._stopped = self._other_thread = False
+        self.failed_in_body = self.for_tapes = self._stopped = self._other_thread = False
         self._strict = strict
+        self.attempted: list[Graph] = []  # Those of the ops that have failed.
         self._arguments = {id(tensor): self.draft.value(tensor._type) for tensor in arguments}
         self._alive = arguments  # So that nothing else takes their addresses.
         self._static: set[int] = set()  # Values that are the same in every call.
@@ -40,8 +42,17 @@ class Recorder(Tracer):
     def is_complete(self) -> bool:
         return not self._stopped
 
+    @property
+    def may_start_over(self) -> bool:
+        """It has traced a body, and has had no effect that could not be undone."""
+        nodes = self.draft.nodes
+        graphs = [*self.attempted, *(graph for node in nodes for graph in node.graphs)]
+        lasting = [n for n in nodes if n.has_effect and not (is_access(n) or n.has("draws_key"))]
+        return bool(graphs) and not (self._stopped or lasting or any(g._has_effect for g in graphs))
+
     def finish(self, results: Sequence[Tensor]) -> list[int]:
         """The results' values. Sees whether the call made something that a replay would miss."""
+        self.check_rules()
         values = [*map(self.value_of, results)] if self.is_recording() else []
         accessed = [node.attrs["variable"] for node in self.draft.nodes if is_access(node)]
         if any(find() is None for find in accessed):
@@ -63,9 +74,10 @@ class Recorder(Tracer):
                 variable._swap(buffer)
         self._before.clear()
 
-    def break_graph(self, graph_break: str) -> None:
+    def break_graph(self, graph_break: str, for_tapes: bool = False) -> None:
+        self.for_tapes = for_tapes and (self.for_tapes or not self.graph_break)
         self.graph_break, self._stopped = self.graph_break or graph_break, True
-        if self._strict:
+        if self._strict and not for_tapes:
             raise TracingError(graph_break)
 
     def give_up(self, why: Untraceable) -> None:
@@ -75,7 +87,7 @@ class Recorder(Tracer):
         elif self._strict and why.__cause__ is not None:
             raise why.__cause__
         else:
-            self.break_graph(why.what)
+            self.break_graph(why.what, why.for_tapes)
 
     def is_recording(self) -> bool:
         return self._thread == get_ident() and not self._stopped
@@ -85,6 +97,12 @@ class Recorder(Tracer):
             return False
         value = self._values.get(tensor._id)
         return is_concrete(tensor) if value is None else value in self._static
+
+    def has_computed(self, tensor: Tensor) -> bool:
+        value = self._values.get(tensor._id)
+        return id(tensor) in self._arguments or (
+            value is not None and value not in self.draft.constants
+        )
 
     def _on_variable(self, variable: Variable, value: Tensor) -> None:
         if self.is_recording() and not self.one_off:
@@ -121,6 +139,7 @@ class Recorder(Tracer):
             return dispatch.proceed(plan, inputs)
         except Exception:  # If the body goes on, what it does next depends on this call's values.
             self._caught = plan.op.name
+            self.attempted += graphs_in(plan.attrs) if "holds_graphs" in plan.op.traits else ()
             self.failed_in_body |= "holds_graphs" in plan.op.traits
             raise
 

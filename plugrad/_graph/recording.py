@@ -1,17 +1,19 @@
 """Runs a function's body once under a tracer, and judges whether the trace may be replayed."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from plugrad._api import nest, random_state
-from plugrad._autodiff.batched import Batched
+from plugrad._autodiff.batched import Batched, Repeater
 from plugrad._graph import arguments, signature
 from plugrad._graph.guards import Guard
 from plugrad._graph.program import Program
 from plugrad._graph.recorder import Recorder
+from plugrad._graph.tracer import describe_error
 from plugrad._graph.watching import Watch
 from plugrad_core.engine import scope
 from plugrad_core.frontend import conversion
@@ -33,6 +35,7 @@ class Recording:
         graph_break: Why it runs eagerly.
         one_off: Why it has no trace yet: the call did something that the next may well not do.
         order_matters: It holds only for calls under as many tapes as this one was.
+        for_tapes: Only a tape outside makes it run eagerly.
     """
 
     graph_break: str = ""
@@ -41,6 +44,7 @@ class Recording:
     template: Any = None
     guard: Guard | None = None
     order_matters: bool = False
+    for_tapes: bool = False
 
     def packed(self, results: list[Tensor]) -> Any:
         """A replay's results, nested as the body's were."""
@@ -100,16 +104,23 @@ def record(
     strict: bool = False,
     trial: bool = False,
     threads: bool = False,
+    graph_break: str = "",
 ) -> tuple[Any, Recording]:
-    """The body's result and its recording. A `trial` leaves variables and random streams alone."""
+    """The body's result and its recording. A `trial` leaves variables and random streams alone.
+
+    With a `graph_break` the body runs eagerly from the start.
+    """
     generation, before = caches.generation, signature.contents(call)
-    drawn = random_state.capture() if trial else None
+    drawn, failure = random_state.capture(), None
     fresh = [*map(_aliased, tensors)]
     tracer, remaining = Recorder(fresh, order, fuses, strict), iter(fresh)
     objects = [leaf for leaf in arguments.leaves(call) if not isinstance(leaf, np.ndarray)]
+    if graph_break:
+        tracer.break_graph(graph_break)
+    watch = Watch(body, objects)
     interpreters = (*(() if trial else scope.current().interpreters), tracer)
     try:
-        with scope.Changed(interpreters=interpreters), Watch(body, objects) as watch:
+        with scope.Changed(interpreters=interpreters), watch:
             result = run_body(body, call, lambda leaf: next(remaining))
         leaves = nest.flatten(result)
         if odd := [leaf for leaf in leaves if not isinstance(leaf, (Tensor, *signature.PLAIN))]:
@@ -119,16 +130,30 @@ def record(
         _judge(watch, tracer)
         results = tracer.finish([leaf for leaf in leaves if isinstance(leaf, Tensor)])
     except Exception as error:
-        trial |= isinstance(error, TracingError) or tracer.failed_in_body
-        raise
+        if isinstance(error, TracingError) and tracer.graph_break:
+            error.args = (tracer.graph_break,)  # Without what an op has put before it.
+        undoes = isinstance(error, TracingError) or tracer.failed_in_body or bool(graph_break)
+        repeats = any(isinstance(each, Repeater) for each in interpreters)
+        if strict or trial or repeats or not tracer.may_start_over or watch.stream:
+            tracer.close(undo=undoes or trial)
+            raise
+        failure = error
     finally:
-        tracer.close(undo=trial)
-        if drawn is not None:
+        tracer.close(undo=trial or failure is not None)
+        if trial or failure is not None:
             random_state.install(random_state.revive(drawn))
+    if failure is not None:  # Perhaps only since its branches and loops were traced.
+        watch.undo()
+        reason = f"{describe_error(failure)} when its branches and loops are traced"
+        with suppress(Exception):
+            return record(body, call, tensors, order, fuses, graph_break=reason)
+        raise failure
     changed = "registers a plugin, an op or a gradient" if generation != caches.generation else ""
     if watch.replaced:
         changed = changed or f"reads {watch.replaced!r} and changes it in each call"
-    entry = Recording(tracer.graph_break, order_matters=tracer.order_matters)
+    entry = Recording(
+        tracer.graph_break, order_matters=tracer.order_matters, for_tapes=tracer.for_tapes
+    )
     entry.one_off = "" if entry.graph_break else tracer.one_off or changed
     if tracer.is_complete:
         entry.program = Program(tracer.draft, len(fresh), results, tracer._start, threads)
@@ -141,9 +166,10 @@ def _judge(watch: Watch, tracer: Recorder) -> None:
     for name, tensor in watch.tensors:
         if not tracer.is_static(tensor):
             tracer.break_graph(f"stores a tensor in {name!r}, where only a variable would keep up")
-    if not all(map(tracer.is_static, watch.added)):  # As a layer collects its penalties.
-        tracer.order_matters = True
+    stored = [*watch.added, *(tensor for _, tensor in watch.tensors)]
+    if any(x.dtype.is_differentiable and tracer.has_computed(x) for x in stored):
+        tracer.order_matters = True  # As where a layer collects its penalties.
         if tracer.order:
-            tracer.break_graph("adds a tensor to a container, where a tape outside may need it")
+            tracer.break_graph("keeps a tensor that a tape outside may need", for_tapes=True)
     if watch.stream:
         tracer.break_graph(f"uses the iterator {watch.stream!r}, which a replay would not advance")

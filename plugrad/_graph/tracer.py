@@ -16,6 +16,7 @@ from plugrad._graph import state
 from plugrad._graph.draft import Draft
 from plugrad._graph.evaluation import GraphRule, source
 from plugrad._graph.graph import Site
+from plugrad._graph.guards import Guard
 from plugrad._graph.watching import Watch, paused
 from plugrad_core.engine import backward, dispatch, execution, scope
 from plugrad_core.engine.plan import Plan
@@ -35,11 +36,12 @@ class Untraceable(BaseException):
     Attributes:
         what: Completes a sentence about the function: "reads a tensor's value at a.py:3".
         once: A second call may well not do it.
+        for_tapes: It matters only to a tape outside the function, so even a strict one goes on.
     """
 
-    def __init__(self, what: str, once: bool = False) -> None:
+    def __init__(self, what: str, once: bool = False, for_tapes: bool = False) -> None:
         super().__init__(what)
-        self.what, self.once = what, once
+        self.what, self.once, self.for_tapes = what, once, for_tapes
 
 
 def at_this_line(what: str) -> str:
@@ -66,7 +68,8 @@ def order_here() -> int:
             return max(tracer.order, 1) + count if count else tracer.order
         if isinstance(each, Repeater):  # Its two calls must agree, whichever tapes are open.
             return 3
-        count += differentiates(each) and getattr(each, "_open", False)
+        if differentiates(each) and getattr(each, "_open", False):
+            count += 4 if getattr(each, "_persistent", False) else 1  # It may record itself.
     return count + 1 if count else 0
 
 
@@ -87,6 +90,7 @@ class Tracer(Concealer):
         self._values: dict[int, int] = {}
         self._outer_pass = scope.current().backward
         self._formulas: dict[Plan, str] = {}
+        self._rules: list[tuple[Plan, Guard]] = []
         self.computed: set[int] = set()  # The ids of what bodies have computed from constants.
 
     def is_recording(self) -> bool:
@@ -129,7 +133,9 @@ class Tracer(Concealer):
     def _on_question(self, tape: scope.Interpreter, values: Sequence[Any]) -> None:
         if self.is_recording() and getattr(tape, "_born", self._start) < self._start:
             self.order_matters = True
-            self._meet("uses a tape from outside")
+            self.give_up(
+                Untraceable(at_this_line("uses a tape from outside"), False, self.order > 0)
+            )
 
     def _site(self, plan: Plan) -> Site:
         if (known := source.get()) is not None:
@@ -221,13 +227,16 @@ class Tracer(Concealer):
             try:
                 body = self._traced_rule(plan, inputs)
             except Untraceable as why:
-                self.give_up(why)
+                self.give_up(Untraceable(why.what, why.once, for_tapes=True))
                 return values
             found = state.functionalize(body.draft, is_body=True)
             given = {i + count: y.value for i, y in enumerate(body.results) if y is not None}
-            if found.final:
-                self._meet("has a gradient function that assigns or draws random numbers")
+            if found.final or not all(each.trainable for each in found.variables.values()):
+                # The graph would use them now, and the function does so in the backward pass.
+                what = "has a gradient function that assigns, draws, or reads an untrained variable"
+                self.give_up(Untraceable(at_this_line(what), for_tapes=True))
                 return values
+            self._rules.append((plan, body.watch.guard))
             captured = [value for _, value in body.captures.values()] + [*found.initial.values()]
             taken += [self.value_of(x) for x, _ in body.captures.values()]
             taken += [state.access(self.draft, found.variables[k], site) for k in found.initial]
@@ -236,6 +245,13 @@ class Tracer(Concealer):
             rule = GraphRule(graph, len(captured), tuple(given))  # type: ignore[assignment]
         label = plan.attrs["label"] if "carries_rule" in plan.op.traits else plan.op.name
         return self.draft.emit("GraphGradient", taken, site, count=count, rule=rule, label=label)
+
+    def check_rules(self) -> None:
+        """At the end: a gradient function runs only then, and must see what it was traced with."""
+        names, self._rules = [guard.changed() for _, guard in self._rules], []
+        if self.is_recording() and (name := next(filter(None, names), None)):
+            what = f"changes {name!r} after a gradient function has captured it"
+            self.give_up(Untraceable(what, for_tapes=True))
 
     def _traced_rule(self, plan: Plan, inputs: Sequence[Tensor]) -> Body:
         needs = tuple([x.dtype.is_differentiable for x in inputs])
@@ -263,7 +279,7 @@ def _has_python_rule(plan: Plan) -> bool:
 def _untraced(op: Any, *upstream: Any) -> NoReturn:
     raise MissingGradientError(
         f"This graph was traced without so high a derivative of {op.attrs['label']}. Call the "
-        "function itself under the tapes."
+        "function itself, under one tape for each order."
     )
 
 
@@ -395,6 +411,7 @@ def _trace(function: Flat, types: Sequence[TensorType], tracer: BodyTracer) -> B
             Output(tracer.value_of(y), y._type) if isinstance(y, Tensor) else y
             for y in function(*arguments)
         ]
+        tracer.check_rules()
         return Body(tracer.draft, values, results, tracer.captures, tracer.variables)
 
     outer_source = source.get()
@@ -403,7 +420,7 @@ def _trace(function: Flat, types: Sequence[TensorType], tracer: BodyTracer) -> B
         with scope.Changed(interpreters=(tracer,), backward=None):
             body = run()
     except Exception as error:  # Eagerly, the body may never run.
-        raise tracer.failure or Untraceable(_raises(error)) from error
+        raise tracer.failure or Untraceable(f"has a body that {describe_error(error)}") from error
     finally:
         source.set(outer_source)
         tracer._thread = None
@@ -414,7 +431,7 @@ def _trace(function: Flat, types: Sequence[TensorType], tracer: BodyTracer) -> B
     return body
 
 
-def _raises(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     place, entry = locations.here(), error.__traceback__
     while entry is not None:
         if (
@@ -423,8 +440,7 @@ def _raises(error: Exception) -> str:
         ):
             place = entry.tb_frame.f_code, entry.tb_lasti
         entry = entry.tb_next
-    said = f"{type(error).__name__} ({error})"
-    return f"raises {said} while a body is traced, at {locations.describe(place)}"
+    return f"raises {type(error).__name__} ({error}) at {locations.describe(place)}"
 
 
 def trace_formula(plan: Plan, parent: Tracer | None) -> Body:
@@ -473,8 +489,10 @@ def traced(
         for body, tracer in zip(bodies, tracers, strict=True):
             body.watch = watch
             _check_leaks(tracer)
-        if watch.replaced:
-            raise Untraceable(at_this_line(f"changes {watch.replaced!r} in a body"), once=True)
+        if watch.added:
+            raise Untraceable(at_this_line("adds a tensor to a container in a body"))
+        if name := watch.replaced or watch.written:  # It has happened once, whatever the data.
+            raise Untraceable(at_this_line(f"changes {name!r} in a body"), once=True)
         yield bodies
     except BaseException:
         watch.undo()

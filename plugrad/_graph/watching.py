@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from plugrad._graph import libraries, mentions, places, reach
-from plugrad._graph.changes import Changes, Journal
+from plugrad._graph.changes import Changes, Journal, written
 from plugrad._graph.guards import Guard
 from plugrad._graph.observing import Observer, paused
 from plugrad._graph.places import MISSING, has_type
@@ -47,6 +47,8 @@ class Watch:
         added: The tensors that it has added to containers, bare or in a list, tuple or dict.
         stream: The name of an iterator that it may advance.
         replaced: The name of a value, no counter, that it reads and has changed.
+        written: The name of anything that it has changed, but for counters that are older than
+            the outermost block.
         counted: Whether it has changed a counter: a number, or the size of a container.
     """
 
@@ -76,7 +78,9 @@ class Watch:
             raise
         del self._run
         with paused():
+            first = run.search
             changes, search = run.finish(enters_all=not (error or run.observer.is_complete))
+            self.written = written(changes, first, run.lasts)
             whole = {key for key, node in search.nodes.items() if node.is_whole} - changes.grown
             found = search.places.values()
             self.guard = Guard([place for place in found if place.is_read], whole)
@@ -110,11 +114,12 @@ class _Run:
     def __init__(self, roots: list[Any], before_stream: Callable[[str], object] | None) -> None:
         self.observer = Observer(self._on_start)
         outer = [getattr(each.on_start, "__self__") for each in self.observer.outer]  # noqa: B009
+        self._outermost = outer[0].search if outer else None
         homes = {libraries.package_of(roots[0])}.union(*(run.known.homes for run in outer))
         self.known = reach.Knowledge(homes)
         self._roots, self._before_stream = roots, before_stream
-        self._search = reach.Search(self.known)
-        self._journal = Journal(self._search, self.known)
+        self.search = reach.Search(self.known)
+        self._journal = Journal(self.search, self.known)
         self._is_library: dict[str, bool] = {}  # By module name.
         self._covered: set[int] = set()  # The ids of code whose closures need no looking for.
         self._anchors: list[tuple[weakref.ref[Any], str]] = []
@@ -124,14 +129,19 @@ class _Run:
     def start(self) -> None:
         with paused():
             for root in self._roots:
-                self._search.add_root(root)
+                self.search.add_root(root)
             self._update()
         self.observer.start()
+
+    def lasts(self, owner: Any, key: Any) -> bool:
+        """The outermost search starts before the call, and so never finds what that makes."""
+        found = self._outermost
+        return found is None or id(owner) in found.nodes or (id(owner), key) in found.places
 
     def finish(self, enters_all: bool) -> tuple[Changes, reach.Search]:
         """The changes, and a search of things as they are now."""
         changes = self._journal.changes()
-        del self._journal, self._search, self._skipped, self.observer.on_start
+        del self._journal, self.search, self._skipped, self.observer.on_start
         search = reach.Search(self.known, changes.counters, enters_all)
         for root in self._roots:
             search.add_root(root)
@@ -157,7 +167,7 @@ class _Run:
             return
         own = mentions.in_code(code)
         if (id(code), id(namespace)) not in self.known.functions:
-            self._search.add_function(code, namespace)
+            self.search.add_function(code, namespace)
             self._update()
             if self._before_stream:
                 self._follow_modules(frame)
@@ -198,20 +208,20 @@ class _Run:
     def _add_argument(self, name: str, value: Any, is_opened: bool) -> None:
         """An object that the search has missed is new, or was handed over by a library."""
         if type(value) is str:
-            self._search.learn("value", value)
+            self.search.learn("value", value)
         elif id(value) in self._new:
             self._add_anchor(type(value), type(value).__name__)
         else:
             if is_opened and id(value) not in self.known.opened:
                 self.known.opened.add(id(value))
-                self._search.revisit(value)
+                self.search.revisit(value)
             if self.known.of_class(type(value)).users:
                 self._add_anchor(value, name)
 
     def _add_anchor(self, value: Any, name: str) -> None:
-        if id(value) not in self._search.nodes and places.weak_reference(value):
+        if id(value) not in self.search.nodes and places.weak_reference(value):
             self._anchors.append((weakref.ref(value), name))
-            self._search.add_root(value, name, is_anchor=True)
+            self.search.add_root(value, name, is_anchor=True)
 
     def _find_closures(self, frame: FrameType) -> None:
         """A frame does not tell its function, so the collector is asked for one that is not known.
@@ -220,7 +230,7 @@ class _Run:
         """
         code, variables = frame.f_code, frame.f_locals
         wanted = [id(variables.get(name, MISSING)) for name in code.co_freevars]
-        for function in self._search.functions.get(id(code), ()):
+        for function in self.search.functions.get(id(code), ()):
             if [id(places.cell_content(cell)) for cell in function.__closure__ or ()] == wanted:
                 return
         self._covered.add(id(code))
@@ -253,5 +263,5 @@ class _Run:
             self._note(node.value, node.name)
 
     def _note(self, value: Any, name: str) -> None:
-        if self._before_stream and has_type(value, _STREAMS):
+        if self._before_stream and has_type(value, _STREAMS) and not has_type(value, io.IOBase):
             self._before_stream(name or type(value).__name__)

@@ -1,5 +1,7 @@
 """Functions under tapes and transforms, and the graphs that they give."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -126,7 +128,7 @@ def test_what_runs_eagerly_under_a_tape_warns():
     with tape, pytest.warns(TracingWarning) as caught:
         tape.watch(X)
         ys = [watches(collects(X)) + penalties[-1] for _ in range(2)]
-    assert ["adds a tensor" in str(caught[0]), "tape from outside" in str(caught[1])] == [True] * 2
+    assert ["keeps a tensor" in str(caught[0]), "tape from outside" in str(caught[1])] == [True] * 2
     np.testing.assert_array_equal(tape.gradient(ys[1], X), 3 + 2 * X)
 
 
@@ -167,3 +169,83 @@ def test_a_graph_is_hashable_printable_differentiable_and_can_be_lowered():
     np.testing.assert_allclose(low(X)[0], body(X), rtol=1e-6)
     with pytest.raises(TracingError, match="has no graph: it reads"):
         pg.function(lambda x: x * float(x[0])).graph(X)
+
+
+def late_variable(wrap):
+    scale = pg.Variable(1.0, trainable=False)
+    f = wrap(pg.custom_gradient(lambda x: (x + 0, lambda g: scale * g)))
+
+    def use(x):
+        with pg.GradientTape() as tape:
+            tape.watch(x)
+            y = f(x)
+        scale.assign_add(1.0)
+        return tape.gradient(y, x)
+
+    return use
+
+
+def late_name(wrap):
+    def body(h):
+        h = pg.custom_gradient(lambda x: (x + 0, lambda g: g * h))(h)
+        h = h * 3
+        return h
+
+    f = wrap(body)
+    return lambda x: taped(f, x)
+
+
+def stored_penalty(wrap):
+    w, penalties = pg.constant(2.0), []
+    f = wrap(lambda x: penalties.append(w * w) or x * w)
+    return lambda x: taped(lambda x: f(x) + penalties[-1], x, w)[1]
+
+
+def numpy_rule_recomputed(wrap):
+    Same = numpy_op("Same", family="elementwise")(lambda x: x + 0)
+    pg.RegisterGradient("Same")(lambda op, g: g * op.inputs[0].numpy())
+    f = pg.recompute_grad(wrap(lambda x: pg.sin(Same(x))))
+    return lambda x: taped(f, x)
+
+
+@pytest.mark.parametrize("make", [late_variable, late_name, stored_penalty, numpy_rule_recomputed])
+def test_what_only_an_outer_tape_minds_stays_right_and_only_warns(make):
+    eager = make(lambda f: f)
+    wanted = [eager(X * k) for k in (1, 2, 3)]
+    traced = make(lambda f: pg.function(f, strict=True))
+    with pytest.warns(TracingWarning, match="runs eagerly"):
+        np.testing.assert_allclose([traced(X * k) for k in (1, 2, 3)], wanted, rtol=1e-6)
+
+
+def test_a_tape_keeps_and_follows_no_more_of_a_replay_than_it_needs():
+    NoRule = numpy_op("NoRule", family="elementwise")(lambda x: x + 0)
+    f = pg.function(lambda x: (x + 1, pg.stop_gradient(x) * 2))
+    for _ in range(3):
+        with pg.GradientTape() as tape:
+            tape.watch(X)
+            y, constant = f(inner := X * 1)
+            y *= NoRule(constant)
+        inner = weakref.ref(inner)
+        assert inner() is None
+        np.testing.assert_array_equal(tape.gradient(y, X), 2 * X)
+
+
+def test_overrides_around_a_gradient_reach_the_second_derivative():
+    def slope(f, x):
+        with pg.GradientTape() as tape:
+            tape.watch(x)
+            y = f(x)
+        with pg.override_gradients({"Cos": lambda op, g: g * 0}):
+            return tape.gradient(y, x)
+
+    f = pg.function(pg.sin)
+    for _ in range(3):
+        np.testing.assert_array_equal(taped(lambda x: slope(f, x), X)[0], [0, 0, 0])
+
+
+def test_recompute_grad_repeats_the_draws_of_a_formula():
+    Noisy = pg.extend.formula_op("Noisy")(lambda x: x * pg.random.normal(x.shape))
+    with pg.GradientTape() as tape:
+        tape.watch(x := pg.ones([3]))
+        y = pg.recompute_grad(Noisy)(x)
+    np.testing.assert_array_equal(tape.gradient(y, x), y)

@@ -1,13 +1,14 @@
 """Branches and loops: what they give, what is traced once, and what falls back."""
 
 import _thread
+import sys
 import threading
 
 import numpy as np
 import pytest
 
 import plugrad as pg
-from plugrad.errors import InvalidArgumentError, TracingError, TracingWarning
+from plugrad.errors import InvalidArgumentError, TracingWarning
 from plugrad.extend import formula_op, numpy_op
 from support.requirements import need
 from support.toy_device import Toy
@@ -64,6 +65,16 @@ def limited(xs):
         (in_array, [1, 3, 6, 10]),
         (nested_state, [1, 1.5, 2, 2.5]),
         (limited, 4),
+        (
+            lambda xs: pg.while_loop(
+                lambda x: x < 99,
+                lambda x: x * 2,
+                [xs[0]],
+                maximum_iterations=pg.cast(xs[2], pg.int32),
+            )[0],
+            8,
+        ),
+        (lambda xs: xs[0] / pg.cond(xs[0] > 0, lambda: 0.0, lambda: -0.0), np.inf),
     ],
 )
 def test_values_eagerly_and_replayed(f, wanted, device):
@@ -134,7 +145,7 @@ def test_a_layer_builds_itself_in_a_body():
 def test_only_the_taken_branch_runs_a_stateful_op_and_no_gradient_repeats_it(capsys):
     def f(x):
         def loud():
-            pg.print("at", x)
+            pg.print("at", x, output_stream=sys.stderr)
             return x * x
 
         with pg.GradientTape() as tape:
@@ -183,6 +194,32 @@ def draws(x, log):
     return pg.foldl(lambda a, _: a + next(numbers), XS[:2], x)
 
 
+def sets(x, log):
+    scale = 1.0
+
+    def never():
+        nonlocal scale
+        scale = 5.0
+        return x
+
+    return pg.cond(x < 0, never, lambda: x) * scale
+
+
+def averages(x, log):
+    rounds = []
+    return pg.foldl(lambda a, y: rounds.append(0) or a + y, XS, x) / len(rounds)
+
+
+def catches(x, log):
+    def careful():
+        try:
+            return pg.gather(XS, pg.cast(x * 9, pg.int32))
+        except InvalidArgumentError:
+            return x
+
+    return pg.cond(x > 0, careful, lambda: x)
+
+
 def grows(x, log):
     return pg.while_loop(lambda y: pg.reduce_sum(y) < 4, lambda y: pg.concat([y, y], 0), [x[None]])[
         0
@@ -193,6 +230,11 @@ def grows(x, log):
     ("f", "reason"),
     [
         (appends, "stores a tensor from a body"),
+        (sets, "changes 'scale' in a body"),
+        (averages, "changes 'rounds' in a body"),
+        (catches, "raises OutOfRangeError"),
+        (lambda x, log: x * pg.cond(x > 0, lambda: 1, lambda: -1), "raises ArgumentTypeError"),
+        (lambda x, log: pg.cond(x > 0, lambda: {1: x, 2: x}, lambda: {2: x, 1: x})[1], "differ"),
         (counts, "rounds differ by a Python value"),
         (draws, "uses 'numbers' in a body"),
         (grows, r"from float32\[1\] to float32\[2\]"),
@@ -211,11 +253,13 @@ def grows(x, log):
 def test_a_body_that_cannot_be_traced_runs_eagerly_and_only_then_has_its_effects(f, reason):
     x, eager_log, log = pg.constant(1.0), [], []
     with pytest.warns(TracingWarning, match=rf"{reason}.* at .*test_control_flow.py:\d+"):
-        got = pg.function(lambda x: f(x, log))(x)
-    np.testing.assert_array_equal(got, f(x, eager_log))
+        traced = pg.function(lambda x: f(x, log))
+        got = [traced(x), traced(x)]
+    np.testing.assert_array_equal(got, [f(x, eager_log), f(x, eager_log)])
     assert [*map(float, log)] == [*map(float, eager_log)]
-    with pytest.raises((TracingError, pg.errors.OutOfRangeError)):
-        pg.function(lambda x: f(x, log), strict=True)(x)
+    strict = pg.function(lambda x: f(x, log), strict=True)
+    with pytest.raises(pg.errors.PlugradError):
+        strict(x), strict(x)
 
 
 def test_a_loop_with_a_static_condition_may_use_its_counter_in_python():
