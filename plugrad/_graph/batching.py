@@ -9,7 +9,7 @@ from plugrad._graph import calls, flow
 from plugrad._graph.derivation import batched_graph, cached, picked
 from plugrad._graph.flow import Tensors
 from plugrad._graph.graph import spread
-from plugrad._graph.tracer import Untraceable
+from plugrad._graph.untraceable import Untraceable
 from plugrad_core.engine import dispatch
 from plugrad_core.extend import Tensor
 from plugrad_ops.graphs import meanings

@@ -12,7 +12,8 @@ from plugrad._graph.derivation import Derived, Mask, cached, gradient_graph, joi
 from plugrad._graph.evaluation import evaluate, placed
 from plugrad._graph.flow import Tensors
 from plugrad._graph.graph import Graph
-from plugrad._graph.tracer import Untraceable, active_tracer
+from plugrad._graph.tracer import active_tracer
+from plugrad._graph.untraceable import Untraceable
 from plugrad_core.engine import dispatch, scope
 from plugrad_core.engine.tape import Tape
 from plugrad_core.frontend import conversion

@@ -8,7 +8,8 @@ from typing import Any
 from plugrad._api import nest
 from plugrad._graph import batching, flow, gradients, nests  # noqa: F401 - they register rules
 from plugrad._graph.tensor_array import TensorArray, is_known
-from plugrad._graph.tracer import Body, Tracer, Untraceable, active_tracer, at_this_line, traced
+from plugrad._graph.tracer import Body, Tracer, active_tracer, traced
+from plugrad._graph.untraceable import Untraceable, at_this_line
 from plugrad_core.extend import Tensor, as_int, dtypes
 from plugrad_core.extend import raw_ops as raw
 from plugrad_core.frontend import conversion

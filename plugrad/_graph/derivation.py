@@ -15,7 +15,8 @@ from plugrad._graph.flow import Tensors, present, scattered
 from plugrad._graph.graph import Graph
 from plugrad._graph.guards import Guard
 from plugrad._graph.kernels import stacked_type
-from plugrad._graph.tracer import Body, Flat, Untraceable, active_tracer, order_here, traced
+from plugrad._graph.tracer import Body, Flat, active_tracer, order_here, traced
+from plugrad._graph.untraceable import Untraceable
 from plugrad_core.engine import scope
 from plugrad_core.engine.backward import RuleWrapper
 from plugrad_core.frontend.tensor import Tensor

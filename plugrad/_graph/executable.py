@@ -39,7 +39,7 @@ class Executable:
         outputs = passes.decompose(
             draft, graph.outputs, lambda plan: execution.routes_of(plan)[0].kernel is None
         )
-        self.outputs = passes.simplify(draft, outputs)
+        self.outputs = passes.merge_scans(draft, passes.simplify(draft, outputs))
         passes.draw_early(draft, graph.inputs)
         self._plans = passes.Plans(draft)
         used = {*taken_from_outside(draft.nodes), *self.outputs}

@@ -6,17 +6,10 @@ from typing import Any
 from plugrad._autodiff.batched import BatchInterpreter
 from plugrad._graph import state
 from plugrad._graph.draft import without_effects
-from plugrad._graph.graph import Graph, Site, graphs_in
+from plugrad._graph.graph import Graph, Site, graphs_in, walk
 from plugrad._graph.kernels import zeros
-from plugrad._graph.tracer import (
-    Body,
-    Output,
-    Untraceable,
-    active_tracer,
-    at_this_line,
-    order_here,
-    traced,
-)
+from plugrad._graph.tracer import Body, Output, active_tracer, order_here, traced
+from plugrad._graph.untraceable import Untraceable, at_this_line
 from plugrad_core.engine import dispatch, scope
 from plugrad_core.frontend.tensor import Tensor
 from plugrad_core.frontend.variable import transaction
@@ -89,6 +82,10 @@ class Closure:
         outputs[at:at] = [found.final.get(key, inputs[key]) for key in self.written]
         arguments = [*body.arguments[:at], *written, *body.arguments[at:]]
         graph = draft.graph([*arguments, *captures, *read], outputs)
+        nodes = [node for each in walk(graph) for node in each.nodes if node.is_barrier]
+        if (self.written or self.read) and (formulas := [n for n in nodes if n.op.decomposition]):
+            what = f"uses variables or draws beside {formulas[0].op.name}, which may do so unseen,"
+            raise Untraceable(at_this_line(what))
         if not is_repeatable(graph):
             if tracer := active_tracer():
                 tracer.order_matters = True

@@ -21,7 +21,8 @@ from plugrad._graph.draft import taken_from_outside, without_effects
 from plugrad._graph.evaluation import evaluate, placed
 from plugrad._graph.flow import Tensors, present, scattered
 from plugrad._graph.graph import Graph, Site, graphs_in, map_graphs, reached, spread
-from plugrad._graph.tracer import Untraceable, order_here
+from plugrad._graph.tracer import order_here
+from plugrad._graph.untraceable import Untraceable
 from plugrad_core.engine import dispatch, scope
 from plugrad_core.engine.backward import RuleWrapper
 from plugrad_core.extend import Record
@@ -84,7 +85,9 @@ class _LoopBackward:
         draft, gradients, carries = both.draft, both.gradients, op.attrs["carries"]
         end = carries + op.attrs.get("scanned", 0)
         saved = both.residuals(reached(draft.nodes[: both.mark], both.inputs[:carries]))
-        self.forward = both.forward([*both.outputs[:carries], *saved], quiet=True)
+        self.forward = both.forward([*both.outputs, *saved], quiet=True)
+        if not op.attrs["body"]._has_effect:
+            self.forward._derived["extends"] = op.attrs["body"]
         self.places = [i for i in range(carries) if both.upstream[i] is not None]
         self.places += [i for i in range(end, len(gradients)) if gradients[i] is not None]
         self.rows = [i for i in range(carries, end) if gradients[i] is not None]
@@ -129,8 +132,8 @@ def _scan_gradient(op: Record, upstream: Tensors) -> Tensors:
     loop, carries = _LoopBackward(op, upstream), op.attrs["carries"]
     attrs = {name: op.attrs[name] for name in ("carries", "scanned", "length", "reverse")}
     saved, end = [], carries + attrs["scanned"]
-    if len(loop.forward.outputs) > carries:
-        saved = flow.apply("Scan", op.inputs, body=loop.forward, **attrs)[carries:]
+    if len(loop.forward.outputs) > len(upstream):
+        saved = flow.apply("Scan", op.inputs, body=loop.forward, **attrs)[len(upstream) :]
     rows = [*saved, *(op.inputs[index] for index in loop.scanned), *loop.upstream]
     attrs |= {"carries": len(loop.places), "scanned": len(rows), "reverse": not attrs["reverse"]}
     inputs = [*loop.initial, *rows, *op.inputs[end:]]

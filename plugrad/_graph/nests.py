@@ -5,7 +5,8 @@ from typing import Any
 
 from plugrad._api import nest
 from plugrad._graph.tensor_array import TensorArray
-from plugrad._graph.tracer import Body, Output, Untraceable, at_this_line
+from plugrad._graph.tracer import Body, Output
+from plugrad._graph.untraceable import Untraceable, at_this_line
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.tensor import Operand, Tensor
 from plugrad_core.frontend.variable import Variable

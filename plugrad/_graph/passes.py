@@ -7,7 +7,8 @@ from typing import Any
 from plugrad._graph import state
 from plugrad._graph.draft import Draft
 from plugrad._graph.graph import Graph, Placed, with_graphs
-from plugrad._graph.tracer import Untraceable, trace_formula
+from plugrad._graph.tracer import trace_formula
+from plugrad._graph.untraceable import Untraceable
 from plugrad_core.engine import execution, scope
 from plugrad_core.engine.plan import Plan
 from plugrad_core.extend import Op
@@ -108,6 +109,26 @@ def _is_worth_keeping(plan: Plan) -> bool:
     size = sum(type_.shape.num_elements() for type_ in plan.outputs)
     free = plan.op.family == "elementwise" or "broadcast" in plan.op.traits
     return size <= (1 if free else _LARGEST_FOLDED)
+
+
+def merge_scans(draft: Draft, outputs: Sequence[int]) -> list[int]:
+    """A scan that a gradient runs again, to save more of each round, runs in place of the first."""
+    places: dict[Any, int] = {}
+
+    def replace(node: Placed) -> Sequence[int] | None:
+        if not (node.graphs and "length" in node.attrs):
+            return None
+        body = node.attrs["body"]
+        rest = node.inputs, node.site.repeat, node.attrs["length"], node.attrs["reverse"]
+        place = places.pop((id(body._derived.get("extends")), rest), None)
+        if place is None:
+            places[id(body), rest] = len(draft.nodes)
+            return None
+        given = draft.nodes[place].outputs
+        draft.nodes[place] = node.but(outputs=(*given, *node.outputs[len(given) :]))
+        return draft.nodes[place].outputs
+
+    return _rewrite(draft, outputs, replace)
 
 
 def draw_early(draft: Draft, inputs: Sequence[int]) -> None:

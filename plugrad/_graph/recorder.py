@@ -7,7 +7,9 @@ from typing import Any
 
 from plugrad._graph.graph import Graph, Site, graphs_in, spread
 from plugrad._graph.state import is_access
-from plugrad._graph.tracer import Tracer, Untraceable, at_this_line, is_concrete
+from plugrad._graph.symbols import is_concrete
+from plugrad._graph.tracer import Tracer
+from plugrad._graph.untraceable import Untraceable, at_this_line
 from plugrad_core.engine import dispatch, scope
 from plugrad_core.engine.plan import Plan
 from plugrad_core.frontend.tensor import Tensor
@@ -87,7 +89,7 @@ class Recorder(Tracer):
         elif self._strict and why.__cause__ is not None:
             raise why.__cause__
         else:
-            self.break_graph(why.what, why.for_tapes)
+            self.break_graph(why.what, why.for_tapes and self.order > 0)
 
     def is_recording(self) -> bool:
         return self._thread == get_ident() and not self._stopped

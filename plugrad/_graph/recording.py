@@ -13,7 +13,7 @@ from plugrad._graph import arguments, signature
 from plugrad._graph.guards import Guard
 from plugrad._graph.program import Program
 from plugrad._graph.recorder import Recorder
-from plugrad._graph.tracer import describe_error
+from plugrad._graph.untraceable import describe_error
 from plugrad._graph.watching import Watch
 from plugrad_core.engine import scope
 from plugrad_core.frontend import conversion

@@ -9,7 +9,8 @@ from plugrad._api.specs import TensorSpec
 from plugrad._autodiff.batched import structural_op
 from plugrad._graph import flow, nests
 from plugrad._graph.control_flow import like, next_carries, stopped
-from plugrad._graph.tracer import Untraceable, active_tracer
+from plugrad._graph.tracer import active_tracer
+from plugrad._graph.untraceable import Untraceable
 from plugrad_core.frontend import conversion
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
 

@@ -7,16 +7,20 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from plugrad._graph.kernels import zeros
-from plugrad._graph.tracer import active_tracer, is_concrete
+from plugrad._graph.symbols import is_concrete
+from plugrad._graph.tracer import active_tracer
 from plugrad_core.extend import DType, Tensor, as_int
 from plugrad_core.extend import raw_ops as raw
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.tensor import Operand
 from plugrad_core.host import placement
+from plugrad_core.types import locations
 from plugrad_core.types.dtypes import as_dtype
-from plugrad_core.types.errors import InvalidArgumentError, OutOfRangeError
+from plugrad_core.types.errors import InvalidArgumentError, OutOfRangeError, PlugradWarning
 from plugrad_core.types.shapes import as_open_sizes, shapes_agree
 from plugrad_core.types.values import tensor_type
+
+_EMPTY = "It holds nothing, and `write` returns a new array: `array = array.write(index, value)`."
 
 
 def is_known(value: Any) -> bool:
@@ -67,6 +71,7 @@ class TensorArray:
         # One of these holds the elements: by position, or else stacked.
         self._items: dict[int, Tensor] = {}
         self._dense: Tensor | None = None
+        self._was_written = False  # To, which has left this array as it was.
 
     @property
     def dtype(self) -> DType:
@@ -89,7 +94,7 @@ class TensorArray:
 
     def _holding(self, dense: Tensor | None) -> TensorArray:
         new = copy.copy(self)
-        new._items, new._dense = {}, dense
+        new._items, new._dense, new._was_written = {}, dense, False
         if dense is not None:
             new._size, new._shape = len(dense), tuple(dense.shape[1:])
         return new
@@ -114,11 +119,10 @@ class TensorArray:
         shape: Any = self._shape if like is None else like.shape
         if shape is None or None in shape:
             if leading != (0,):
-                raise InvalidArgumentError(
-                    "Nothing was written to this TensorArray, and it has no element_shape. `write` "
-                    "returns a new array: `array = array.write(index, value)`."
-                )
+                raise InvalidArgumentError(f"This TensorArray has no element_shape. {_EMPTY}")
             shape = ()
+        if like is None and self._was_written:
+            locations.warn(f"This TensorArray gives zeros. {_EMPTY}", PlugradWarning)
         device = placement.default_device() if like is None else like._type.device
         return zeros(tensor_type((*leading, *shape), self._dtype, device))
 
@@ -146,6 +150,7 @@ class TensorArray:
     def write(self, index: Any, value: Any, name: str | None = None) -> TensorArray:
         """An array like this one, with `value` at `index`."""
         value, position = self._element(value), self._position(index, self._grows)
+        self._was_written = True
         if position is None:
             dense = self._stacked()
             places = raw.Iota(size=self._size).to(value.device)

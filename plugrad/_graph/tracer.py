@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import gc
-import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,12 +9,14 @@ from dataclasses import dataclass, field
 from threading import get_ident
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
-from plugrad._autodiff.batched import Batched, Concealer, Repeater, differentiates, structural_op
+from plugrad._autodiff.batched import Concealer, Repeater, differentiates, structural_op
 from plugrad._graph import state
 from plugrad._graph.draft import Draft
 from plugrad._graph.evaluation import GraphRule, source
 from plugrad._graph.graph import Site
 from plugrad._graph.guards import Guard
+from plugrad._graph.symbols import Symbol, Symbols, check_leaks, is_concrete
+from plugrad._graph.untraceable import Untraceable, at_this_line, describe_error
 from plugrad._graph.watching import Watch, paused
 from plugrad_core.engine import backward, dispatch, execution, scope
 from plugrad_core.engine.plan import Plan
@@ -24,28 +24,10 @@ from plugrad_core.engine.record import bind, make_record
 from plugrad_core.frontend.tensor import Tensor
 from plugrad_core.frontend.variable import Variable
 from plugrad_core.types import identity, locations
-from plugrad_core.types.errors import FailedPreconditionError, MissingGradientError
+from plugrad_core.types.errors import MissingGradientError
 from plugrad_core.types.values import TensorType
 
 _LARGEST_COMPUTED = 64  # Elements. In a body, Python may read such results of constants.
-
-
-class Untraceable(BaseException):
-    """A body has done what a graph cannot. No `except Exception` in the body catches it.
-
-    Attributes:
-        what: Completes a sentence about the function: "reads a tensor's value at a.py:3".
-        once: A second call may well not do it.
-        for_tapes: It matters only to a tape outside the function, so even a strict one goes on.
-    """
-
-    def __init__(self, what: str, once: bool = False, for_tapes: bool = False) -> None:
-        super().__init__(what)
-        self.what, self.once, self.for_tapes = what, once, for_tapes
-
-
-def at_this_line(what: str) -> str:
-    return f"{what} at {locations.describe(locations.here())}"
 
 
 def active_tracer() -> Tracer | None:
@@ -133,9 +115,7 @@ class Tracer(Concealer):
     def _on_question(self, tape: scope.Interpreter, values: Sequence[Any]) -> None:
         if self.is_recording() and getattr(tape, "_born", self._start) < self._start:
             self.order_matters = True
-            self.give_up(
-                Untraceable(at_this_line("uses a tape from outside"), False, self.order > 0)
-            )
+            self.give_up(Untraceable(at_this_line("uses a tape from outside"), for_tapes=True))
 
     def _site(self, plan: Plan) -> Site:
         if (known := source.get()) is not None:
@@ -283,29 +263,6 @@ def _untraced(op: Any, *upstream: Any) -> NoReturn:
     )
 
 
-class Symbol(Tensor):
-    """A value in a body that is being traced. It has a shape and a dtype, and no elements."""
-
-    __slots__ = ("_tracer", "assign")
-
-    def __init__(self, tracer: BodyTracer, type_: TensorType) -> None:
-        self._tracer, self._type, self._id = tracer, type_, identity.next_id()
-        tracer.symbols.append((weakref.ref(self), locations.here()))
-
-    @property
-    def _buffer(self) -> NoReturn:
-        if self._tracer.is_recording():  # As where a variable is made from it.
-            raise Untraceable(at_this_line("needs a tensor's elements in a body"), once=True)
-        raise FailedPreconditionError(
-            f"A {self._type.spec} tensor from the body of a traced branch or loop was used outside "
-            "it, or in another thread. Return it from the body instead."
-        )
-
-    def _as_slice_of(self, variable: Variable, key: Any) -> Tensor:
-        self.assign = lambda value, name=None: variable._assign_slice(key, value)
-        return self
-
-
 class BodyTracer(Tracer):
     """Runs no op, but small ones on constants. What it takes from outside it `captures`."""
 
@@ -314,7 +271,7 @@ class BodyTracer(Tracer):
         self.parent = parent
         self.computed = parent.computed if parent else self.computed
         self.captures: dict[int, tuple[Tensor, int]] = {}  # By address, with their values.
-        self.symbols: list[tuple[weakref.ref[Symbol], locations.Location]] = []
+        self.symbols: Symbols = []
         self.variables: list[Variable] = []  # So that they outlive the draft's weak references.
         self.failure: Untraceable | None = None
 
@@ -376,10 +333,6 @@ class BodyTracer(Tracer):
         return [Symbol(self, type_) for type_ in plan.outputs]
 
 
-def is_concrete(tensor: Tensor) -> bool:
-    return not isinstance(tensor, Symbol | Batched)
-
-
 class Output(NamedTuple):
     """A tensor that a body has returned."""
 
@@ -431,33 +384,10 @@ def _trace(function: Flat, types: Sequence[TensorType], tracer: BodyTracer) -> B
     return body
 
 
-def describe_error(error: Exception) -> str:
-    place, entry = locations.here(), error.__traceback__
-    while entry is not None:
-        if (
-            str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0]
-            not in locations.PACKAGES
-        ):
-            place = entry.tb_frame.f_code, entry.tb_lasti
-        entry = entry.tb_next
-    return f"raises {type(error).__name__} ({error}) at {locations.describe(place)}"
-
-
 def trace_formula(plan: Plan, parent: Tracer | None) -> Body:
     tracer = BodyTracer(parent, 0, True)
     with scope.Changed(overrides=None):
         return _trace(lambda *inputs: plan.decompose(inputs, (tracer,)), plan.inputs, tracer)
-
-
-def _check_leaks(tracer: BodyTracer) -> None:
-    for generation in (0, 2, None):
-        alive = [place for find, place in tracer.symbols if find() is not None]
-        if not alive:
-            return
-        if generation is not None:
-            gc.collect(generation)
-    where = locations.describe(alive[-1])
-    raise Untraceable(f"stores a tensor from a body, such as in a list, which it got at {where}")
 
 
 def _refuse_stream(name: str) -> NoReturn:
@@ -488,7 +418,7 @@ def traced(
             bodies = [_trace(f, types, each) for f, each in zip(functions, tracers, strict=True)]
         for body, tracer in zip(bodies, tracers, strict=True):
             body.watch = watch
-            _check_leaks(tracer)
+            check_leaks(tracer.symbols)
         if watch.added:
             raise Untraceable(at_this_line("adds a tensor to a container in a body"))
         if name := watch.replaced or watch.written:  # It has happened once, whatever the data.

@@ -119,6 +119,25 @@ def test_the_graph_of_a_scan_does_not_grow_with_its_length():
     assert len(runs) == 2
 
 
+def test_a_scan_runs_once_for_its_value_and_its_gradient():
+    ran = []
+    Exp = numpy_op("Counted", family="elementwise")(lambda x: ran.append(1) or np.exp(x))
+    pg.RegisterGradient("Counted")(lambda op, g: g * op.outputs[0])
+    body = pg.value_and_grad(lambda a: pg.reduce_sum(pg.scan(lambda a, x: Exp(-a * x), XS, a)))
+    f, x = pg.function(body, strict=True), pg.constant(0.5)
+    wanted = body(x), f(x), ran.clear()
+    np.testing.assert_allclose(f(x), wanted[0], rtol=1e-5)
+    assert len(ran) == len(XS)
+
+
+def test_a_stateful_formula_beside_a_variable_falls_back():
+    count = pg.Variable(0.0, trainable=False)
+    Bump = formula_op("Bump", stateful=True)(lambda x: x + count.assign_add(1.0))
+    f = pg.function(lambda xs: pg.map_fn(lambda x: Bump(x) * count, xs))
+    with pytest.warns(TracingWarning, match="beside Bump"):
+        assert f(XS).numpy().tolist() == [2, 8, 18, 32]
+
+
 def test_an_update_is_skipped_when_it_is_not_finite():
     w, optimizer = pg.Variable([1.0, 2.0]), pg.optimizers.Adam(0.1)
 
@@ -331,6 +350,13 @@ def test_a_tensor_array_eagerly():
     array = pg.TensorArray(pg.float32, 4).unstack(XS).scatter([3, 0], [8, 9])
     assert array.gather([0, 1, 3]).numpy().tolist() == [9, 2, 8]
     assert pg.TensorArray(pg.int32, 2).write(1, 5).stack().numpy().tolist() == [0, 5]
+
+
+def test_dropping_the_result_of_a_write_gives_a_warning():
+    array = pg.TensorArray(pg.float32, 2, element_shape=[])
+    array.write(0, 1.0)
+    with pytest.warns(pg.errors.PlugradWarning, match="returns a new array"):
+        array.stack()
 
 
 @pytest.mark.parametrize(
