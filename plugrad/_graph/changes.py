@@ -158,15 +158,15 @@ class Journal:
 def written(changes: Changes, search: Search, lasts: Callable[[Any, Any], bool]) -> str:
     """The name of something that has changed, other than a counter that `lasts` beyond the call."""
     for undo in changes.undo:
-        owner, key = undo.args[0], None if undo.func is _put_contents else undo.args[1]
-        if key is None and has_type(owner, dict):
-            before = dict(zip(undo.args[1][::2], undo.args[1][1::2], strict=True))
-            moved = [k for k, old in before.items() if dict.get(owner, k, MISSING) is not old]
+        owner, key = undo.args[:2]
+        if undo.func is not _put_contents:
+            counts = (id(owner), key) in changes.counters
+        elif has_type(owner, dict):
+            before, key = zip(key[::2], key[1::2], strict=True), None
+            moved = [k for k, old in before if dict.get(owner, k, MISSING) is not old]
             counts = all((id(owner), k) in changes.counters for k in moved)
         else:
-            counts = (
-                has_type(owner, _GROWING) if key is None else (id(owner), key) in changes.counters
-            )
+            counts, key = has_type(owner, _GROWING), None
         if not (counts and lasts(owner, key)):
             place = search.places.get((id(owner), key)) or search.nodes.get(id(owner))
             return place.name if place and place.name else str(key or type(owner).__name__)

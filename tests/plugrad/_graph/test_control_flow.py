@@ -119,6 +119,19 @@ def test_the_graph_of_a_scan_does_not_grow_with_its_length():
     assert len(runs) == 2
 
 
+def test_a_body_may_count_its_traces():
+    traces, by_name = 0, {"step": 0}
+
+    def step(a, x):
+        nonlocal traces
+        traces += 1
+        by_name["step"] += 1
+        return a + x
+
+    f = pg.function(lambda xs: pg.foldl(step, xs), strict=True)
+    assert ([f(XS), f(2 * XS)], traces, by_name) == ([10, 20], 1, {"step": 1})
+
+
 def test_a_scan_runs_once_for_its_value_and_its_gradient():
     ran = []
     Exp = numpy_op("Counted", family="elementwise")(lambda x: ran.append(1) or np.exp(x))
