@@ -75,17 +75,6 @@ identity(
 )
 
 
-identity(
-    "AssignedValue",
-    "In a graph, a read after an assignment: `value`, whose gradient goes to `variable`.",
-    inputs="value variable",
-    family="elementwise",
-    infer=lambda value, variable: value,
-    gradient=lambda op, g: (None, g),
-    samples=lambda s: [Sample(s.values(s.m, s.n), s.values(s.m, s.n))],
-)
-
-
 def _refuse(op: Record, g: Tensor) -> NoReturn:
     raise errors.MissingGradientError(op.get_attr("message"))
 

@@ -128,6 +128,34 @@ indexed(
 )
 
 
+def _set_row_infer(x: Spec, indices: Spec, row: Spec) -> Spec:
+    require_dtype(indices, INDEX_DTYPES, "the index")
+    require(x.shape and not indices.shape, "it takes a tensor with rows, and one index.")
+    require(row.shape == x.shape[1:], f"a row has the shape {x.shape[1:]}.")
+    return x
+
+
+def _set_row(x: Tensor, indices: Tensor, row: Tensor) -> Any:
+    places = raw.Iota(size=len(x))
+    chosen = places == raw.Gather(places, indices)  # The lookup refuses an index out of range.
+    return raw.SelectV2(reshape(chosen, len(x), *[1] * row.ndim), row, x)
+
+
+def _set_row_gradient(op: Record, g: Tensor) -> Any:
+    row = raw.Gather(g, index := op.inputs[1])
+    return raw.SetRow(g, index, raw.ZerosLike(row)) if op.needs[0] else None, None, row
+
+
+indexed(
+    "SetRow(x, indices, row): `x` with `row` at one index.",
+    infer=_set_row_infer,
+    decomposition=_set_row,
+    gradient=_set_row_gradient,
+    reads=["indices"],
+    samples=lambda s: [Sample(s.values(3, s.m, s.n), s.indices(3), s.values(s.m, s.n))],
+)
+
+
 def _gather_v2_attrs(params: Spec, indices: Spec, axis: Any, batch_dims: Any) -> dict[str, Any]:
     require_dtype(indices, INDEX_DTYPES, "indices")
     dims = as_int(batch_dims, "batch_dims")

@@ -5,19 +5,15 @@ from functools import partial
 
 from plugrad._graph import grouping, passes
 from plugrad._graph.draft import Draft, needed_outside, taken_from_outside, users_in
-from plugrad._graph.graph import Graph, Placed, values_of
-from plugrad_core.extend import Op
+from plugrad._graph.graph import FUSED, Graph, Placed, values_of
 from plugrad_core.host.compilers import Compilers
 from plugrad_core.types.regions import Node, Region
-
-FUSED = Op("Fused", ["*values"])
-"""Stands for a compiled run. Its attributes are the `kernel`, its `plugin` and its `members`."""
 
 
 def compile_draft(draft: Draft, outputs: Sequence[int], plans: passes.Plans) -> None:
     draft.nodes = [
         node.but().at(node.site._replace(compilable=True))
-        if not node.has_effect and passes.is_compilable(plans.of(node))
+        if not (node.has_effect or node.op is FUSED) and passes.is_compilable(plans.of(node))
         else node
         for node in draft.nodes
     ]

@@ -301,7 +301,7 @@ class Function:
                 [repr(getattr(v, "name", "?")) for v in of] for of in program.captures()
             )
             labels = [f"read {name}" for name in reads] + ["RandomKey()"] * len(program.draws)
-            text = f"{self._name}: " + "\n".join(as_it_runs(program.graph, labels, writes))
+            text = f"{self._name}: " + "\n".join(as_it_runs(program.graph, 0, labels, writes))
         print(text)
         return _Printed(text)
 

@@ -5,43 +5,56 @@ its buffer back to the device's pool for the next kernel.
 """
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from plugrad._graph import passes, state
-from plugrad._graph.compiling import FUSED, compile_draft
+from plugrad._graph.compiling import compile_draft
 from plugrad._graph.draft import Draft, taken_from_outside
-from plugrad._graph.graph import Graph, Placed
+from plugrad._graph.graph import FUSED, Graph, Placed
+from plugrad._graph.in_place import write_in_place
 from plugrad_core.engine import execution, scope
+from plugrad_core.engine.plan import Plan
 from plugrad_core.types import caches, locations
 from plugrad_core.types.errors import PluginError
 from plugrad_core.types.locks import Lock
 
 
-def executable(graph: Graph) -> "Executable":
-    """It is made once, until the plugins change."""
-    found: Executable | None = graph._derived.get("executable")
+def executable(graph: Graph, carries: int = 0) -> "Executable":
+    """It is made once, until the plugins change. A loop's body has `carries`."""
+    found: Executable | None = graph._derived.get(key := ("executable", carries))
     if found is None or found.generation != caches.generation:
         with graph._derived.setdefault("lock", Lock()), scope.unseen(backward=None):
-            found = graph._derived.get("executable")
+            found = graph._derived.get(key)
             if found is None or found.generation != caches.generation:
-                found = graph._derived["executable"] = Executable(graph)
+                found = graph._derived[key] = Executable(graph, carries)
     return found
 
 
 class Executable:
-    """`draft` is the graph as it runs: in ops that have kernels, simplified and fused."""
+    """A graph, ready to run on buffers.
 
-    def __init__(self, graph: Graph) -> None:
+    Attributes:
+        draft: The graph as it runs: in ops that have kernels, simplified and fused.
+        overwrites: The inputs that it writes to. The loop must hand it copies of its own.
+    """
+
+    def __init__(self, graph: Graph, carries: int) -> None:
         self.generation, self.inputs = caches.generation, graph.inputs
         self.draft = draft = Draft.of(graph)
-        outputs = passes.decompose(
-            draft, graph.outputs, lambda plan: execution.routes_of(plan)[0].kernel is None
-        )
+        self._plans, self.overwrites = passes.Plans(draft), list[int]()
+        outputs: Sequence[int] = graph.outputs
+        if carries:
+            outputs = passes.decompose(
+                draft, outputs, lambda p: _has_no_kernel(p) and p.op.name != "SetRow"
+            )
+            outputs = passes.simplify(draft, outputs)
+            carried = [*zip(graph.inputs[:carries], outputs, strict=False)]
+            self.overwrites = write_in_place(draft, carried, outputs, self._plans)
+        outputs = passes.decompose(draft, outputs, _has_no_kernel)
         self.outputs = passes.merge_scans(draft, passes.simplify(draft, outputs))
         passes.draw_early(draft, graph.inputs)
-        self._plans = passes.Plans(draft)
         used = {*taken_from_outside(draft.nodes), *self.outputs}
         draft.constants = {value: x for value, x in draft.constants.items() if value in used}
         if graph._fuses:
@@ -92,7 +105,12 @@ class Executable:
             error.add_note(f"Raised in a kernel that plugin {node.attrs['plugin']!r} compiled.")
         else:
             execution.blame(self._plans.of(node), error)
+        node = node.attrs["members"][-1] if node.op is FUSED else node
         error.add_note(f"{node.op.name} was traced at {locations.describe(node.site.location)}.")
+
+
+def _has_no_kernel(plan: Plan) -> bool:
+    return execution.routes_of(plan)[0].kernel is None
 
 
 def _first_call(owner: "weakref.ref[Executable]", name: str, node: Placed, *buffers: Any) -> Any:

@@ -18,6 +18,9 @@ from plugrad_core.types.locations import Location
 from plugrad_core.types.regions import Node
 from plugrad_core.types.values import TensorType
 
+FUSED = Op("Fused", ["*values"])
+"""In an executable, stands for a compiled run. It has a `kernel`, a `plugin` and `members`."""
+
 
 class Site(NamedTuple):
     """Where a node runs, and where the user's code asked for it.

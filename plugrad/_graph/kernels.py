@@ -32,6 +32,10 @@ class _OnTensors:
     def runner(self, graph: Graph) -> Callable[..., Values]:
         return lambda *inputs: evaluate(graph, inputs)
 
+    def start(self, body: Graph, carried: Values) -> tuple[Callable[..., Values], Values]:
+        """A loop's runner, and the first carries to give it."""
+        return self.runner(body), [*carried]
+
     def item(self, value: Any, type_: TensorType) -> Any:
         return value._read(False).item()
 
@@ -45,6 +49,10 @@ class _OnTensors:
 class _OnBuffers(_OnTensors):
     def runner(self, graph: Graph) -> Callable[..., Values]:
         return executable(graph)
+
+    def start(self, body: Graph, carried: Values) -> tuple[Callable[..., Values], Values]:
+        run = executable(body, len(carried))
+        return run, [x.copy() if i in run.overwrites else x for i, x in enumerate(carried)]
 
     def item(self, value: Any, type_: TensorType) -> Any:
         return transfers.download(type_.device, value).item()
@@ -73,9 +81,9 @@ def _cond(on: _OnTensors, index: Any, *values: Any, branches: Sequence[Graph]) -
 
 
 def _while(on: _OnTensors, *values: Any, body: Graph, carries: int) -> Values:
-    run, carried, rest = on.runner(body), [*values[:carries]], values[carries:]
+    (run, carried), rest = on.start(body, values[:carries]), values[carries:]
     while on.item(carried[0], body._types[0]):
-        carried = run(*carried, *rest)  # type: ignore[assignment]
+        carried = run(*carried, *rest)
     return carried
 
 
@@ -88,12 +96,13 @@ def _scan(
     length: int,
     reverse: bool,
 ) -> Values:
-    run, end, step = on.runner(body), carries + scanned, -1 if reverse else 1
+    run, carried = on.start(body, values[:carries])
+    end, step = carries + scanned, -1 if reverse else 1
     columns = [on.rows(values[i], body._types[i], length) for i in range(carries, end)]
-    carried, rest, results = values[:carries], values[end:], list[Values]()
+    rest, results = values[end:], list[Values]()
     for index in range(length)[::step]:
         outputs = run(*carried, *[column[index] for column in columns], *rest)
-        carried = outputs[:carries]  # type: ignore[assignment]
+        carried = outputs[:carries]
         results.append(outputs[carries:])
     types = enumerate(body._types_of(body.outputs[carries:]))
     return [*carried, *(on.stacked([row[i] for row in results[::step]], t) for i, t in types)]
@@ -108,13 +117,13 @@ def _while_grad(
     backward: Graph,
     places: Sequence[int],
 ) -> Values:
-    run, count, saved = on.runner(forward), len(body.inputs), list[Values]()
-    carried: Values = values[:carries]
+    count, saved = len(body.inputs), list[Values]()
+    run, carried = on.start(forward, values[:carries])
     while on.item(carried[0], body._types[0]):
         outputs = run(*carried, *values[carries:count])
         carried = outputs[:carries]
         saved.append(outputs[carries:])
-    run, carried = on.runner(backward), [*values[count:]]
+    run, carried = on.start(backward, values[count:])
     while saved:
         carried = run(*carried, *saved.pop(), *values[carries:count])
     return carried

@@ -1,20 +1,21 @@
 """A graph as text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from plugrad._graph import state
-from plugrad._graph.compiling import FUSED
 from plugrad._graph.draft import Draft
 from plugrad._graph.executable import executable
-from plugrad._graph.graph import Graph, Placed, graphs_in
+from plugrad._graph.graph import FUSED, Graph, Placed, graphs_in
 from plugrad_core.frontend import conversion
 
 _HIDDEN = ("devices", "rule")
 
 
-def as_it_runs(graph: Graph, labels: Sequence[str] = (), targets: Sequence[str] = ()) -> list[str]:
+def as_it_runs(
+    graph: Graph, carries: int, labels: Sequence[str] = (), targets: Sequence[str] = ()
+) -> list[str]:
     """The fused ops. `labels` name the last inputs, and the last outputs go to `targets`."""
-    runs = executable(graph)
+    runs = executable(graph, carries)
     kernels = [node for node in runs.draft.nodes if not state.is_access(node)]
     ops = sum(len(node.attrs["members"]) if node.op is FUSED else 1 for node in kernels)
     return [
@@ -23,13 +24,14 @@ def as_it_runs(graph: Graph, labels: Sequence[str] = (), targets: Sequence[str] 
     ]
 
 
-def _as_traced(graph: Graph) -> list[str]:
+def _as_traced(graph: Graph, carries: int = 0) -> list[str]:
     return [*_Listing(Draft.of(graph), False).whole(graph.inputs, graph.outputs, (), ())]
 
 
 class _Listing:
     def __init__(self, draft: Draft, fused: bool) -> None:
-        self.draft, self.inner = draft, as_it_runs if fused else _as_traced
+        self.draft = draft
+        self.inner: Callable[[Graph, int], list[str]] = as_it_runs if fused else _as_traced
 
     def whole(
         self,
@@ -76,9 +78,10 @@ class _Listing:
             ]
             yield f"{made}{node.op.name}({', '.join(arguments)})"
             for key, graphs in inner.items():
+                carries = len(attrs["places"]) if key == "backward" else attrs.get("carries", 0)
                 for index, graph in enumerate(graphs):
                     yield f"    {key}[{index}]:" if len(graphs) > 1 else f"    {key}:"
-                    yield from (f"        {line}" for line in self.inner(graph))
+                    yield from (f"        {line}" for line in self.inner(graph, carries))
 
 
 Graph._text = lambda graph: "\n".join(_as_traced(graph))

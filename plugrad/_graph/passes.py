@@ -6,7 +6,7 @@ from typing import Any
 
 from plugrad._graph import state
 from plugrad._graph.draft import Draft
-from plugrad._graph.graph import Graph, Placed, with_graphs
+from plugrad._graph.graph import FUSED, Graph, Placed, with_graphs
 from plugrad._graph.tracer import trace_formula
 from plugrad._graph.untraceable import Untraceable
 from plugrad_core.engine import execution, scope
@@ -80,7 +80,7 @@ def simplify(draft: Draft, outputs: Sequence[int]) -> list[int]:
     constants: dict[int, int] = {}
 
     def replace(node: Placed) -> Sequence[int] | None:
-        if node.has_effect:
+        if node.has_effect or node.op is FUSED:
             return None
         plan = plans.of(node)
         if node.has("identity") and (node.has("carries_rule") or is_compilable(plan)):

@@ -52,6 +52,11 @@ def access(draft: Draft, variable: Variable, site: Site, value: int | None = Non
     return draft.add(found.op("AssignVariableOp"), [value], (), attrs, site)
 
 
+def to_variable(op: Any, upstream: Tensor) -> tuple[None, Tensor]:
+    """As eagerly, the gradient of a read goes to the variable, not to what was assigned."""
+    return None, upstream
+
+
 def is_access(node: Placed) -> bool:
     return node.has("reads_variable") or node.has("writes_variable")
 
@@ -110,11 +115,11 @@ def functionalize(draft: Draft, is_body: bool) -> State:
         return held[variable._id]
 
     def assigned(variable: Variable, write: Placed) -> int:
-        """As eagerly, the gradient of a read goes to the variable, not to what was assigned."""
         if not variable.dtype.is_differentiable:
             return write.inputs[0]
         inputs = [write.inputs[0], present(variable, write.site)]
-        return draft.emit("AssignedValue", inputs, write.site)[0]
+        attrs = {"count": 1, "rule": to_variable, "label": "a read after an assignment"}
+        return draft.emit("GraphGradient", inputs, write.site, **attrs)[0]
 
     for node in nodes:
         node = node.renamed(names)

@@ -6,7 +6,7 @@ import copy
 from itertools import accumulate, pairwise
 from typing import Any
 
-from plugrad._graph.kernels import zeros
+from plugrad._graph.kernels import stacked_type, zeros
 from plugrad._graph.symbols import is_concrete
 from plugrad._graph.tracer import active_tracer
 from plugrad_core.extend import DType, Tensor, as_int
@@ -153,11 +153,9 @@ class TensorArray:
         self._was_written = True
         if position is None:
             dense = self._stacked()
-            places = raw.Iota(size=self._size).to(value.device)
-            chosen = places == raw.Gather(places, index.to(value.device))  # That checks the range.
-            chosen = raw.Reshape(chosen, shape=(self._size, *[1] * value.ndim))
-            rest = raw.ZerosLike(value) if dense is None else dense
-            return self._holding(raw.SelectV2(chosen, value, rest))
+            if dense is None:
+                dense = zeros(stacked_type(value._type, self._size))
+            return self._holding(raw.SetRow(dense, index.to(value.device), value))
         new = self._holding(None)
         new._items = {**self._items} if self._dense is None else dict(enumerate(self._dense))
         new._items[position], new._size = value, max(self._size, position + 1)

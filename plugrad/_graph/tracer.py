@@ -253,7 +253,7 @@ class Tracer(Concealer):
 
 def _has_python_rule(plan: Plan) -> bool:
     rule = plan.attrs["rule"] if "carries_rule" in plan.op.traits else _untraced
-    return rule is not _untraced and not isinstance(rule, GraphRule)
+    return rule not in (_untraced, state.to_variable) and not isinstance(rule, GraphRule)
 
 
 def _untraced(op: Any, *upstream: Any) -> NoReturn:

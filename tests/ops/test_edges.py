@@ -264,7 +264,7 @@ def test_a_function_of_a_row_is_right_at_the_edges(name, dtype):
 
 # They select or move values, or are one sum of products. The conformance kit has their edges.
 WITHOUT_ARITHMETIC = {"Cast", "Identity", "SelectV2", "Sign", "CustomGradient", "PreventGradient"}
-WITHOUT_ARITHMETIC |= {"MaxPoolBackprop", "AdjustContrastv2", "AssignedValue", "GraphGradient"}
+WITHOUT_ARITHMETIC |= {"MaxPoolBackprop", "AdjustContrastv2", "GraphGradient"}
 WITHOUT_ARITHMETIC |= {"Call", "Cond", "Scan", "While", "WhileGrad"}
 OF_AN_OP = {
     *("add", "add_n", "argmax", "argmin", "band_part", "bias_add", "conv2d", "diag", "diag_part"),

@@ -13,7 +13,6 @@ from support.toy_device import Toy
 OPS = {op.name: op for op in plugin.plugrad_ops()}
 SAMPLED = [name for name, op in OPS.items() if not op.stateful and "holds_graphs" not in op.traits]
 WITHOUT_GRADIENT = {*plugin.plugrad_non_differentiable(), "AdjustContrastv2", "PreventGradient"}
-WITHOUT_GRADIENT |= {"AssignedValue"}  # It is by design not the derivative.
 TOLERANCE = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "float64": 1e-12}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import plugrad as pg
+from plugrad._graph.executable import executable
 from plugrad.errors import InvalidArgumentError, TracingWarning
 from plugrad.extend import formula_op, numpy_op
 from support.requirements import need
@@ -117,6 +118,28 @@ def test_the_graph_of_a_scan_does_not_grow_with_its_length():
     assert names(short) == names(long) == ["Scan"]
     assert short.nodes[0].attrs["body"] == long.nodes[0].attrs["body"]
     assert len(runs) == 2
+
+
+@pytest.mark.parametrize("late_read", [False, True])
+def test_rows_are_written_in_place_unless_the_old_ones_are_needed(late_read):
+    def f(xs):
+        def body(i, array, total):
+            new = array.write(i, array.read(i) * xs[i] * xs[3 - i])
+            return i + 1, new, total + (array if late_read else new).read(3 - i)
+
+        with pg.GradientTape() as tape:
+            tape.watch(xs)
+            first = pg.TensorArray(pg.float32, 4).unstack(xs)
+            _, array, total = pg.while_loop(lambda i, *_: i < 4, body, (0, first, 0.0))
+            y = array.stack() + total
+        return y, tape.gradient(y, xs)
+
+    traced, xs = pg.function(f, strict=True), pg.constant(XS)
+    np.testing.assert_array_equal([traced(xs), traced(xs)], [f(xs)] * 2)
+    np.testing.assert_array_equal(xs, XS)
+    attrs = next(n.attrs for n in traced.graph(xs).nodes if n.op.name == "WhileGrad")
+    assert executable(attrs["body"], attrs["carries"]).overwrites == ([] if late_read else [2])
+    assert len(attrs["places"]) - 1 in executable(attrs["backward"], 3).overwrites
 
 
 def test_a_body_may_count_its_traces():
