@@ -1,6 +1,7 @@
 """Branches and loops: what they give, what is traced once, and what falls back."""
 
 import _thread
+import signal
 import sys
 import threading
 
@@ -356,7 +357,10 @@ def test_an_error_in_a_body_names_the_line_and_the_op_and_changes_no_variable():
         f(pg.constant([0, 1]))
 
 
-def test_ctrl_c_ends_an_endless_loop():
+def test_ctrl_c_ends_an_endless_loop(request):
+    # A process in the background inherits an ignored SIGINT.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     v = pg.Variable(0.0)
     f = pg.function(
         lambda x: pg.while_loop(lambda y: y > 0, lambda y: y + 0 * v.assign_add(1.0), [x])
