@@ -135,7 +135,8 @@ class Tracer(Concealer):
             return dispatch.proceed(plan, inputs)
         site = self._site(plan)
         if "reads_variable" in op.traits or "writes_variable" in op.traits:
-            return self._access(plan, inputs, site)
+            with paused():
+                return self._access(plan, inputs, site)
         formula = self._formula(plan)
         if formula == "stateful":
             # The tapes above need outputs with new ids, and a formula may return its input.
