@@ -74,7 +74,7 @@ def _trim(tape: Tape, forward: Derived) -> None:
 def _check_effects(graph: Graph, is_differentiated: bool) -> None:
     active = scope.current().interpreters
     flow.announce_effects()
-    if any(state.is_access(node) or node.has("draws_key") for node in graph.nodes):
+    if any(state.uses_state(node) for node in graph.nodes):
         raise Untraceable("uses variables or draws on both sides of a stateful op")
     if any(isinstance(each, Repeater) for each in active):
         raise Untraceable("has a stateful op, which recompute_grad must not repeat")

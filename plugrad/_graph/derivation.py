@@ -76,7 +76,7 @@ def _closed(function: Flat, types: Sequence[TensorType], like: Graph) -> Body:
         traced([function], types, fuses=like._fuses) as (body,),
     ):
         captured = {value: x for x, value in body.captures.values()}
-        if any(state.is_access(node) or node.has("draws_key") for node in body.draft.nodes) or (
+        if any(state.uses_state(node) for node in body.draft.nodes) or (
             tracer and not all(map(tracer.is_static, captured.values()))
         ):
             raise Untraceable("has a gradient rule that uses variables, draws or outside tensors")

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from plugrad._autodiff.batched import bytes_of
 from plugrad_core.extend import Device, Op, Spec, Tensor
 from plugrad_core.frontend import conversion
 from plugrad_core.types import transfers
@@ -171,10 +172,6 @@ class Graph:
             ", ".join(str(self.specs[v]) for v in each) for each in (self.inputs, self.outputs)
         )
         return f"<Graph ({inputs}) -> ({outputs})>"
-
-
-def bytes_of(type_: TensorType) -> int:
-    return type_.shape.num_elements() * type_.dtype.size
 
 
 def values_of(tensor: Tensor) -> NDArray[Any]:

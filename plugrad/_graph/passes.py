@@ -54,7 +54,7 @@ def decompose(draft: Draft, outputs: Sequence[int], wanted: Callable[[Plan], boo
             formulas[plan] = None  # A circle of formulas is reported when the op runs.
             with suppress(Untraceable):
                 body = trace_formula(plan, None)
-                if not any(state.is_access(n) or n.has("draws_key") for n in body.draft.nodes):
+                if not any(state.uses_state(n) for n in body.draft.nodes):
                     body.draft.constants |= {value: x for x, value in body.captures.values()}
                     results = lower(body.draft, [y.value for y in body.results])
                     formulas[plan] = body.draft.graph(body.arguments, results)

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+from plugrad._autodiff.batched import bytes_of
 from plugrad._graph import calls, flow, state
 from plugrad._graph.draft import Draft, needed_outside, taken_from_outside, users_in
 from plugrad._graph.executable import executable
-from plugrad._graph.graph import Graph, Placed, bytes_of, walk
+from plugrad._graph.graph import Graph, Placed, walk
 from plugrad_core.engine import dispatch, execution, scope
 from plugrad_core.frontend.tensor import Tensor, wrap
 from plugrad_core.frontend.variable import Variable, transaction

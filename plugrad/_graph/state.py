@@ -61,6 +61,11 @@ def is_access(node: Placed) -> bool:
     return node.has("reads_variable") or node.has("writes_variable")
 
 
+def uses_state(node: Placed) -> bool:
+    """It reads, assigns or draws."""
+    return is_access(node) or node.has("draws_key")
+
+
 def _variable(node: Placed) -> Variable:
     return node.attrs["variable"]()  # type: ignore[no-any-return]
 

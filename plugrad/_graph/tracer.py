@@ -188,7 +188,7 @@ class Tracer(Concealer):
             if execution.routes_of(plan)[0].kernel is None:
                 try:
                     body = trace_formula(plan, self)
-                    uses = [n for n in body.draft.nodes if state.is_access(n) or n.has("draws_key")]
+                    uses = [n for n in body.draft.nodes if state.uses_state(n)]
                     if uses or not all(self.is_static(x) for x, _ in body.captures.values()):
                         self._formulas[plan] = "stateful"
                 except Untraceable:
