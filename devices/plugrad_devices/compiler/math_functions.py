@@ -1,0 +1,205 @@
+"""Elementary functions of a float32, as C that compilers can vectorise.
+
+`FLOAT32` maps a name to the body of `float f(float x)`, valid as C11 and as OpenCL C 1.2. A body
+has no branch, table or library call. It needs `uint`, `as_float`, `as_uint`, `INFINITY`, `NAN` and
+`FMA(a, b, c)`, and a compiler that does not reassociate. Where `FMA` rounds twice, sin and cos are
+unusable beyond the first few periods, erfc loses up to 70 ulp, and the others lose little.
+
+Each function reduces its argument to a short interval and evaluates a polynomial there. The
+polynomials are minimax fits, weighted for the relative error of the whole function, by Lawson's
+algorithm. Their coefficients were rounded to float32 from the lowest up, with the rest fitted again
+each time. benchmarks/targets/math_accuracy.py measures the errors.
+
+Clamps are written so that a NaN, which fails every comparison, passes through.
+"""
+
+# The largest magnitude for which sin and cos are right. Beyond it, the caller must use others.
+PERIODIC_LIMIT: float = 2.0**22
+
+# Floats near this are 1 apart. Adding it rounds to an integer, which is then in the low bits.
+_ROUNDER = 1.5 * 2**23
+
+_LOG2_E = 1.442695
+# ln 2 in two parts. The first has 15 bits, so its product with an exponent is exact.
+_LN2_HIGH, _LN2_LOW = 0.69314575, 1.4286068e-06
+_LN2 = 0.6931472
+
+_MAGNITUDE = "float a = as_float(as_uint(x) & 0x7fffffffu);"
+_SIGN = "(as_uint(x) & 0x80000000u)"
+
+
+def _polynomial(variable: str, *coefficients: float) -> str:
+    """Horner's rule, given the constant term first."""
+    first, *rest = coefficients
+    return f"FMA({_polynomial(variable, *rest)}, {variable}, {first}f)" if rest else f"{first}f"
+
+
+def _nearest(value: str, factor: float, bias: int = 0) -> str:
+    """Declare n, the integer nearest to the product, and k, whose low bits are n + bias."""
+    return f"""
+    float t = FMA({value}, {factor}f, {_ROUNDER + bias}f);
+    float n = t - {_ROUNDER + bias}f;
+    uint k = as_uint(t);
+    """
+
+
+def _body(*parts: str) -> str:
+    """Join fragments of C, one statement to a line."""
+    return "\n".join(line.strip() for line in "\n".join(parts).splitlines() if line.strip())
+
+
+# For |r| <= ln(2) / 2: e^r, and (e^r - 1 - r) / r^2.
+_EXP_R = _polynomial("r", 1.0, 1.0, 0.49999994, 0.16666521, 0.04166827, 0.00836868, 0.0013820437)
+_EXPM1_TAIL = _polynomial("r", 0.49999997, 0.16666546, 0.041667435, 0.008366265, 0.0013870675)
+
+# y = p 2^n, for a bias of 254. Two factors reach the subnormals and infinity, with one rounding.
+_SCALE = """
+    uint root = (k >> 1) << 23;
+    float y = p * as_float(root) * as_float((k << 23) - root);
+"""
+
+# e^x = 2^n e^r, where r = x - n ln 2.
+_EXP = _body(
+    "float a = x < -104.0f ? -104.0f : x;",
+    "a = a > 89.0f ? 89.0f : a;",
+    _nearest("a", _LOG2_E, bias=254),
+    f"float r = FMA(n, -{_LN2_LOW}f, FMA(n, -{_LN2_HIGH}f, a));",
+    f"float p = {_EXP_R};",
+    _SCALE,
+    "return y;",
+)
+
+# e^x - 1 = 2 (h (e^r - 1) + h - 1/2), where h = 2^(n - 1), since 2^n itself may overflow.
+_EXPM1 = _body(
+    "float a = x < -18.0f ? -18.0f : x;",
+    "a = a > 89.0f ? 89.0f : a;",
+    _nearest("a", _LOG2_E, bias=126),
+    f"float high = FMA(n, -{_LN2_HIGH}f, a), low = n * -{_LN2_LOW}f, r = high + low;",
+    f"float p = high + FMA(r * r, {_EXPM1_TAIL}, low);",
+    "float h = as_float(k << 23);",
+    "float y = 2.0f * FMA(h, p, h - 0.5f);",
+    "return as_float(as_uint(x) & 0x7fffffffu) < 1e-8f ? x : y;",
+)
+
+
+def _logarithm(argument: str, fraction: str, exponent: str) -> str:
+    """Declare y = n ln 2 + log(1 + f), where `argument` is 2^n (1 + f) and 1 + f is near 1.
+
+    The expressions for f and n may use `shift`, which is n in the place of a float's exponent.
+    """
+    tail = _polynomial(
+        "f",
+        *(-0.49999988, 0.33333325, -0.2500161, 0.20002013, -0.1660843),
+        *(0.14180596, -0.132475, 0.12914729, -0.0762317),
+    )
+    # 0x3f3504f3 is the square root of 1/2. The unit of n is 2^-23, which saves shifting it.
+    return f"""
+    uint shift = (as_uint({argument}) - 0x3f3504f3u) & 0xff800000u;
+    float f = {fraction};
+    float y = FMA((float)(int)({exponent}), {_LN2 / 2**23:.9g}f, FMA(f * f, {tail}, f));
+    y = x < INFINITY ? y : x;
+    """
+
+
+_LOG = _body(
+    # Subnormals are scaled by 2^23 first.
+    "float a = x * (x < 1.17549435e-38f ? 8388608.0f : 1.0f);",
+    _logarithm(
+        "a",
+        fraction="as_float(as_uint(a) - shift) - 1.0f",
+        exponent="shift - (x < 1.17549435e-38f ? 23u << 23 : 0u)",
+    ),
+    "y = x == 0.0f ? -INFINITY : y;",
+    "return x < 0.0f ? NAN : y;",
+)
+
+# The rounded 1 + x gives only n. Then f = x 2^-n + (2^-n - 1), with 2^-n as a quarter of a normal.
+_LOG1P = _body(
+    _logarithm(
+        "1.0f + x",
+        fraction="as_float(as_uint(x) - shift) + FMA(as_float(0x40800000u - shift), 0.25f, -1.0f)",
+        exponent="shift",
+    ),
+    "y = x == 0.0f ? x : y;",
+    "y = x == -1.0f ? -INFINITY : y;",
+    "return x < -1.0f ? NAN : y;",
+)
+
+# With |x| = r + n ln(2) / 2, w = 2^n and b = r coth r - r, which needs few terms,
+# tanh |x| = p / (p + b), where p = b (w - 1) / 2 + w r. That cannot exceed 1, or cancel near 0.
+_TANH = _body(
+    _MAGNITUDE,
+    "a = a > 10.0f ? 10.0f : a;",
+    _nearest("a", 2 * _LOG2_E, bias=127),
+    f"float r = FMA(n, -{_LN2 / 2}f, a);",
+    "float b = FMA(FMA(FMA(r * r, -0.022133738f, 0.3333325f), r, -1.0f), r, 1.0f);",
+    "float w = as_float(k << 23);",
+    "float p = FMA(FMA(w, 0.5f, -0.5f), b, w * r);",
+    f"return as_float(as_uint(p / (p + b)) | {_SIGN});",
+)
+
+# erf |x| = -expm1(-y), where y = -log erfc |x| is close to a polynomial over the whole range.
+_ERF_EXPONENT = _polynomial(
+    "a",
+    *(0.12837917, 0.63661957, 0.102776304, -0.019147823, -0.00016950347),
+    *(0.0016756739, -0.0006373606, 0.00011886002, -9.387747e-06),
+)
+_ERF = _body(
+    _MAGNITUDE,
+    "a = a > 4.0f ? 4.0f : a;",
+    f"float y = FMA(a, {_ERF_EXPONENT}, a);",
+    _nearest("y", -_LOG2_E, bias=127),
+    f"float r = FMA(n, -{_LN2}f, -y);",
+    "float w = as_float(k << 23);",
+    f"float e = FMA(-w, FMA(r * r, {_EXPM1_TAIL}, r), 1.0f - w);",
+    f"return as_float(as_uint(e) | {_SIGN});",
+)
+
+# erfc a = e^(-a^2) / (1 + a g), where g is a polynomial in a / (a + 2.75). The square goes
+# unrounded into the reduction, since the exponential would magnify its error a hundredfold.
+_ERFC_G = _polynomial(
+    "q",
+    *(1.1283795, 0.75135505, 0.24025561, -0.3146104, -0.18664324),
+    *(-0.47874942, 1.5946423, -1.3516039, 0.38990402),
+)
+_ERFC = _body(
+    _MAGNITUDE,
+    "a = a > 10.1f ? 10.1f : a;",
+    "float q = a / (a + 2.75f);",
+    _nearest("a * a", -_LOG2_E, bias=254),
+    f"float r = FMA(n, -{_LN2_LOW}f, FMA(-a, a, n * -{_LN2_HIGH}f));",
+    f"float p = {_EXP_R} / FMA(a, {_ERFC_G}, 1.0f);",
+    _SCALE,
+    "return x < 0.0f ? 2.0f - y : y;",
+)
+
+
+def _sine(quarter_turns: int, sign: str) -> str:
+    """sin(|x| + quarter_turns pi / 2), with the sign bit flipped by `sign`.
+
+    |x| = r + n pi / 2, with pi / 2 in three parts. The polynomials hold up to |r| = 0.96, beyond
+    pi / 4, because near the limit n comes from a product that is off by a tenth.
+    """
+    sine = _polynomial("s", -0.16666667, 0.008333359, -0.00019843952, 2.7384472e-06)
+    cosine = _polynomial("s", 1.0, -0.49999997, 0.041666415, -0.0013882116, 2.4072817e-05)
+    return _body(
+        _MAGNITUDE,
+        _nearest("a", 0.63661975, bias=quarter_turns),
+        "float r = FMA(n, 1.7151245e-15f, FMA(n, 4.371139e-08f, FMA(n, -1.5707964f, a)));",
+        "float s = r * r;",
+        f"float odd = FMA(r * s, {sine}, r), even = {cosine};",
+        f"return as_float(as_uint((k & 1u) != 0u ? even : odd) ^ ((k & 2u) << 30) ^ {sign});",
+    )
+
+
+FLOAT32: dict[str, str] = {
+    "exp": _EXP,
+    "expm1": _EXPM1,
+    "log": _LOG,
+    "log1p": _LOG1P,
+    "tanh": _TANH,
+    "erf": _ERF,
+    "erfc": _ERFC,
+    "sin": _sine(0, sign=_SIGN),
+    "cos": _sine(1, sign="0u"),
+}
