@@ -53,14 +53,17 @@ _EXP_R = _polynomial("r", 1.0, 1.0, 0.49999994, 0.16666521, 0.04166827, 0.008368
 _EXPM1_TAIL = _polynomial("r", 0.49999997, 0.16666546, 0.041667435, 0.008366265, 0.0013870675)
 
 # y = p 2^n, for a bias of 254. Two factors reach the subnormals and infinity, with one rounding.
+# A result of 0 comes from clearing the argument and a factor with the mask `nonzero`: on Intel's
+# processors a product that underflows makes the function ten times slower, as in a masked softmax.
 _SCALE = """
     uint root = (k >> 1) << 23;
-    float y = p * as_float(root) * as_float((k << 23) - root);
+    float y = p * as_float(root) * as_float(((k << 23) - root) & nonzero);
 """
 
 # e^x = 2^n e^r, where r = x - n ln 2.
 _EXP = _body(
-    "float a = x < -104.0f ? -104.0f : x;",
+    "uint nonzero = x < -104.0f ? 0u : ~0u;",
+    "float a = as_float(as_uint(x) & nonzero);",
     "a = a > 89.0f ? 89.0f : a;",
     _nearest("a", _LOG2_E, bias=254),
     f"float r = FMA(n, -{_LN2_LOW}f, FMA(n, -{_LN2_HIGH}f, a));",
@@ -164,7 +167,8 @@ _ERFC_G = _polynomial(
 )
 _ERFC = _body(
     _MAGNITUDE,
-    "a = a > 10.1f ? 10.1f : a;",
+    "uint nonzero = a > 10.1f ? 0u : ~0u;",
+    "a = as_float(as_uint(a) & nonzero);",
     "float q = a / (a + 2.75f);",
     _nearest("a * a", -_LOG2_E, bias=254),
     f"float r = FMA(n, -{_LN2_LOW}f, FMA(-a, a, n * -{_LN2_HIGH}f));",
