@@ -1,76 +1,148 @@
-"""Offers runs of nodes to `plugrad_compile`: first whole, and then in groups that can be fused."""
+"""Makes a graph ready to run, and hands its runs of nodes to the plugins that compile."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
 
-from plugrad._graph import grouping, passes
+from plugrad._graph import passes
 from plugrad._graph.draft import Draft, needed_outside, taken_from_outside, users_in
-from plugrad._graph.graph import FUSED, Graph, Placed, values_of
-from plugrad_core.host.compilers import Compilers
+from plugrad._graph.graph import FUSED, Graph, Placed, map_graphs, values_of
+from plugrad._graph.in_place import write_in_place
+from plugrad_core.engine import execution
+from plugrad_core.engine.plan import Plan
+from plugrad_core.host.compilers import Answer, Compilers
 from plugrad_core.types.regions import Node, Region
 
 
-def compile_draft(draft: Draft, outputs: Sequence[int], plans: passes.Plans) -> None:
-    draft.nodes = [
-        node.but().at(node.site._replace(compilable=True))
-        if not (node.has_effect or node.op is FUSED) and passes.is_compilable(plans.of(node))
-        else node
-        for node in draft.nodes
-    ]
-    compiler = _Compiler(draft, outputs)
-    compiler.offer(grouping.whole_runs(draft), {}, fewest=1)
-    for most_ops in grouping.group_limits(draft):
-        groups = grouping.fused_groups(draft, outputs, most_ops)
-        compiler.offer(groups, grouping.broadcasts(draft), fewest=2)
-    draft.nodes = draft.needed((), outputs)
+class Prepared(NamedTuple):
+    """A graph in ops that have kernels, and simplified.
+
+    Attributes:
+        overwrites: The carries that it writes to. The loop must hand it copies of its own.
+    """
+
+    draft: Draft
+    outputs: Sequence[int]
+    plans: passes.Plans
+    overwrites: list[int]
 
 
-class _Compiler:
-    def __init__(self, draft: Draft, outputs: Sequence[int]) -> None:
-        self.draft, self.outputs = draft, outputs
-        self.plugins = Compilers()
-        self.offered: set[tuple[Placed, ...]] = set()
+def prepared(graph: Graph, carries: int) -> Prepared:
+    """A loop's body has `carries`."""
+    draft, overwrites = Draft.of(graph), []
+    plans, outputs = passes.Plans(draft), [*graph.outputs]
+    if carries:
+        outputs = passes.decompose(draft, outputs, lambda p: _has_no_kernel(p) and p.op.name != "SetRow")
+        outputs = passes.simplify(draft, outputs)
+        carried = [*zip(graph.inputs[:carries], outputs, strict=False)]
+        overwrites = write_in_place(draft, carried, outputs, plans)
+    outputs = passes.decompose(draft, outputs, _has_no_kernel)
+    outputs = passes.merge_scans(draft, passes.simplify(draft, outputs))
+    passes.draw_early(draft, graph.inputs)
+    used = {*taken_from_outside(draft.nodes), *outputs}
+    draft.constants = {value: x for value, x in draft.constants.items() if value in used}
+    return Prepared(draft, outputs, plans, overwrites)
 
-    def offer(
-        self, runs: Sequence[list[Placed]], broadcasts: dict[int, Placed], fewest: int
+
+def _has_no_kernel(plan: Plan) -> bool:
+    return execution.routes_of(plan)[0].kernel is None
+
+
+def fuse(graph: Prepared) -> None:
+    """Replaces each run for which a plugin gives a kernel."""
+    fuser, plans = _Fuser(graph, Compilers()), graph.plans
+
+    def offered(node: Placed) -> Hashable:
+        is_pure = not (node.has_effect or node.op is FUSED)
+        return is_pure and passes.is_compilable(plans.of(node)) and node.site.device
+
+    def stretch(node: Placed) -> Hashable:
+        is_elementwise = node.op.family == "elementwise" or node.has("broadcast")
+        device = is_elementwise and offered(node)
+        return device and (device, graph.draft.types[node.outputs[0]].spec.shape)
+
+    if fuser.plugins.take_regions:
+        fuser.replace(offered, fuser.ask_all, fewest=1)
+        fuser.replace(stretch, fuser.ask_all)
+    # Within one kernel, what is repeated to save memory could be computed with its original.
+    fuser.replace(lambda n: fuser.is_taken(n) and (n.site.device, n.site.repeat), fuser.ask_device)
+
+
+class _Fuser:
+    def __init__(self, graph: Prepared, plugins: Compilers) -> None:
+        self._graph, self.plugins = graph, plugins
+        self._bodies: dict[int, Graph] = {}
+        self._offered: set[tuple[Placed, ...]] = set()
+
+    def is_taken(self, node: Placed, graph: Prepared | None = None) -> bool:
+        """Whether the compiler of its device takes it, with all that is inside it."""
+        device, graph = node.site.device, graph or self._graph
+        if node.has_effect or node.op is FUSED or not (compiler := self.plugins.of(device)[0]):
+            return False
+        plan = graph.plans.of(node)
+        if not node.graphs:
+            return passes.is_built_in(plan) and compiler.takes(plan.call(device))
+        is_here = all(each.device is device for each in (*plan.inputs, *plan.outputs))
+        if self.plugins.take_regions or not (is_here and compiler.takes(plan.call(device))):
+            return False
+        for body in node.graphs:
+            inner = prepared(body, node.attrs.get("carries", 0))
+            if not all(n.site.device is device and self.is_taken(n, inner) for n in inner.draft.nodes):
+                return False
+            self._bodies[id(body)] = inner.draft.graph(body.inputs, inner.outputs)
+        return True
+
+    def ask_all(self, run: Sequence[Placed], part: Graph) -> Answer:
+        def own() -> Answer:
+            return self.ask_device(run, part) if all(map(self.is_taken, run)) else (None, "")
+
+        if tuple(run) in self._offered:
+            return None, ""
+        self._offered.add(tuple(run))
+        return self.plugins.compile(self._region(part), run[0].site.device, own)
+
+    def ask_device(self, run: Sequence[Placed], part: Graph) -> Answer:
+        compiler, plugin = self.plugins.of(run[0].site.device)
+        assert compiler is not None
+        is_worthwhile = len(run) > 1 or run[0].graphs
+        return compiler.compile(self._region(part)) if is_worthwhile else None, plugin
+
+    def replace(
+        self,
+        kind: Callable[[Placed], Hashable],
+        ask: Callable[[Sequence[Placed], Graph], Answer],
+        fewest: int = 2,
     ) -> None:
-        """Replace each run for which a plugin gives a kernel."""
-        users, nodes = users_in(self.draft.nodes, self.outputs), []
-        for run in runs:
-            compiled = None
-            if len(run) >= fewest and run[0].site.compilable and tuple(run) not in self.offered:
-                self.offered.add(tuple(run))
-                copies = [broadcasts[v] for v in taken_from_outside(run) if v in broadcasts]
-                # One broadcast may feed another.
-                copies.sort(key=self.draft.nodes.index if len(copies) > 1 else id)
-                compiled = self._compiled([*copies, *run], needed_outside(run, users))
-            nodes += [compiled] if compiled else run
-        self.draft.nodes = nodes
+        """A run is consecutive nodes of one `kind`, other than False."""
+        draft = self._graph.draft
+        users = users_in(draft.nodes, self._graph.outputs)
 
-    def _compiled(self, nodes: list[Placed], outputs: Sequence[int]) -> Placed | None:
-        draft, site = self.draft, nodes[-1].site
-        inputs = [
-            v for v in taken_from_outside(nodes) if v not in draft.constants or draft.types[v].shape
+        def replaced(run: list[Placed]) -> Iterator[Placed]:
+            taken, outputs = taken_from_outside(run), needed_outside(run, users)
+            inputs = [v for v in taken if v not in draft.constants or draft.types[v].shape]
+            part = Draft(False, draft.types, draft.constants, run).graph(inputs, outputs)
+            kernel, plugin = ask(run, part)
+            attrs = {"kernel": kernel, "plugin": plugin, "members": run, "part": part}
+            yield from [Placed(FUSED, (*inputs,), (*outputs,), attrs).at(run[-1].site)] if kernel else run
+
+        runs = [(key, [*run]) for key, run in groupby(draft.nodes, kind)]
+        draft.nodes = [
+            node
+            for key, run in runs
+            for node in (replaced(run) if key and (len(run) >= fewest or run[0].graphs) else run)
         ]
-        part = Draft(True, draft.types, draft.constants, nodes).graph(inputs, outputs)
-        kernel, plugin = self.plugins.compile(_region(part), site.device)
-        if kernel is None:
-            return None
-        attrs = {"kernel": kernel, "plugin": plugin, "members": nodes}
-        return Placed(FUSED, tuple(inputs), tuple(outputs), attrs).at(
-            site._replace(compilable=False)
-        )
 
+    def _region(self, graph: Graph) -> Region:
+        def inner(body: Graph) -> Any:
+            return self._region(self._bodies[id(body)])
 
-def _region(graph: Graph) -> Region:
-    """A view of a graph of compilable ops."""
-    nodes = tuple([Node(*node) for node in graph.nodes])
-    constants = {value: values_of(each).copy() for value, each in graph._constants.items()}
-    lower = partial(_lowered, graph)
-    return Region(nodes, graph.inputs, graph.outputs, {**graph.specs}, constants, lower)
+        nodes = [Node(*n[:3], map_graphs(n.attrs, inner) if n.graphs else n.attrs) for n in graph.nodes]
+        constants = {value: values_of(each).copy() for value, each in graph._constants.items()}
+        lower = partial(self._lowered, graph)
+        return Region((*nodes,), graph.inputs, graph.outputs, {**graph.specs}, constants, lower)
 
-
-def _lowered(graph: Graph, region: Region) -> Region:
-    draft = Draft.of(graph)
-    outputs = passes.simplify(draft, passes.decompose(draft, graph.outputs, lambda plan: True))
-    return _region(draft.graph(graph.inputs, outputs))
+    def _lowered(self, graph: Graph, region: Region) -> Region:
+        draft = Draft.of(graph)
+        outputs = passes.simplify(draft, passes.decompose(draft, graph.outputs, lambda plan: True))
+        return self._region(draft.graph(graph.inputs, outputs))

@@ -5,20 +5,18 @@ its buffer back to the device's pool for the next kernel.
 """
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from plugrad._graph import passes, state
-from plugrad._graph.compiling import compile_draft
-from plugrad._graph.draft import Draft, taken_from_outside
+from plugrad._graph import compiling, state
 from plugrad._graph.graph import FUSED, Graph, Placed
-from plugrad._graph.in_place import write_in_place
 from plugrad_core.engine import execution, scope
-from plugrad_core.engine.plan import Plan
 from plugrad_core.types import caches, locations
-from plugrad_core.types.errors import PluginError
+from plugrad_core.types.errors import DivisionByZeroError, InvalidArgumentError, OutOfRangeError, PluginError
 from plugrad_core.types.locks import Lock
+
+_OF_VALUES = DivisionByZeroError, InvalidArgumentError, OutOfRangeError
 
 
 def executable(graph: Graph, carries: int = 0) -> "Executable":
@@ -42,23 +40,11 @@ class Executable:
 
     def __init__(self, graph: Graph, carries: int) -> None:
         self.generation, self.inputs = caches.generation, graph.inputs
-        self.draft = draft = Draft.of(graph)
-        self._plans, self.overwrites = passes.Plans(draft), list[int]()
-        outputs: Sequence[int] = graph.outputs
-        if carries:
-            outputs = passes.decompose(
-                draft, outputs, lambda p: _has_no_kernel(p) and p.op.name != "SetRow"
-            )
-            outputs = passes.simplify(draft, outputs)
-            carried = [*zip(graph.inputs[:carries], outputs, strict=False)]
-            self.overwrites = write_in_place(draft, carried, outputs, self._plans)
-        outputs = passes.decompose(draft, outputs, _has_no_kernel)
-        self.outputs = passes.merge_scans(draft, passes.simplify(draft, outputs))
-        passes.draw_early(draft, graph.inputs)
-        used = {*taken_from_outside(draft.nodes), *self.outputs}
-        draft.constants = {value: x for value, x in draft.constants.items() if value in used}
+        ready = compiling.prepared(graph, carries)
+        self.draft, self.outputs, self._plans, self.overwrites = ready
         if graph._fuses:
-            compile_draft(draft, self.outputs, self._plans)
+            compiling.fuse(ready)
+        draft = self.draft
         self._names: dict[str, Any] = {f"v{v}": x._buffer for v, x in draft.constants.items()}
         self._names["__name__"] = __name__  # So that it is not taken for the user's code.
         self._nodes_by_line: dict[int, Placed] = {}
@@ -96,7 +82,10 @@ class Executable:
             return self._function(*buffers)
         except Exception as error:
             inner = error.__traceback__ and error.__traceback__.tb_next
-            if (node := self._nodes_by_line.get(inner.tb_lineno if inner else 0)) is not None:
+            if inner and (node := self._nodes_by_line.get(inner.tb_lineno)) is not None:
+                if "part" in node.attrs and isinstance(error, _OF_VALUES):
+                    known = {**self._names, **inner.tb_frame.f_locals}
+                    _raise_op_by_op(node.attrs["part"], [known[f"v{v}"] for v in node.inputs], error)
                 self._blame(node, error)
             raise
 
@@ -109,8 +98,12 @@ class Executable:
         error.add_note(f"{node.op.name} was traced at {locations.describe(node.site.location)}.")
 
 
-def _has_no_kernel(plan: Plan) -> bool:
-    return execution.routes_of(plan)[0].kernel is None
+def _raise_op_by_op(part: Graph, buffers: list[Any], error: Exception) -> None:
+    """A compiled kernel cannot tell which of its ops met a bad value, so they run again, apart."""
+    try:
+        executable(part)(*buffers)
+    except type(error) as exact:
+        raise exact from None
 
 
 def _first_call(owner: "weakref.ref[Executable]", name: str, node: Placed, *buffers: Any) -> Any:

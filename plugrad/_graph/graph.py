@@ -20,7 +20,8 @@ from plugrad_core.types.regions import Node
 from plugrad_core.types.values import TensorType
 
 FUSED = Op("Fused", ["*values"])
-"""In an executable, stands for a compiled run. It has a `kernel`, a `plugin` and `members`."""
+"""In an executable, stands for a compiled run. It has a `kernel`, a `plugin` and `members`,
+and may have those as a graph, `part`."""
 
 
 class Site(NamedTuple):
@@ -29,14 +30,12 @@ class Site(NamedTuple):
     Attributes:
         repeat: Nodes that differ in this are repeated on purpose, to save memory.
         opaque: Its formula reads values, so its Python runs each time, and may use any state.
-        compilable: A compiler may take it: a compilable op whose kernel no plugin has replaced.
     """
 
     device: Device
     location: Location
     repeat: int = 0
     opaque: bool = False
-    compilable: bool = False
 
 
 class Placed(Node):

@@ -138,8 +138,13 @@ def draw_early(draft: Draft, inputs: Sequence[int]) -> None:
 
 
 def is_compilable(plan: Plan) -> bool:
+    """Whether `plugrad_compile` may be offered it."""
+    return "compilable" in plan.op.traits and is_built_in(plan)
+
+
+def is_built_in(plan: Plan) -> bool:
     """A kernel from a plugin other than the device's or the op's must be the one that runs."""
-    if "compilable" not in plan.op.traits or plan.op.stateful:
+    if plan.op.stateful or not {"compilable", "exact"} & plan.op.traits:
         return False
     if any(type_.device is not plan.device for type_ in (*plan.inputs, *plan.outputs)):
         return False

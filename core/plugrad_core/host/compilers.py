@@ -1,4 +1,4 @@
-"""Asks `plugrad_compile`: its wrappers through pluggy, and within them the rest by precedence."""
+"""Asks the plugins that compile: wrappers through pluggy, and within them the rest by precedence."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,22 +8,46 @@ from plugrad_core.host.loading import manager
 from plugrad_core.types import locations
 from plugrad_core.types.devices import Device
 from plugrad_core.types.errors import PluginError, PluginWarning
-from plugrad_core.types.regions import Region
+from plugrad_core.types.regions import Compiler, Region
+
+Answer = tuple[Callable[..., Any] | None, str]
+"""A kernel or None, and the plugin that gave it."""
 
 
 class Compilers:
-    """The hook's implementations for one trace. One that fails is not asked again."""
+    """The hooks' implementations for one trace. One that fails is not asked again."""
 
     def __init__(self) -> None:
-        tiers = {info.name: info.tier for info in registry.current().plugins}
+        self._tiers = {info.name: info.tier for info in registry.current().plugins}
         self._all = manager.hook.plugrad_compile.get_hookimpls()
-        impls = sorted(self._all, key=lambda i: (-tiers.get(i.plugin_name, 0), i.plugin_name))
+        impls = sorted(self._all, key=self._precedence)
         self._wrappers = [impl for impl in impls if impl.wrapper or impl.hookwrapper]
         self._plain = [impl for impl in impls if impl not in self._wrappers]
+        self._of_devices: dict[Device, tuple[Compiler | None, str]] = {}
 
-    def compile(self, region: Region, device: Device) -> tuple[Callable[..., Any] | None, str]:
-        """A kernel or None, and the plugin that gave it."""
-        answer: tuple[Any, str] = None, ""
+    @property
+    def take_regions(self) -> bool:
+        """Whether any plugin implements `plugrad_compile`."""
+        return bool(self._plain or self._wrappers)
+
+    def of(self, device: Device) -> tuple[Compiler | None, str]:
+        """The device's own compiler or None, and the plugin that gave it."""
+        if device not in self._of_devices:
+            self._of_devices[device] = None, ""
+            impls = manager.hook.plugrad_compiler.get_hookimpls()
+            for impl in sorted(impls, key=self._precedence):
+                others = [each.plugin for each in impls if each is not impl]
+                if found := manager.subset_hook_caller("plugrad_compiler", others)(device=device):
+                    self._of_devices[device] = found, impl.plugin_name
+                    break
+        return self._of_devices[device]
+
+    def _precedence(self, impl: Any) -> tuple[int, str]:
+        return -self._tiers.get(impl.plugin_name, 0), impl.plugin_name
+
+    def compile(self, region: Region, device: Device, own: Callable[[], Answer]) -> Answer:
+        """Asks `plugrad_compile`. If all decline, its wrappers are handed the answer of `own`."""
+        answer: Answer = None, ""
 
         def best() -> Any:
             nonlocal answer
@@ -31,7 +55,8 @@ class Compilers:
                 if (kernel := self._ask([impl], [], region, device)) is not None:
                     answer = kernel, impl.plugin_name
                     return kernel
-            return None
+            answer = own() if self._wrappers else answer
+            return answer[0]
 
         if wrappers := self._wrappers[:]:
             kernel = self._ask(wrappers, [best], region, device)

@@ -10,7 +10,7 @@ from plugrad_core.engine.record import Record
 from plugrad_core.types.devices import Backend, Device
 from plugrad_core.types.dtypes import DType
 from plugrad_core.types.ops import Kernel, Op, Rule
-from plugrad_core.types.regions import Region
+from plugrad_core.types.regions import Compiler, Region
 from plugrad_core.types.values import Value
 
 API_VERSION = 1
@@ -73,5 +73,15 @@ def plugrad_compile(region: Region, device: Device) -> Callable[..., Sequence[An
     """One kernel for a run of ops under `function`, or None. Provisional: outside plugin API 1.
 
     It is first offered each whole run of built-in ops on a device. If all decline, it is offered
-    the run's groups of elementwise ops. The answer is kept with the trace.
+    the run's stretches of elementwise ops. What is left goes to the device's `plugrad_compiler`.
+    The answer is kept with the trace.
+    """
+
+
+@hookspec(firstresult=True)
+def plugrad_compiler(device: Device) -> Compiler | None:
+    """The compiler of `device`, or None. Provisional: outside plugin API 1.
+
+    It says which calls it takes, and is given each longest run of those: under `function`, and
+    for a large eager call of an op that has only a formula.
     """

@@ -1,12 +1,12 @@
-"""What `plugrad_compile` is offered: a run of pure ops on one device. This is provisional."""
+"""What compilers are offered: a run of pure ops on one device. This is provisional."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from plugrad_core.types.ops import Op
+from plugrad_core.types.ops import Call, Op
 from plugrad_core.types.shapes import Spec
 
 
@@ -41,3 +41,16 @@ class Region:
     def lowered(self) -> "Region":
         """The same computation in primitives alone. It may have constants that are not scalars."""
         return self._lower(self)
+
+
+class Compiler(Protocol):
+    """What `plugrad_compiler` gives."""
+
+    def takes(self, call: Call) -> bool:
+        """Whether a region may hold this call. Of a loop or a branch, all calls inside must too."""
+
+    def compile(self, region: Region) -> Callable[..., Sequence[Any]] | None:
+        """The region's kernel, or None to run its ops one by one.
+
+        Among the attributes of `Cond`, `While` and `Scan`, regions stand for the graphs.
+        """

@@ -207,3 +207,5 @@ FLOAT32: dict[str, str] = {
     "sin": _sine(0, sign=_SIGN),
     "cos": _sine(1, sign="0u"),
 }
+
+FOR_ANY_ARGUMENT = {name: body for name, body in FLOAT32.items() if name not in ("cos", "sin")}

@@ -16,11 +16,10 @@ from plugrad_core.extend import (
     Device,
     Op,
     PreparedKernel,
-    Region,
     Spec,
     hookimpl,
 )
-from plugrad_devices.cpu import kernels, memory, threads
+from plugrad_devices.cpu import memory, routing, threads
 
 
 class Cpu(Device):
@@ -72,15 +71,10 @@ def plugrad_backends() -> Iterator[Backend]:
 
 @hookimpl
 def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
-    prepare = kernels.preparer(op) if device is _cpu else None
+    prepare = routing.preparer(op) if device is _cpu else None
     return prepare and PreparedKernel(prepare, direct=True)
 
 
 @hookimpl
-def plugrad_compile(region: Region, device: Device) -> Callable[..., Any] | None:
-    from plugrad_devices.codegen.regions import compile_region
-    from plugrad_devices.cpu import generated
-
-    if device is not _cpu:
-        return None
-    return compile_region(region, generated.kernel, generated.MOST_NODES)
+def plugrad_compiler(device: Device) -> Any:
+    return routing.compiler_of(device) if device is _cpu else None

@@ -12,7 +12,7 @@ import numpy as np
 from plugrad_core.extend import Call, DType, Op, Spec, dtypes, errors
 from plugrad_devices.arrays import structural
 from plugrad_devices.arrays.elementwise import HALVES, Function, widened
-from plugrad_devices.cpu import blocks, factorizations, memory, reductions, sorting, windows
+from plugrad_devices.cpu import blocks, factorizations, memory, reductions, sorting
 
 
 def preparer(op: Op) -> Callable[[Call], Any] | None:
@@ -207,5 +207,4 @@ _OWN: dict[str, Callable[[Call], Any]] = {
     **factorizations.KERNELS,
     **reductions.KERNELS,
     **sorting.KERNELS,
-    **windows.KERNELS,
 }

@@ -25,10 +25,3 @@ def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
     if op.name in kernels.NAMES:
         return PreparedKernel(kernels.prepare, direct=True)
     return PreparedKernel(kernels.elementwise, direct=True) if op.expression else None
-
-
-@hookimpl
-def plugrad_compile(region: Region, device: Device) -> Callable[..., Any] | None:
-    from plugrad_devices.codegen.regions import compile_on
-
-    return compile_on(device, region) if device.backend == "cuda" else None

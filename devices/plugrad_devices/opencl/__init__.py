@@ -19,10 +19,3 @@ def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
     from plugrad_devices.opencl import kernels
 
     return kernels.kernel_for(op, device)
-
-
-@hookimpl
-def plugrad_compile(region: Region, device: Device) -> Callable[..., Any] | None:
-    from plugrad_devices.codegen.regions import compile_on
-
-    return compile_on(device, region) if device.backend == "opencl" else None

@@ -1,0 +1,70 @@
+"""Lowers a region, or one call, for inputs that lie in memory in a given way."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from plugrad_core.extend import Call, Device, Region, Spec
+from plugrad_devices.compiler import lowering, values
+from plugrad_devices.compiler.affine import Affine, row_major
+from plugrad_devices.compiler.dialect import Dialect
+from plugrad_devices.compiler.schedule import Program, schedule
+from plugrad_devices.compiler.values import Constant, Control, Input, Result, Value
+
+Formula = Callable[[Dialect, Sequence[Value]], Sequence[Value]]
+"""Gives the outputs for the inputs."""
+
+CONTROL = ("Cond", "Scan", "While")
+
+
+def program_for(
+    formula: Formula, specs: Sequence[Spec], layouts: Sequence[Any], dialect: Dialect
+) -> Program:
+    """A layout is an offset and strides, in elements."""
+    inputs, views = [], []
+    for (shape, dtype), (offset, strides) in zip(specs, layouts, strict=True):
+        inputs.append(Input((max(Affine(offset, strides).bounds(shape)[1] + 1, 0),), dtype))
+        views.append(values.view(inputs[-1], shape, strides, offset))
+    return schedule(inputs, formula(dialect, views), dialect)
+
+
+def contiguous(specs: Sequence[Spec]) -> tuple[Affine, ...]:
+    return tuple([Affine(0, row_major(spec.shape)) for spec in specs])
+
+
+def of_call(call: Call) -> Formula:
+    return lambda dialect, inputs: lowering.lower(call, dialect, inputs)
+
+
+def of_region(region: Region, device: Device, skipped: Sequence[int] = ()) -> Formula:
+    """It leaves out the outputs at the places `skipped`."""
+
+    def formula(dialect: Dialect, inputs: Sequence[Value]) -> list[Value]:
+        known = dict(zip(region.inputs, inputs, strict=True))
+        for value, array in region.constants.items():
+            shape, dtype = region.specs[value]
+            known[value] = Input(shape, dtype, array=array) if shape else Constant((), dtype, value=array.item())
+        for op, taken, made, attrs in region.nodes:
+            specs = [tuple([region.specs[value] for value in each]) for each in (taken, made)]
+            call, args = Call(op, specs[0], specs[1], attrs, device), [known[v] for v in taken]
+            lower = _control if op.name in CONTROL else lowering.lower
+            known.update(zip(made, lower(call, dialect, args), strict=True))
+        return [known[v] for place, v in enumerate(region.outputs) if place not in skipped]
+
+    return formula
+
+
+def _control(call: Call, dialect: Dialect, args: Sequence[Value]) -> Sequence[Value]:
+    """The graphs among its attributes are regions. A carry that never changes is `constant`."""
+    attrs, bodies = call.attrs, []
+    for region in attrs.get("branches") or [attrs["body"]]:
+        specs = [region.specs[value] for value in region.inputs]
+        constant = [i for i in range(attrs.get("carries", 0)) if region.inputs[i] == region.outputs[i]]
+        formula = of_region(region, call.device, constant)
+        bodies.append(program_for(formula, specs, contiguous(specs), dialect))
+    buffers = tuple([values.flat(x) if x.size else Input(x.shape, x.dtype) for x in args])
+    control = Control((), call.inputs[0].dtype if args else call.outputs[0].dtype, buffers, call.op.name)
+    control.attrs = {**attrs, "bodies": bodies, "constant": constant}
+    made = {i: Result(*spec, (control,)) for i, spec in enumerate(call.outputs) if i not in constant}
+    control.results = [*made.values()]
+    outputs = [made.get(i) or args[i] for i in range(len(call.outputs))]
+    return [x if x.size else values.full(x.shape, 0, x.dtype) for x in outputs]
