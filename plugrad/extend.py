@@ -8,7 +8,7 @@ from plugrad._api.namespaces import publish as _publish
 from plugrad._graph.graph import Graph as Graph
 from plugrad_core.extend import *  # noqa: F403
 from plugrad_core.host.plugin import script as _script
-from plugrad_devices.codegen.calls import expression_kernel as expression_kernel
+from plugrad_devices.compiler.expression_kernel import expression_kernel as expression_kernel
 from plugrad_ops import PRIMITIVES as _PRIMITIVES
 
 PRIMITIVES = tuple(sorted(_PRIMITIVES))

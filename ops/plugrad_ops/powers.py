@@ -29,9 +29,9 @@ if (y == 0) RAISE(DivisionByZeroError, "FloorMod: {_BY_ZERO}");
 return y < 0 && y + 1 == 0 ? 0 : x % y + (x % y != 0 && (x < 0) != (y < 0) ? y : 0);"""
 # The general power is many times slower than multiplying, and need not be exact.
 _FLOAT_POWER = """\
-if (EVERY(y == (T)1)) return x;
-if (EVERY(y == (T)2)) return x * x;
-if (EVERY(y == (T)3)) return x * x * x;
+if (y == (T)1) return x;
+if (y == (T)2) return x * x;
+if (y == (T)3) return x * x * x;
 return pow(x, y);"""
 _INTEGER_POWER = f"""\
 if (y < 0) RAISE(InvalidArgumentError, "{_NEGATIVE_POWER}");

@@ -33,7 +33,9 @@ def prepared(graph: Graph, carries: int) -> Prepared:
     draft, overwrites = Draft.of(graph), []
     plans, outputs = passes.Plans(draft), [*graph.outputs]
     if carries:
-        outputs = passes.decompose(draft, outputs, lambda p: _has_no_kernel(p) and p.op.name != "SetRow")
+        outputs = passes.decompose(
+            draft, outputs, lambda p: _has_no_kernel(p) and p.op.name != "SetRow"
+        )
         outputs = passes.simplify(draft, outputs)
         carried = [*zip(graph.inputs[:carries], outputs, strict=False)]
         overwrites = write_in_place(draft, carried, outputs, plans)
@@ -88,7 +90,9 @@ class _Fuser:
             return False
         for body in node.graphs:
             inner = prepared(body, node.attrs.get("carries", 0))
-            if not all(n.site.device is device and self.is_taken(n, inner) for n in inner.draft.nodes):
+            if not all(
+                n.site.device is device and self.is_taken(n, inner) for n in inner.draft.nodes
+            ):
                 return False
             self._bodies[id(body)] = inner.draft.graph(body.inputs, inner.outputs)
         return True
@@ -124,7 +128,9 @@ class _Fuser:
             part = Draft(False, draft.types, draft.constants, run).graph(inputs, outputs)
             kernel, plugin = ask(run, part)
             attrs = {"kernel": kernel, "plugin": plugin, "members": run, "part": part}
-            yield from [Placed(FUSED, (*inputs,), (*outputs,), attrs).at(run[-1].site)] if kernel else run
+            yield from (
+                [Placed(FUSED, (*inputs,), (*outputs,), attrs).at(run[-1].site)] if kernel else run
+            )
 
         runs = [(key, [*run]) for key, run in groupby(draft.nodes, kind)]
         draft.nodes = [
@@ -137,7 +143,9 @@ class _Fuser:
         def inner(body: Graph) -> Any:
             return self._region(self._bodies[id(body)])
 
-        nodes = [Node(*n[:3], map_graphs(n.attrs, inner) if n.graphs else n.attrs) for n in graph.nodes]
+        nodes = [
+            Node(*n[:3], map_graphs(n.attrs, inner) if n.graphs else n.attrs) for n in graph.nodes
+        ]
         constants = {value: values_of(each).copy() for value, each in graph._constants.items()}
         lower = partial(self._lowered, graph)
         return Region((*nodes,), graph.inputs, graph.outputs, {**graph.specs}, constants, lower)

@@ -13,7 +13,12 @@ from plugrad._graph import compiling, state
 from plugrad._graph.graph import FUSED, Graph, Placed
 from plugrad_core.engine import execution, scope
 from plugrad_core.types import caches, locations
-from plugrad_core.types.errors import DivisionByZeroError, InvalidArgumentError, OutOfRangeError, PluginError
+from plugrad_core.types.errors import (
+    DivisionByZeroError,
+    InvalidArgumentError,
+    OutOfRangeError,
+    PluginError,
+)
 from plugrad_core.types.locks import Lock
 
 _OF_VALUES = DivisionByZeroError, InvalidArgumentError, OutOfRangeError
@@ -85,7 +90,9 @@ class Executable:
             if inner and (node := self._nodes_by_line.get(inner.tb_lineno)) is not None:
                 if "part" in node.attrs and isinstance(error, _OF_VALUES):
                     known = {**self._names, **inner.tb_frame.f_locals}
-                    _raise_op_by_op(node.attrs["part"], [known[f"v{v}"] for v in node.inputs], error)
+                    _raise_op_by_op(
+                        node.attrs["part"], [known[f"v{v}"] for v in node.inputs], error
+                    )
                 self._blame(node, error)
             raise
 

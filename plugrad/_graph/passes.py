@@ -144,7 +144,7 @@ def is_compilable(plan: Plan) -> bool:
 
 def is_built_in(plan: Plan) -> bool:
     """A kernel from a plugin other than the device's or the op's must be the one that runs."""
-    if plan.op.stateful or not {"compilable", "exact"} & plan.op.traits:
+    if plan.op.stateful or {"compilable", "exact"}.isdisjoint(plan.op.traits):
         return False
     if any(type_.device is not plan.device for type_ in (*plan.inputs, *plan.outputs)):
         return False

@@ -5,6 +5,7 @@ import numpy as np
 import plugrad as pg
 from plugrad.extend import Backend, hookimpl
 from plugrad_core.host.placement import find_device, open_backend
+from support.programs import compiled
 from support.requirements import need
 
 raw = pg.raw_ops
@@ -38,6 +39,12 @@ class Forms:
         from plugrad_devices.opencl import kernels
 
         return kernels.kernel_for(op, device) if device.backend in self.devices else None
+
+    @hookimpl
+    def plugrad_compiler(self, device):
+        from plugrad_devices.opencl import kernels
+
+        return kernels.compiler_of(device) if device.backend in self.devices else None
 
 
 def assert_like_cpu(device, function, *arrays):
@@ -86,6 +93,26 @@ def _scans(x):
     ]
 
 
+def _with_gradients(function, *inputs):
+    with pg.GradientTape() as tape:
+        tape.watch(inputs)
+        y = function(*inputs)
+    return [y, tape.gradient(y, inputs, output_gradients=y)]
+
+
+def _convolutions(x, filter):
+    return _with_gradients(lambda *a: raw.Conv2D(*a, strides=(2, 1), padding="SAME"), x, filter)
+
+
+def _pools(x):
+    return _with_gradients(lambda x: raw.MaxPool(x, ksize=3, strides=2, padding="SAME"), x)
+
+
+def _normalized(x):
+    centred = x - pg.reduce_mean(x, 1, keepdims=True)
+    return pg.nn.softmax(centred * pg.roll(centred, 1, 1)), pg.reduce_sum(centred * centred, 0)
+
+
 CALLS = {
     "broadcast and strided": (lambda x, y: x[::-1, 1::2] + y, values(5, 75), values(37)),
     "narrow rows": (lambda x, y: x + y, values(40, 3), values(3)),
@@ -114,6 +141,10 @@ CALLS = {
     "scatter of nothing": (lambda x, i: raw.ScatterAddRows(x, i, rows=2), values(0), rows(2, 0)),
     "scans": (_scans, values(5, 7, 3)),
     "concat": (lambda x: pg.concat([x, x[:, :0], x[::-1, 1:]], 1), values(3, 19)),
+    "convolution": (_convolutions, values(2, 5, 4, 6), values(3, 2, 3, 8)),
+    "pooling": (_pools, values(1, 5, 4, 3)),
+    "uniform": (lambda key: raw.StatelessRandomUniform(key, shape=[301]), rows(99, 4)),
+    "fused rows": (lambda x: compiled(_normalized, x), values(9, 35)),
     "pad": (lambda x: pg.pad(x, [[1, 0], [2, 3]]), values(3, 19)),
 }
 """Small enough for a simulator. Each is a function of tensors, and its arguments."""

@@ -1,12 +1,8 @@
-"""Programs that use every op of the kernel generator, with inputs and the CPU's results."""
-
-from dataclasses import replace
+"""A program that uses every op that has C, with awkward inputs."""
 
 import numpy as np
 
 import plugrad as pg
-from plugrad_devices.codegen.calls import node_for
-from plugrad_devices.codegen.program import Cast, Input, Program
 from plugrad_ops import plugin
 
 OPS = {op.name: op for op in plugin.plugrad_ops() if op.expression}
@@ -14,13 +10,6 @@ DTYPES = [pg.bool, *pg.extend.NUMBERS]
 _SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 2, -2, 3, 0.5, -0.5, 1.5, 2.5, 1e-6, -1e-20]
 _SPECIAL += [7.25, -30, 900, 6e4, 1e30]
 _ULPS = {"float16": 1, "bfloat16": 1, "float32": 8, "float64": 64}
-
-
-def node(name, args, dtype, result=None):
-    """The node of a built-in op on earlier nodes of `dtype`."""
-    inputs = [pg.extend.Spec((), dtype)] * len(args)
-    found, _ = node_for(OPS[name], inputs, [pg.extend.Spec((), result or dtype)], {})
-    return replace(found, args=args)
 
 
 def pairs(dtype):
@@ -36,27 +25,36 @@ def pairs(dtype):
     return [grid.ravel() for grid in np.meshgrid(xs, ys)]
 
 
-def every_op(dtype):
-    """A program of three inputs, its inputs, and a label and the right value for each output."""
-    x, y = pairs(dtype)
-    arrays = [x, y, y & 7 if dtype.is_integer else y]
-    nodes = [Input(dtype)] * 3 + [node("NotEqual", (0, 1), dtype, pg.bool)]
-    tensors, wanted = [*map(pg.constant, arrays), pg.not_equal(x, y)], {}
-    special = {"Pow": (0, 2), "SelectV2": (3, 0, 1)}
+def _every_op(x, y, power, flag):
+    special, results = {"Pow": (x, power), "SelectV2": (flag, x, y)}, {}
     for name, op in OPS.items():
-        if dtype in op.dtypes and not op.attrs:
-            args = special.get(name, tuple(range(len(op.inputs))))
-            result = op(*(tensors[i] for i in args))
-            nodes.append(node(name, args, dtype, result.dtype))
-            wanted[name] = result.numpy()
+        if x.dtype in op.dtypes and not op.attrs:
+            results[name] = op(*special.get(name, (x, y)[: len(op.inputs)]))
     for target in DTYPES:
-        if not (dtype.is_floating and target.is_integer):  # Most of these would be out of range.
-            nodes.append(Cast((0,), target))
-            wanted[f"Cast to {target}"] = pg.cast(x, target).numpy()
-    return Program(tuple(nodes), tuple(range(4, len(nodes)))), arrays, wanted
+        if not (x.dtype.is_floating and target.is_integer):  # Most of these would be out of range.
+            results[f"Cast to {target}"] = pg.cast(x, target)
+    return results
 
 
-def assert_results(got, wanted):
+def compiled(body, *args):
+    """The results of `body` as one compiled kernel. It is traced on specs, so no op runs alone."""
+    f = pg.function(
+        lambda go, *args: pg.cond(go, lambda: body(*args), lambda: body(*args)), strict=True
+    )
+    return f(pg.constant(True), *map(pg.constant, args))
+
+
+def check_every_op(device, dtype):
+    x, y = pairs(dtype)
+    arrays = [x, y, y & 7 if dtype.is_integer else y, x != y]
+    with pg.device("cpu"):
+        wanted = {name: each.numpy() for name, each in _every_op(*map(pg.constant, arrays)).items()}
+    with pg.device(device):
+        got = compiled(_every_op, *arrays)
+    _assert_results([got[name].numpy() for name in wanted], wanted)
+
+
+def _assert_results(got, wanted):
     import ml_dtypes
 
     for ours, (label, theirs) in zip(got, wanted.items(), strict=True):

@@ -1,4 +1,4 @@
-"""Asks the plugins that compile: wrappers through pluggy, and within them the rest by precedence."""
+"""Asks the plugins that compile: wrappers through pluggy, and within them the rest in order."""
 
 from collections.abc import Callable
 from typing import Any

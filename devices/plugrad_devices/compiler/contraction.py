@@ -19,7 +19,9 @@ from plugrad_devices.compiler.values import Template, Value, broadcast, layout, 
 _FEWEST = 3  # Rows and columns. With fewer, most of a tile would be wasted.
 
 
-def contract(a: Value, b: Value, axes: Sequence[int], dialect: Dialect, window: bool = False) -> Value:
+def contract(
+    a: Value, b: Value, axes: Sequence[int], dialect: Dialect, window: bool = False
+) -> Value:
     """The sum of `a * b` along `axes`, which stay with one element. The ranks are equal.
 
     With `window`, the lengths of `axes` are attributes, so that a few terms may be written out.
@@ -55,7 +57,9 @@ def _product(
     batch = [axis for axis in range(len(shape)) if axis not in (*rows, column, *axes)]
     m, n, k = (math.prod(shape[axis] for axis in each) for each in (rows, [column], axes))
     tile = tiles.tile_for(n, a.dtype, dialect)
-    source, place = layout(broadcast(a, tuple([1 if i == column else s for i, s in enumerate(shape)])))
+    source, place = layout(
+        broadcast(a, tuple([1 if i == column else s for i, s in enumerate(shape)]))
+    )
     b = values.transpose(b, [*batch, *rows, *axes, column])
     b = reshape(b, [*b.shape[: len(batch)], k, n])
     panels, own = layout(b)
@@ -72,7 +76,12 @@ def _product(
         return tiles.Axes(*coalesce(extents, [steps, *others]))
 
     product = tiles.Product(
-        axes_of(batch, strides[:-3]), axes_of(rows), axes_of(axes), n, (place.offset, own.offset), strides[-3:]
+        axes_of(batch, strides[:-3]),
+        axes_of(rows),
+        axes_of(axes),
+        n,
+        (place.offset, own.offset),
+        strides[-3:],
     )
     order = [*batch, *rows, column]
     operands = values.flat(source), values.flat(panels)

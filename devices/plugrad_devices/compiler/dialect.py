@@ -25,10 +25,14 @@ class Dialect:
         simd: What precedes a loop of independent rounds. It is given the variables that the loop
             accumulates, each with its operator.
         vector_bytes: The size of the processor's vectors, and `registers` how many it has.
+        multiply_add: Spells a product and a sum that a GPU is to round as one.
         threads: If not 0, tasks take the form for GPUs, and a group of so many threads runs each.
         thread: A thread's number in its group.
         local: The address space of memory that a group shares.
         barrier: Waits for the group, and for what it has written to any memory.
+        shared: What precedes such memory's declaration, in a kernel.
+        kernel: What precedes a kernel's name.
+        group: The number of a kernel's work item, or of its group.
         most_operands: The buffers that one kernel can take.
     """
 
@@ -42,8 +46,12 @@ class Dialect:
     simd: Callable[[Mapping[str, str]], str] = lambda accumulators: ""
     vector_bytes: int = 32
     registers: int = 16
+    multiply_add: str = "{} * {} + {}"
     threads: int = 0
     thread: str = ""
     local: str = ""
     barrier: str = ""
+    shared: str = ""
+    kernel: str = ""
+    group: str = ""
     most_operands: int = 96

@@ -112,7 +112,9 @@ def _number(op: str, name: str, value: Any, involved: Sequence[DType]) -> tuple[
         )
     floating = next((dtype for dtype in involved if dtype.is_floating), None)
     if floating is None and isinstance(value, int):
-        return value, dtypes.int64 if dtypes.int64 in involved or abs(value) >= 2**31 else dtypes.int32
+        return value, dtypes.int64 if dtypes.int64 in involved or abs(
+            value
+        ) >= 2**31 else dtypes.int32
     return value, computed_as(floating or dtypes.float32)
 
 

@@ -1,19 +1,30 @@
-"""Says that a build has failed, once for each cause."""
+"""Builds that fail."""
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 
 from plugrad_core.extend import errors
 from plugrad_devices.compiler.schedule import Program
 
+_HOLDS = "\nIt holds "
 _told: set[Hashable] = set()
 
 
-def warn_once(compiler: Hashable, program: Program, error: Exception) -> None:
-    """The cause is the compiler, or the text of a plugin's op in `program`."""
-    origins = sorted({origin for function in program.functions() for origin in function.origins})
-    if (cause := (compiler, *origins)) not in _told:
+@contextmanager
+def naming_origins(program: Program) -> Iterator[None]:
+    """Adds to a compiler's error which plugins' text is in the source."""
+    try:
+        yield
+    except errors.DeviceError as error:
+        origins = sorted({origin for each in program.functions() for origin in each.origins})
+        error.args = (_HOLDS.join([str(error), *(f"{origin}." for origin in origins)]),)
+        raise
+
+
+def warn_once(compiler: Hashable, error: Exception) -> None:
+    """Once for a compiler, and once for each set of plugins' texts that it may be due to."""
+    if (cause := (compiler, str(error).partition(_HOLDS)[2])) not in _told:
         _told.add(cause)
-        held = f" It holds {' and '.join(origins)}." if origins else ""
-        message = f"A build failed, so ordinary kernels run in its place: {error}{held}"
-        warnings.warn(message, errors.PlugradWarning, stacklevel=1)
+        message = f"A build failed, so ordinary kernels run in its place: {error}"
+        warnings.warn(message, errors.PluginWarning, stacklevel=1)

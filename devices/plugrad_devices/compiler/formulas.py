@@ -114,7 +114,9 @@ def reduce(operator: str, x: Value, axes: Collection[int], dialect: Dialect) -> 
     is_double, sign = dtype is dtypes.float64, "-" * (operator == "min")
     whole, top = (dtypes.int64, f"{2**63 - 1}L") if is_double else (dtypes.int32, f"{2**31 - 1}")
     to_bits, to_float = ("as_long", "as_double") if is_double else ("as_uint", "as_float")
-    key = f"T bits = (T){to_bits}({sign}x);\nreturn x != x ? {top} : bits < 0 ? bits ^ {top} : bits;"
+    key = (
+        f"T bits = (T){to_bits}({sign}x);\nreturn x != x ? {top} : bits < 0 ? bits ^ {top} : bits;"
+    )
     largest = _in_parts("max", apply(key, x, dtype=whole), axes, dialect)
     return apply(f"{sign}{to_float}(x < 0 ? x ^ {top} : x)", largest, dtype=dtype)
 
@@ -126,7 +128,9 @@ def _in_parts(operator: str, x: Value, axes: Collection[int], dialect: Dialect) 
     terms = x.size // results
     if dialect.threads:
         along_rows = math.prod(x.shape[axes[-1] + 1 :]) == 1
-        wanted = min((256 if along_rows else 1 << 15) // results, terms // (2048 if along_rows else 32))
+        wanted = min(
+            (256 if along_rows else 1 << 15) // results, terms // (2048 if along_rows else 32)
+        )
     else:
         wanted = min(x.size >> 14, terms // 16, 256) * (math.prod(x.shape[: axes[0]]) < 16)
     if wanted < 4:
@@ -138,7 +142,9 @@ def _in_parts(operator: str, x: Value, axes: Collection[int], dialect: Dialect) 
         for own in [kept(piece.shape, cut.within(axes))]
     ]
     joined = values.concat(parts, cut.axis)
-    return reshape(Reduce(kept(joined.shape, cut.across(axes)), x.dtype, (joined,), operator), shape)
+    return reshape(
+        Reduce(kept(joined.shape, cut.across(axes)), x.dtype, (joined,), operator), shape
+    )
 
 
 def reduce_window(operator: str, x: Value, axes: Sequence[int], dialect: Dialect) -> Value:

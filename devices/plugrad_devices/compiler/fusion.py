@@ -59,7 +59,7 @@ def fuse(
     alone: Collection[Value],
     most_operands: int,
 ) -> list[Group]:
-    """Groups for `values`, which are in order. `stored` and `alone` are for what `nests` refuses."""
+    """Groups for `values`, in order. `stored` and `alone` hold what `nests` refused."""
     roots = _stored(values, {*outputs, *stored})
     _limit_bodies(values, roots, most_operands // 2)
     groups = [_group(v, roots) for v in values if v in roots and not isinstance(v, Input | Result)]
@@ -126,7 +126,9 @@ def _cheap(values: Sequence[Value]) -> dict[Value, tuple[float, frozenset[Value]
             found[value] = 0, frozenset()
         elif isinstance(value, View):
             (arg,), is_broadcast = value.args, value.args[0].size < value.size
-            found[value] = (0, frozenset()) if is_broadcast else found.get(arg, (0, frozenset([arg])))
+            found[value] = (
+                (0, frozenset()) if is_broadcast else found.get(arg, (0, frozenset([arg])))
+            )
         elif isinstance(value, Map) and value.code.cost < _MOST_REPEATED:
             parts = [found.get(arg, (0, frozenset([arg]))) for arg in {*value.args}]
             cost = value.code.cost + sum(each for each, _ in parts)
@@ -144,7 +146,9 @@ def _limit_bodies(values: Sequence[Value], roots: set[Value], most_reads: int) -
         if isinstance(value, Concat):  # Each element comes from one part.
             cost = max(cost for cost, _ in parts)
         else:
-            cost = sum(cost for cost, _ in parts) + (value.code.cost if isinstance(value, Map) else 0)
+            cost = sum(cost for cost, _ in parts) + (
+                value.code.cost if isinstance(value, Map) else 0
+            )
         return cost, frozenset().union(*(reads for _, reads in parts))
 
     for value in values:

@@ -3,16 +3,16 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from functools import reduce as fold
 from itertools import accumulate, pairwise
-from typing import Any
 
 from plugrad_core.extend import Call, Spec, dtypes
 from plugrad_devices.arrays.structural import LONG_SUM
 from plugrad_devices.compiler import expressions, formulas, templates, values, windows
 from plugrad_devices.compiler.contraction import contract
 from plugrad_devices.compiler.dialect import Dialect
-from plugrad_devices.compiler.expressions import Code, computed_as
+from plugrad_devices.compiler.expressions import computed_as
 from plugrad_devices.compiler.formulas import apply, cast, reduce, widened
 from plugrad_devices.compiler.scalars import STORED
 from plugrad_devices.compiler.values import Constant, Iota, Take, Value, full, reshape, resized
@@ -22,22 +22,30 @@ Rule = Callable[..., Value | Sequence[Value]]
 _OPERATORS = {"All": "min", "Any": "max", "Max": "max", "Min": "min", "Prod": "*", "Sum": "+"}
 
 
-def can_lower(call: Call, dialect: Dialect) -> bool:
+def can_lower(call: Call, dialect: Dialect, alone: bool = False) -> bool:
+    """`alone` is for a call that is all of a kernel, which may then have a further output."""
     name, specs = call.op.name, (*call.inputs, *call.outputs)
     if not all(spec.dtype in STORED and None not in spec.shape for spec in specs):
         return False
     if name == "Mean":
         return call.outputs[0].dtype.is_floating
     if name in ("Gather", "ScatterAddRows"):
-        # With no elements on one side, the indices must still be checked.
         is_plain = not dialect.threads and math.prod(call.inputs[1].shape) < LONG_SUM
-        return all(math.prod(spec.shape) for spec in specs) and (name == "Gather" or is_plain)
+        is_filled = all(math.prod(spec.shape) for spec in specs)
+        return (is_filled or alone) if name == "Gather" else is_filled and is_plain
     return name in RULES or bool(call.op.expression and expressions.code_for(call))
 
 
-def lower(call: Call, dialect: Dialect, inputs: Sequence[Value]) -> Sequence[Value]:
-    """The outputs of a call that `can_lower` accepts."""
-    rule = RULES.get(call.op.name, elementwise)
+def lower(
+    call: Call, dialect: Dialect, inputs: Sequence[Value], text: str | None = None
+) -> Sequence[Value]:
+    """The outputs of a call that `can_lower` accepts. With `text`, that stands for the op's C."""
+    rule = partial(elementwise, text=text) if text else RULES.get(call.op.name, elementwise)
+    if rule is _gather and not inputs[0].size:  # Its indices are checked all the same.
+        return [
+            full(call.outputs[0].shape, 0, inputs[0].dtype),
+            _checked(call, inputs[1], inputs[0].shape[0]),
+        ]
     has_none = not any(math.prod(spec.shape) for spec in call.outputs)
     if has_none or (rule in _BILINEAR and not all(x.size for x in inputs)):
         return [full(shape, 0, dtype) for shape, dtype in call.outputs]
@@ -56,8 +64,8 @@ def elementwise(call: Call, dialect: Dialect, *inputs: Value, text: str | None =
         constant = values.layout(args[index])[0]
         if name in code.tested and isinstance(constant, Constant):
             args[index] = values.broadcast(replace(constant, is_literal=True), args[index].shape)
-    if call.op.name == "Pow" and "exact" in call.op.traits and getattr(constant, "value", 0) in (1, 2, 3):
-        code = Code(" * ".join("x" * int(constant.value)))  # type: ignore[attr-defined]
+            if call.op.name == "Pow" and not code.origin and constant.value in (1, 2, 3):
+                return apply(" * ".join("x" * int(constant.value)), args[0])
     return apply(code, *args, dtype=call.outputs[0].dtype)
 
 
@@ -86,9 +94,11 @@ def _embed(call: Call, dialect: Dialect, x: Value) -> Value:
         return full(shape, 0, x.dtype)
     for axis, span in reversed([*_ranges(call, shape).items()]):
         if span.step < 0:
-            x, span = values.sliced(x, {axis: range(len(span))[::-1]}), span[::-1]  # noqa: PLW2901
+            x, span = values.sliced(x, {axis: range(len(span))[::-1]}), span[::-1]
         if span.step > 1 and len(span) > 1:
-            apart = values.pad(reshape(x, resized(x.shape, axis, len(span), 1)), {axis + 1: (0, span.step - 1)})
+            apart = values.pad(
+                reshape(x, resized(x.shape, axis, len(span), 1)), {axis + 1: (0, span.step - 1)}
+            )
             x = reshape(apart, resized(x.shape, axis, len(span) * span.step))
         x = values.pad(x, {axis: (span.start, shape[axis] - span.start - x.shape[axis])})
     return x
@@ -191,9 +201,12 @@ RULES: dict[str, Rule] = {
     "Mean": _mean,
     "Pack": _pack,
     "ScatterAddRows": _scatter_add,
-    "StatelessRandomUniform": lambda call, dialect, key: templates.uniform(key, call.outputs[0], dialect),
+    "StatelessRandomUniform": lambda call, dialect, key: templates.uniform(
+        key, call.outputs[0], dialect
+    ),
     "StridedSlice": lambda call, dialect, x: values.sliced(x, _ranges(call, x.shape)),
     "StridedSliceGrad": _embed,
     "Transpose": lambda call, dialect, x: values.transpose(x, call.attrs["perm"]),
 }
+WINDOWS = {name for name, rule in RULES.items() if rule.__module__ == windows.__name__}
 _BILINEAR = {_matmul, windows.convolution, windows.filter_gradient, windows.input_gradient}

@@ -191,7 +191,7 @@ class _Builder:
         elif isinstance(value, Map):
             args = []
             for arg in value.args:
-                args.append((yield arg, place))  # noqa: PERF401
+                args.append((yield arg, place))
             node = Apply(dtype, value.code, tuple(args))
         elif isinstance(value, Iota):
             node = Position(dtype, place)
@@ -216,7 +216,9 @@ class _Builder:
         low, high = along.bounds(box.extents)
         starts = [*accumulate((part.shape[axis] for part in value.args), initial=0)]
         if not (edges := [start for start in starts if low < start <= high]):
-            start, part = [pair for pair in zip(starts, value.args, strict=False) if pair[0] <= low][-1]
+            start, part = [
+                pair for pair in zip(starts, value.args, strict=False) if pair[0] <= low
+            ][-1]
             own = Affine(-start * inner, (part.shape[axis] * inner, inner, 1))
             return part, own.at([before, along, after], len(box.extents))
         moving = [each for each, stride in enumerate(along.strides) if stride]

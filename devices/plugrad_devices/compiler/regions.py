@@ -1,11 +1,10 @@
 """Lowers a region, or one call, for inputs that lie in memory in a given way."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from plugrad_core.extend import Call, Device, Region, Spec
 from plugrad_devices.compiler import lowering, values
-from plugrad_devices.compiler.affine import Affine, row_major
+from plugrad_devices.compiler.affine import Affine, Shape, row_major
 from plugrad_devices.compiler.dialect import Dialect
 from plugrad_devices.compiler.schedule import Program, schedule
 from plugrad_devices.compiler.values import Constant, Control, Input, Result, Value
@@ -13,13 +12,15 @@ from plugrad_devices.compiler.values import Constant, Control, Input, Result, Va
 Formula = Callable[[Dialect, Sequence[Value]], Sequence[Value]]
 """Gives the outputs for the inputs."""
 
+Layout = tuple[int, Shape]
+"""A buffer's offset and strides, in elements."""
+
 CONTROL = ("Cond", "Scan", "While")
 
 
 def program_for(
-    formula: Formula, specs: Sequence[Spec], layouts: Sequence[Any], dialect: Dialect
+    formula: Formula, specs: Sequence[Spec], layouts: Sequence[Layout], dialect: Dialect
 ) -> Program:
-    """A layout is an offset and strides, in elements."""
     inputs, views = [], []
     for (shape, dtype), (offset, strides) in zip(specs, layouts, strict=True):
         inputs.append(Input((max(Affine(offset, strides).bounds(shape)[1] + 1, 0),), dtype))
@@ -27,12 +28,13 @@ def program_for(
     return schedule(inputs, formula(dialect, views), dialect)
 
 
-def contiguous(specs: Sequence[Spec]) -> tuple[Affine, ...]:
+def contiguous(specs: Sequence[Spec]) -> tuple[Layout, ...]:
     return tuple([Affine(0, row_major(spec.shape)) for spec in specs])
 
 
-def of_call(call: Call) -> Formula:
-    return lambda dialect, inputs: lowering.lower(call, dialect, inputs)
+def of_call(call: Call, text: str | None = None) -> Formula:
+    """With `text`, that stands for the op's C."""
+    return lambda dialect, inputs: lowering.lower(call, dialect, inputs, text)
 
 
 def of_region(region: Region, device: Device, skipped: Sequence[int] = ()) -> Formula:
@@ -42,7 +44,11 @@ def of_region(region: Region, device: Device, skipped: Sequence[int] = ()) -> Fo
         known = dict(zip(region.inputs, inputs, strict=True))
         for value, array in region.constants.items():
             shape, dtype = region.specs[value]
-            known[value] = Input(shape, dtype, array=array) if shape else Constant((), dtype, value=array.item())
+            known[value] = (
+                Input(shape, dtype, array=array)
+                if shape
+                else Constant((), dtype, value=array.item())
+            )
         for op, taken, made, attrs in region.nodes:
             specs = [tuple([region.specs[value] for value in each]) for each in (taken, made)]
             call, args = Call(op, specs[0], specs[1], attrs, device), [known[v] for v in taken]
@@ -58,13 +64,19 @@ def _control(call: Call, dialect: Dialect, args: Sequence[Value]) -> Sequence[Va
     attrs, bodies = call.attrs, []
     for region in attrs.get("branches") or [attrs["body"]]:
         specs = [region.specs[value] for value in region.inputs]
-        constant = [i for i in range(attrs.get("carries", 0)) if region.inputs[i] == region.outputs[i]]
+        constant = [
+            i for i in range(attrs.get("carries", 0)) if region.inputs[i] == region.outputs[i]
+        ]
         formula = of_region(region, call.device, constant)
         bodies.append(program_for(formula, specs, contiguous(specs), dialect))
     buffers = tuple([values.flat(x) if x.size else Input(x.shape, x.dtype) for x in args])
-    control = Control((), call.inputs[0].dtype if args else call.outputs[0].dtype, buffers, call.op.name)
+    control = Control(
+        (), call.inputs[0].dtype if args else call.outputs[0].dtype, buffers, call.op.name
+    )
     control.attrs = {**attrs, "bodies": bodies, "constant": constant}
-    made = {i: Result(*spec, (control,)) for i, spec in enumerate(call.outputs) if i not in constant}
+    made = {
+        i: Result(*spec, (control,)) for i, spec in enumerate(call.outputs) if i not in constant
+    }
     control.results = [*made.values()]
     outputs = [made.get(i) or args[i] for i in range(len(call.outputs))]
     return [x if x.size else values.full(x.shape, 0, x.dtype) for x in outputs]

@@ -65,7 +65,9 @@ class _Form:
         self.nest, self.dialect, self.writer = nest, dialect, Writer(dialect)
         self.operands = {v: k for k, v in enumerate(dict.fromkeys(a.buffer for a in nest.accesses))}
         self.totals = {k: store for k, store in enumerate(nest.stores) if store.operator}
-        places = [each.place for each in (*nest.nodes, *nest.stores) if hasattr(each, "place")]
+        places = [
+            x.place for x in (*nest.nodes, *nest.stores) if not isinstance(x, Apply | Constant)
+        ]
         given = [*dict.fromkeys(place.strides for place in places)]
         kept = [1 if r else size for size, r in zip(nest.extents, nest.reduced, strict=True)]
         self.extents, (is_kept, *strides) = coalesce(nest.extents, [row_major(kept), *given])
@@ -107,7 +109,9 @@ class _Form:
         task = Task(function, tuple(self.writer.numbers.values), units, work, grain)
         if (axis := self.rows_axis()) is None:
             return Rendered(task, [*self.operands], 1, set())
-        crossing = {each.buffer for each in self.nest.accesses if not self._keeps_to_row(each, axis)}
+        crossing = {
+            each.buffer for each in self.nest.accesses if not self._keeps_to_row(each, axis)
+        }
         return Rendered(task, [*self.operands], self.extents[axis], self.operands.keys() - crossing)
 
     def _keeps_to_row(self, access: Load | Store, axis: int) -> bool:
@@ -120,10 +124,11 @@ class _Form:
     def _index(self, place: Affine) -> str:
         strides = self.strides[place.strides]
         if strides not in self._indices:
+            name, number = self.writer.numbers.name, len(self._indices)
             terms = [
                 f"i{axis}"
                 if axis == self.inner and stride == 1
-                else f"i{axis} * {self.writer.numbers.name(f's{len(self._indices)}_{axis}', stride)}"
+                else f"i{axis} * {name(f's{number}_{axis}', stride)}"
                 for axis, stride in enumerate(strides)
                 if stride
             ]
@@ -138,19 +143,24 @@ class _Form:
             self._once.append(f"{self.dialect.memory} {STORED[buffer.dtype]} *{name} = {start};")
         index = self._index(access.place)
         if isinstance(access, Load) and access.row:
-            index += f" + v{access.row[0]} * {numbers.name(f'l{len(numbers.values)}', access.row[1])}"
+            index += (
+                f" + v{access.row[0]} * {numbers.name(f'l{len(numbers.values)}', access.row[1])}"
+            )
         return f"{self._pointers[key]}[{index}]"
 
     def body(self, accumulator: str = "") -> str:
-        """One round. What is the same in all goes before the loops. Total 0 is `a0{accumulator}`."""
-        writer, nodes, lines, same = self.writer, self.nest.nodes, [], set[int]()
+        """One round, but for what is the same in all. Total 0 goes to `a0{accumulator}`."""
+        writer, nodes, lines, same = self.writer, self.nest.nodes, list[str](), set[int]()
         for index, node in enumerate(nodes):
             if isinstance(node, Constant):
                 write = literal if node.is_literal else writer.constant
                 text, is_same = write(node.value, node.dtype), True
             elif isinstance(node, Position):
                 start = writer.numbers.name(f"o{index}", node.place.offset)
-                text, is_same = f"({c_type(node.dtype)})({start} + {self._index(node.place)})", False
+                text, is_same = (
+                    f"({c_type(node.dtype)})({start} + {self._index(node.place)})",
+                    False,
+                )
             elif isinstance(node, Load):
                 text = writer.widen(self.element(node), node.dtype)
                 is_same = not (node.row or any(self.strides[node.place.strides]))
@@ -158,7 +168,9 @@ class _Form:
                 args = [(f"v{arg}", nodes[arg].dtype) for arg in node.args]
                 text, is_same = writer.apply(node.code, args, node.dtype), same >= {*node.args}
             same.update([index] * is_same)
-            (self._once if is_same else lines).append(f"const {c_type(node.dtype)} v{index} = {text};")
+            (self._once if is_same else lines).append(
+                f"const {c_type(node.dtype)} v{index} = {text};"
+            )
         for k, store in enumerate(self.nest.stores):
             node, value = nodes[store.node], f"v{store.node}"
             if store.operator:
@@ -170,7 +182,7 @@ class _Form:
         return "\n".join(lines)
 
     def declare(self, names: str, size: str = "") -> str:
-        """For each total: `a` takes terms, `t` takes chunks of them, and `c` is the error of `t`."""
+        """For each total: `a` takes terms, `t` takes chunks of them, and `c` is its error."""
         return "\n".join(
             f"{c_type(store.buffer.dtype)} {', '.join(f'{name}{k}{size}' for name in names)};"
             for k, store in self.totals.items()
@@ -311,6 +323,8 @@ class _ForGroups(_Form):
             "for (int step = (int)width / 2; step; step /= 2)",
             f"(({type_} *)shared)[thread] = t{k};",
             f"{barrier};",
-            block("if (lane < step)", _combined(store, f"t{k}", f"(({type_} *)shared)[thread + step]")),
+            block(
+                "if (lane < step)", _combined(store, f"t{k}", f"(({type_} *)shared)[thread + step]")
+            ),
             f"{barrier};",
         )

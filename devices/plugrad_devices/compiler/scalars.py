@@ -129,10 +129,12 @@ class Writer:
         if (key := (code, given, dtype)) not in self._applied:
             self._applied[key] = self._op(code, given, dtype)
         passed = [text for text, _ in args] + ["faults"] * code.can_fault
-        result = f"{self._applied[key]}({', '.join(passed)})"
+        return self.rounded(f"{self._applied[key]}({', '.join(passed)})", dtype)
+
+    def rounded(self, value: str, dtype: DType) -> str:
         if dtype not in _ROUND:
-            return result
-        return f"{self.define('round', 'float', ['float x'], _ROUND[dtype])}({result})"
+            return value
+        return f"{self.define('round', 'float', ['float x'], _ROUND[dtype])}({value})"
 
     def _op(self, code: Code, given: Sequence[DType], dtype: DType) -> str:
         if code.origin:

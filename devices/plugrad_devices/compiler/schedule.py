@@ -1,7 +1,7 @@
 """Puts tasks in order, and joins those that can run one block of rows at a time.
 
-A launch runs all its tasks on a block before it starts the next. So what one task stores is still in
-the cache when the next loads it, and a normalization with its gradient is one pass over memory.
+A launch runs all its tasks on a block before it starts the next. So what one task stores is still
+in the cache when the next loads it, and a normalization and its gradient are one pass over memory.
 """
 
 import math
@@ -20,6 +20,7 @@ from plugrad_devices.compiler.values import Control, Input, Template, Value
 SMALL = 1 << 18
 """The work below which one thread, or one group of a GPU's threads, is as fast as all."""
 
+_BLOCK_BYTES = 1 << 18
 _FEWEST_ROWS, _MOST_TASKS, _LOOKAHEAD = 8, 24, 16
 
 
@@ -47,9 +48,15 @@ class Launch:
         return [*dict.fromkeys(value for _, operands in self.tasks for value in operands)]
 
     @property
-    def grain(self) -> int:
-        """The rows that are best kept together."""
-        return max(-(-task.grain * self.rows // task.units) for task, _ in self.tasks)
+    def can_fault(self) -> bool:
+        return any(task.function.can_fault for task, _ in self.tasks)
+
+    def rows_per_block(self, blocks: int) -> int:
+        """For about so many blocks, or more if several tasks would not share a CPU's cache."""
+        if len(self.tasks) > 1:
+            blocks = max(blocks, sum(v.size * v.dtype.size for v in self.by_row) // _BLOCK_BYTES)
+        grain = max(-(-task.grain * self.rows // task.units) for task, _ in self.tasks)
+        return -(-self.rows // (blocks * grain)) * grain
 
 
 @dataclass
@@ -71,7 +78,9 @@ class Program:
     def lifetimes(self) -> Iterator[tuple[Launch | Control, list[Value], list[Value]]]:
         """Each step, with the values that it first writes and those that it is the last to need."""
         operands = [
-            step.operands if isinstance(step, Launch) else [*dict.fromkeys(step.args), *step.results]
+            step.operands
+            if isinstance(step, Launch)
+            else [*dict.fromkeys(step.args), *step.results]
             for step in self.steps
         ]
         last = {value: index for index, each in enumerate(operands) for value in each}
@@ -86,16 +95,16 @@ def schedule(inputs: Sequence[Value], results: Sequence[Value], dialect: Dialect
     outputs: dict[Value, None] = {}
     for result in map(values.flat, results):
         if not result.size:
-            result = Input(result.shape, result.dtype)  # noqa: PLW2901
+            result = Input(result.shape, result.dtype)
         elif isinstance(result, Input) or result in outputs:
-            result = apply("x", result)  # noqa: PLW2901
+            result = apply("x", result)
         outputs[result] = None
     steps = _steps([value for value in outputs if value.size], dialect)
     return Program(inputs, [*outputs], _in_order(steps, dialect))
 
 
 def _steps(outputs: Sequence[Value], dialect: Dialect) -> list[list[Launch | Control]]:
-    """The steps of each group. What turns out not to be linear is stored, and all is fused again."""
+    """The steps of each group. What is not linear is stored, and all is fused again."""
     ordered, stored, alone = values.in_order(outputs), set[Value](), set[Value]()
     while True:
         groups = fusion.fuse(ordered, outputs, stored, alone, dialect.most_operands)
@@ -113,17 +122,23 @@ def _steps(outputs: Sequence[Value], dialect: Dialect) -> list[list[Launch | Con
         stored |= refused
 
 
-def _steps_of(group: fusion.Group, own: Sequence[nests.Nest], dialect: Dialect) -> list[Launch | Control]:
+def _steps_of(
+    group: fusion.Group, own: Sequence[nests.Nest], dialect: Dialect
+) -> list[Launch | Control]:
     first = group.members[0]
     if isinstance(first, Control):
         return [first]
     if isinstance(first, Template):
-        return [Launch([(first.task, [*first.args, first])], first.task.units, {*first.args}, {first})]
+        return [
+            Launch([(first.task, [*first.args, first])], first.task.units, {*first.args}, {first})
+        ]
     steps: list[Launch | Control] = []
     for nest in own:
         task, operands, rows, by_row = render(nest, dialect)
         writes = {store.buffer for store in nest.stores}
-        steps.append(Launch([(task, operands)], task.units, {*operands} - writes, writes, by_row, rows))
+        steps.append(
+            Launch([(task, operands)], task.units, {*operands} - writes, writes, by_row, rows)
+        )
     return steps
 
 
@@ -132,19 +147,21 @@ def _joined(a: Launch, b: Launch, dialect: Dialect) -> Launch | None:
     ours, theirs = a.reads | a.writes, b.reads | b.writes
     rows, shared = math.gcd(a.even_rows, b.even_rows), ours & theirs
     by_row = (a.by_row | b.by_row) - (shared - (a.by_row & b.by_row))
-    if a.work + b.work <= SMALL >> 4 * bool(dialect.threads):
+    # One of a GPU's groups is slower than a core, and it takes many more of them to fill it.
+    small, fewest = (SMALL // 16, 16 * _FEWEST_ROWS) if dialect.threads else (SMALL, _FEWEST_ROWS)
+    if a.work + b.work <= small:
         rows, by_row = 1, set()
-    elif not (shared & by_row and shared & a.writes <= by_row):
-        return None
-    elif rows < _FEWEST_ROWS << 4 * bool(dialect.threads):
+    elif rows < fewest or not (shared & by_row and shared & a.writes <= by_row):
         return None
     if len(ours | theirs) > dialect.most_operands or len(a.tasks) >= _MOST_TASKS:
         return None
     return Launch([*a.tasks, *b.tasks], rows, a.reads | b.reads, a.writes | b.writes, by_row, rows)
 
 
-def _in_order(groups: Sequence[Sequence[Launch | Control]], dialect: Dialect) -> list[Launch | Control]:
-    """Keeps to the order given, but first takes any step that is ready and joins the last launch."""
+def _in_order(
+    groups: Sequence[Sequence[Launch | Control]], dialect: Dialect
+) -> list[Launch | Control]:
+    """Keeps to the order given, but first takes any ready step that joins the last launch."""
     steps = [step for group in groups for step in group]
     writers, followers = defaultdict(list), defaultdict(list)
     for index, step in enumerate(steps):
@@ -161,7 +178,11 @@ def _in_order(groups: Sequence[Sequence[Launch | Control]], dialect: Dialect) ->
         chosen, last = ready[0], done[-1] if done else None
         for index in ready[:_LOOKAHEAD] if isinstance(last, Launch) else ():
             step = steps[index]
-            if isinstance(last, Launch) and isinstance(step, Launch) and (both := _joined(last, step, dialect)):
+            if (
+                isinstance(last, Launch)
+                and isinstance(step, Launch)
+                and (both := _joined(last, step, dialect))
+            ):
                 chosen, done[-1] = index, both
                 break
         else:

@@ -41,7 +41,7 @@ class Function:
         parameters += [f"{memory} long *faults"] * self.can_fault
         parameters += [f"{dialect.local} long *shared"] * bool(self.shared_bytes)
         kind = "CONTRACTING" * ("CONTRACTS" in self.body)
-        head = f"{dialect.task} {kind} void {self.name}({', '.join(each.strip() for each in parameters)})"
+        head = f"{dialect.task} {kind} void {self.name}({', '.join(parameters)})"
         return f"{head} {{\n{indent(self.body, '    ')}\n}}"
 
 

@@ -112,7 +112,7 @@ def task_for(product: Product, tile: Tile, dtype: DType, dialect: Dialect) -> Ta
 
 
 def _block(batches: int, m: int, n: int, tile: Tile) -> tuple[int, int]:
-    """The rows and columns of a unit: as large as leaves several units for each of a few threads."""
+    """The rows and columns of a unit: large, but with several units for each of a few threads."""
 
     def evened(size: int, step: int, parts: int) -> int:
         return -(-size // (step * parts)) * step
@@ -122,7 +122,7 @@ def _block(batches: int, m: int, n: int, tile: Tile) -> tuple[int, int]:
 
 
 def _for_cores(tile: Tile, dtype: DType, writer: Writer, copies: bool) -> str:
-    dialect, type_ = writer.dialect, c_type(dtype)
+    dialect, type_, simd = writer.dialect, c_type(dtype), writer.dialect.simd({})
     memory, lanes = dialect.memory, dialect.vector_bytes // dtype.size
     rows, vectors, vector = range(tile.rows), range(tile.columns // lanes), f"{type_}_vector"
     attributes = f"vector_size({dialect.vector_bytes}), aligned({dtype.size}), may_alias"
@@ -133,7 +133,9 @@ def _for_cores(tile: Tile, dtype: DType, writer: Writer, copies: bool) -> str:
         prepare = block(
             "for (long k = 0; k < deep; k++)",
             f"{memory} const {type_} *from = a + top + PLACE(front + k, a_depth);",
-            f"{dialect.simd({})}for (long i = 0; i < high; i++) copy[k * {_MOST_ROWS} + i] = from[i];",
+            block(
+                f"{simd}for (long i = 0; i < high; i++)", f"copy[k * {_MOST_ROWS} + i] = from[i];"
+            ),
         )
         before = f"{type_} copy[{depth} * {_MOST_ROWS}];"
         start = [f"const {type_} *a{i} = copy + (i + {i} < high ? i + {i} : i);" for i in rows]
@@ -142,7 +144,10 @@ def _for_cores(tile: Tile, dtype: DType, writer: Writer, copies: bool) -> str:
         prepare, at = _places("places", "front", "deep", "a_depth"), "places[k]"
         before = f"long starts[{_MOST_ROWS}], places[{depth}];\n"
         before += _places("starts", "top", "high", "a_rows")
-        start = [f"{memory} const {type_} *a{i} = a + starts[i + {i} < high ? i + {i} : i];" for i in rows]
+        start = [
+            f"{memory} const {type_} *a{i} = a + starts[i + {i} < high ? i + {i} : i];"
+            for i in rows
+        ]
     multiply = block(
         "for (long k = 0; k < deep; k++, row += b_down)",
         "CONTRACTS",
@@ -166,7 +171,8 @@ def _for_cores(tile: Tile, dtype: DType, writer: Writer, copies: bool) -> str:
         block(
             f"for (long r = 0; r < {tile.rows} && i + r < high; r++, to += N)",
             f"const {type_} *from = (const {type_} *)sums + r * {tile.columns};",
-            f"{dialect.simd({})}for (long s = 0; s < wide; s++) to[s] = from[s] + (front ? to[s] : 0);",
+            f"if (front) {simd}for (long s = 0; s < wide; s++) to[s] += from[s];",
+            f"else {simd}for (long s = 0; s < wide; s++) to[s] = from[s];",
         ),
     )
     down = block(
@@ -174,7 +180,7 @@ def _for_cores(tile: Tile, dtype: DType, writer: Writer, copies: bool) -> str:
         *start,
         f"{memory} const {type_} *row = b + j / {tile.columns} * b_panel + front * b_down;",
         f"{memory} {type_} *to = c + (top + i) * N + j;",
-        f"{vector} {', '.join(f'{name} = {{0}}' for *_, name in sums)};",
+        *(f"{vector} {name} = {{{', '.join('0' * lanes)}}};" for *_, name in sums),
         multiply,
         whole,
         edge,
@@ -209,11 +215,11 @@ def _for_groups(tile: Tile, type_: str, dialect: Dialect) -> str:
         "a_slab[e] = row < M && a_k < K ? a[PLACE(row, a_rows) + PLACE(a_k, a_depth)] : 0;",
         "b_slab[e] = column < N && b_k < K ? b[b_k * b_down + column * b_across] : 0;",
     )
+    factors = f"a_slab[(y + i * {side}) * {deep} + k]", f"b_slab[k * {tile.rows} + x + j * {side}]"
     multiply = block(
         f"for (int k = 0; k < {deep}; k++)",
         "CONTRACTS",
-        f"{each} sums[i][j] += a_slab[(y + i * {side}) * {deep} + k] * "
-        f"b_slab[k * {tile.rows} + x + j * {side}];",
+        f"{each} sums[i][j] = {dialect.multiply_add.format(*factors, 'sums[i][j]')};",
     )
     return "\n".join(
         [

@@ -125,7 +125,7 @@ def view(x: Value, shape: Sequence[int], strides: Sequence[int], offset: int = 0
     pairs = zip(strides, shape, strict=True)
     place = Affine(offset, tuple([stride if size > 1 else 0 for stride, size in pairs]))
     while isinstance(x, View) and (found := unravel(place, shape, x.coalesced[0])) is not None:
-        x, place = x.args[0], x.coalesced[1].at(found, len(shape))
+        place, x = x.coalesced[1].at(found, len(shape)), x.args[0]
     made = View(shape, x.dtype, (x,), place=place)
     return x if made.is_reshape and shape == x.shape else made
 

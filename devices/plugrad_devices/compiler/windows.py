@@ -47,7 +47,8 @@ def _slides(call: Call, output: Shape, taps: Shape) -> list[_Slide]:
 def _padded(x: Value, reaches: Sequence[tuple[int, int]], number: float) -> tuple[Value, Shape]:
     """`x` with all that is reached, and where its own first element is."""
     widths = {
-        axis: (max(-low, 0), max(high - x.shape[axis], 0)) for axis, (low, high) in enumerate(reaches, 1)
+        axis: (max(-low, 0), max(high - x.shape[axis], 0))
+        for axis, (low, high) in enumerate(reaches, 1)
     }
     return values.pad(x, widths, number), tuple([before for before, _ in widths.values()])
 
@@ -55,8 +56,18 @@ def _padded(x: Value, reaches: Sequence[tuple[int, int]], number: float) -> tupl
 def _view(padded: Value, origin: Shape, slides: Sequence[_Slide]) -> Value:
     batch, *steps, channel = row_major(padded.shape)
     pairs = [*zip(slides, steps, strict=True)]
-    shape = [padded.shape[0], *(s.places for s in slides), *(s.taps for s in slides), padded.shape[-1]]
-    strides = [batch, *(s.stride * n for s, n in pairs), *(s.dilation * n for s, n in pairs), channel]
+    shape = [
+        padded.shape[0],
+        *(s.places for s in slides),
+        *(s.taps for s in slides),
+        padded.shape[-1],
+    ]
+    strides = [
+        batch,
+        *(s.stride * n for s, n in pairs),
+        *(s.dilation * n for s, n in pairs),
+        channel,
+    ]
     offset = sum((s.start + first) * n for (s, n), first in zip(pairs, origin, strict=True))
     return values.view(padded, shape, strides, offset)
 
@@ -145,7 +156,9 @@ def input_gradient(call: Call, dialect: Dialect, filter: Value, g: Value) -> Val
     shape, dtype = call.outputs[0]
     slides = _slides(call, g.shape, filter.shape)
     rank = len(slides)
-    flipped = values.transpose(_grouped_filter(filter, shape[-1]), [*range(rank), rank + 2, rank + 1, rank])
+    flipped = values.transpose(
+        _grouped_filter(filter, shape[-1]), [*range(rank), rank + 2, rank + 1, rank]
+    )
 
     def combine(taps: dict[int, range], windows: Value) -> Value:
         return _convolve(windows, values.sliced(flipped, taps), dialect)
@@ -189,4 +202,6 @@ def max_pool_gradient(call: Call, dialect: Dialect, x: Value, g: Value) -> Value
         terms = apply("y == z ? x : (T)0", gradients, winners, reshape(own, (*own.shape, 1)))
         return reduce_window("+", terms, axes, dialect)
 
-    return cast(_transposed(x.shape, slides, [widened(g), reshape(first, g.shape)], combine), x.dtype)
+    return cast(
+        _transposed(x.shape, slides, [widened(g), reshape(first, g.shape)], combine), x.dtype
+    )

@@ -14,7 +14,6 @@ from plugrad_devices.compiler.values import Control, Input, Value
 _END, _LAUNCH, _MOVE, _SWAP, _COPY, _LOAD_BOOL, _LOAD_INT, _JUMP, _JUMP_IF_ZERO = range(9)
 _ARENA, _ZERO, _ARRAYS = 4, 5, 6
 _HEADER = 4
-_BLOCK_BYTES = 1 << 18  # What the tasks of a launch touch in one block, for the second cache.
 
 Address = tuple[int, int]
 
@@ -95,9 +94,7 @@ class Assembly:
     def _launch(self, launch: Launch, places: Mapping[Value, Address]) -> None:
         is_shared = launch.work > SMALL and self._threads > 1
         blocks = min(8 * self._threads, 4 * launch.work // SMALL) if is_shared else 1
-        if len(launch.tasks) > 1:
-            blocks = max(blocks, sum(map(_bytes, launch.by_row)) // _BLOCK_BYTES)
-        rows = -(-launch.rows // (blocks * launch.grain)) * launch.grain
+        rows = launch.rows_per_block(blocks)
         words = [launch.rows, rows, int(is_shared and rows < launch.rows)]
         for task, operands in launch.tasks:
             words += [self._addresses[task.function], task.units // launch.rows]
@@ -142,7 +139,9 @@ class Assembly:
 
         def row_of(whole: Address, row: Value) -> Address:
             step, is_reverse = _bytes(row), attrs["reverse"]
-            register = self._register((whole[0], whole[1] + is_reverse * step * (attrs["length"] - 1)))
+            register = self._register(
+                (whole[0], whole[1] + is_reverse * step * (attrs["length"] - 1))
+            )
             advance.extend([_MOVE, register, register, -step if is_reverse else step])
             return register, 0
 

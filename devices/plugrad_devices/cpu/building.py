@@ -52,7 +52,7 @@ def find_compiler() -> Command | None:
 
 @cache
 def _identity(compiler: Command) -> tuple[str, ...]:
-    """The file's size and date stand for the compiler's version, so a warm start runs no program."""
+    """The file's size and date stand for its version, so a warm start runs no program."""
     installed = os.stat(compiler[0])
     version = f"{os.path.realpath(compiler[0])} {installed.st_size} {installed.st_mtime_ns}"
     flags = (*compiler, *_FLAGS, *_FOR_GCC, *_FOR_CLANG)

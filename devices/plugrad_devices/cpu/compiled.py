@@ -37,7 +37,9 @@ def can_read_addresses() -> bool:
 
 @cache
 def _machine(compiler: Command) -> Any:
-    library = building.build(resources.files(__package__).joinpath("machine.c").read_text(), compiler)
+    library = building.build(
+        resources.files(__package__).joinpath("machine.c").read_text(), compiler
+    )
     library.prepare(threads.COUNT)
     library.run.argtypes = [ctypes.c_char_p, ctypes.py_object, ctypes.c_int]
     return library.run
@@ -58,14 +60,18 @@ class CpuCompiler:
         return call.op.name in regions.CONTROL or lowering.can_lower(call, dialect())
 
     def compile(self, region: Region) -> Kernel | None:
-        inputs, outputs = ([region.specs[v] for v in each] for each in (region.inputs, region.outputs))
+        inputs, outputs = (
+            [region.specs[v] for v in each] for each in (region.inputs, region.outputs)
+        )
         runs = self._runs(regions.of_region(region, self._device), inputs, outputs)
         return None if runs is None else lambda *arrays: runs[tuple(map(_strides, arrays))](arrays)
 
     def for_call(self, call: Call) -> Kernel | None:
         """The kernel of an op with one output."""
         runs = self._runs(regions.of_call(call), call.inputs, call.outputs)
-        return None if runs is None else lambda *arrays: runs[tuple(map(_strides, arrays))](arrays)[0]
+        return (
+            None if runs is None else lambda *arrays: runs[tuple(map(_strides, arrays))](arrays)[0]
+        )
 
     def _runs(
         self, formula: Formula, inputs: Sequence[Spec], outputs: Sequence[Spec]
@@ -90,14 +96,19 @@ class CpuCompiler:
         return Memo(prepare)
 
     def _for_strides(
-        self, formula: Formula, inputs: Sequence[Spec], outputs: Sequence[Spec], strides: Sequence[Any]
+        self,
+        formula: Formula,
+        inputs: Sequence[Spec],
+        outputs: Sequence[Spec],
+        strides: Sequence[Any],
     ) -> Kernel | None:
         program = regions.program_for(formula, inputs, [(0, each) for each in strides], dialect())
         try:
             machine = _machine(self._command)
-            addresses = building.addresses(program.functions(), self._command)
+            with failures.naming_origins(program):
+                addresses = building.addresses(program.functions(), self._command)
         except (errors.DeviceError, OSError) as error:  # Such as a full disk.
-            failures.warn_once(self._command, program, error)
+            failures.warn_once(self._command, error)
             return None
         assembly = Assembly(program, addresses, threads.COUNT)
         count = 1 + len(inputs) + len(outputs)

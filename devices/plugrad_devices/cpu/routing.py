@@ -25,7 +25,9 @@ def compiler_of(device: Device) -> Any:
     from plugrad_devices.cpu import building, compiled
 
     command = building.find_compiler()
-    return compiled.CpuCompiler(device, command) if command and compiled.can_read_addresses() else None
+    return (
+        compiled.CpuCompiler(device, command) if command and compiled.can_read_addresses() else None
+    )
 
 
 def preparer(op: Op) -> Callable[[Call], Any] | None:

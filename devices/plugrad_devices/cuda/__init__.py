@@ -1,10 +1,9 @@
 """The CUDA backend. Its library is imported only when its devices are asked for."""
 
-from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from plugrad_core.extend import Backend, Device, Op, PreparedKernel, Region, hookimpl
+from plugrad_core.extend import Backend, Device, Op, PreparedKernel, hookimpl
 
 
 @hookimpl
@@ -22,6 +21,17 @@ def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
     # Another plugin may have overridden the backend, with buffers of its own.
     if not isinstance(device, CudaDevice):
         return None
+    if op.name in kernels.COMPILED:
+        return PreparedKernel(device._compiled, direct=True)
     if op.name in kernels.NAMES:
         return PreparedKernel(kernels.prepare, direct=True)
     return PreparedKernel(kernels.elementwise, direct=True) if op.expression else None
+
+
+@hookimpl
+def plugrad_compiler(device: Device) -> Any:
+    if device.backend != "cuda":
+        return None
+    from plugrad_devices.cuda.device import CudaDevice
+
+    return device._compiler if isinstance(device, CudaDevice) else None

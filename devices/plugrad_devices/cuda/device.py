@@ -3,17 +3,16 @@
 import threading
 import weakref
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plugrad_core.extend import Device, DType, Spec, as_ints, dtypes, errors
-from plugrad_devices.codegen.operands import Shape
-from plugrad_devices.codegen.program import Program
-from plugrad_devices.cuda import building, generated
+from plugrad_core.extend import Call, Device, DType, Spec, as_ints, dtypes, errors
+from plugrad_devices.cuda import building
 from plugrad_devices.cuda.faults import Faults
+from plugrad_devices.cuda.target import CudaCompiler
 
 INSTALL = (
     "run `pip install '.[cuda13]'` in plugrad's checkout, or '.[cuda12]' if `nvidia-smi` "
@@ -134,16 +133,13 @@ class CudaDevice(Device):
             self._kernels[key] = self._call(building.build, self._cupy, *key)
         return self._kernels[key]
 
-    def _program_kernel(
-        self,
-        program: Program,
-        shape: Shape,
-        inputs: Sequence[Shape],
-        reduced: Shape = (),
-        keep_dims: bool = False,
-    ) -> Callable[..., Any]:
-        kernel = generated.kernel_of(self, program, shape, inputs, reduced, keep_dims)
-        return partial(self._call, kernel)
+    @cached_property
+    def _compiler(self) -> CudaCompiler:
+        return CudaCompiler(self)
+
+    def _compiled(self, call: Call, text: str | None = None) -> Any:
+        """The compiler's kernel for a call. With `text`, that stands for the op's C."""
+        return self._compiler.for_call(call, text)
 
     def to_dlpack(
         self, buffer: Any, *, stream: Any, max_version: tuple[int, int] | None, copy: bool

@@ -1,6 +1,6 @@
-"""The kernel generator's CUDA C. It includes no header, so NVRTC alone can build it."""
+"""The compiler's CUDA C. It includes no header, so NVRTC alone can build it."""
 
-from plugrad_devices.codegen.dialect import Dialect
+from plugrad_devices.compiler.dialect import Dialect
 
 OPTIONS = ("--fmad=false",)
 """A fused multiply-add rounds once, where the ops run one by one round twice."""
@@ -25,16 +25,21 @@ typedef uwide_ ulong;
 #endif
 #define as_float __uint_as_float
 #define as_uint __float_as_uint
+#define as_double __longlong_as_double
+#define as_long __double_as_longlong
+#define MUL_HI __umul64hi
+#define CONTRACTS
+#define CONTRACTING
 #define report(faults, fault, index, size) do { \\
     if (!atomicCAS((uwide_ *)(faults), (uwide_)0, (uwide_)-(wide_)(fault))) \\
         (faults)[1] = (index), (faults)[2] = (size); \\
 } while (0)
 """,
     function="static __device__ __forceinline__",
-    kernel='extern "C" __global__ void',
-    memory="",
-    item="(long)blockIdx.x * blockDim.x + threadIdx.x",
-    threads=128,
+    task="static __device__ __forceinline__",
+    multiply_add="fma({}, {}, {})",
+    kernel='extern "C" __global__ void __launch_bounds__(256)',
+    threads=256,
     group="blockIdx.x",
     thread="threadIdx.x",
     shared="__shared__",

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from plugrad_devices.arrays.structural import index_error
-from plugrad_devices.codegen import expressions
+from plugrad_devices.compiler import expressions
 from plugrad_devices.cuda.building import BLOCK
 from plugrad_devices.deferred import DeferredErrors
 
@@ -84,7 +84,7 @@ class Faults:
 
 
 def _error_for(code: int, first: int, second: int) -> Exception:
-    if code < 0:  # From a generated kernel.
+    if code < 0:  # From a compiled kernel.
         return expressions.error_for(-code, first, second)
     size, number = divmod(code - 1, len(_OPS))
     return index_error(_OPS[number], first, second, size)

@@ -10,7 +10,7 @@ import numpy as np
 from plugrad_core.extend import Call, dtypes
 from plugrad_devices.arrays import structural
 from plugrad_devices.arrays.elementwise import HALVES, Function, widened
-from plugrad_devices.codegen import calls
+from plugrad_devices.compiler import lowering
 from plugrad_devices.cuda.device import CudaDevice
 
 _MOVES = {"BooleanMask", "ConcatV2", "Gather", "Pack", "SelectV2", "StridedSliceGrad"}
@@ -70,7 +70,7 @@ def elementwise(call: Call) -> Any:
         return partial(device._call, _nothing(device, call))
     if is_ufunc and "exact" in call.op.traits and hasattr(device._cupy, name):
         return partial(device._call, widened(getattr(device._cupy, name), call))
-    return calls.elementwise(call)
+    return device._compiled(call)
 
 
 def _terms(call: Call) -> int:
@@ -156,3 +156,4 @@ _OWN: dict[str, Callable[[CudaDevice, Call], Any]] = {
     "SelectV2": lambda device, call: device._cupy.where,
 }
 NAMES = {*_OWN, *structural.KERNELS}
+COMPILED = {*lowering.WINDOWS, "StatelessRandomUniform"}

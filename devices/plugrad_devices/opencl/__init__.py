@@ -1,10 +1,9 @@
 """The OpenCL backend. Its library is imported only when its devices are asked for."""
 
-from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from plugrad_core.extend import Backend, Device, Op, PreparedKernel, Region, hookimpl
+from plugrad_core.extend import Backend, Device, Op, PreparedKernel, hookimpl
 
 
 @hookimpl
@@ -19,3 +18,12 @@ def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
     from plugrad_devices.opencl import kernels
 
     return kernels.kernel_for(op, device)
+
+
+@hookimpl
+def plugrad_compiler(device: Device) -> Any:
+    if device.backend != "opencl":
+        return None
+    from plugrad_devices.opencl import kernels
+
+    return kernels.compiler_of(device)

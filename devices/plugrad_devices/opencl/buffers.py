@@ -10,7 +10,8 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from plugrad_core.extend import DType, dtypes, errors
-from plugrad_devices.codegen.iteration import Layout, row_major
+from plugrad_devices.compiler.affine import row_major
+from plugrad_devices.compiler.regions import Layout
 from plugrad_devices.opencl.gate import Gate, Memory
 from plugrad_devices.pool import Pool
 

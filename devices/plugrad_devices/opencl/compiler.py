@@ -26,8 +26,8 @@ _OPTION_VARIABLES = (
 class Compiler:
     """The programs of one device."""
 
-    def __init__(self, name: str, context: cl.Context, width: int) -> None:
-        self._name, self._context, self._width = name, context, width
+    def __init__(self, name: str, context: cl.Context) -> None:
+        self._name, self._context = name, context
         (device,) = self._devices = context.devices
         self._is_wheel = pocl.is_wheel(device)
         self._identity = [device.platform.version, device.driver_version, device.version]
@@ -57,7 +57,7 @@ class Compiler:
         if not own:
             options = [*options, "-cl-kernel-arg-info"]
         elif self._is_wheel:
-            text = pocl.declarations(source, self._width) + source
+            text = pocl.declarations(source) + source
             options = [*options, pocl.WITHOUT_HEADER]
         added = [f"{name}={os.environ.get(name, '')}" for name in _OPTION_VARIABLES]
         entry = build_cache.Entry("opencl", text, *options, *added, *self._identity)

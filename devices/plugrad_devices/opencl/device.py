@@ -3,17 +3,18 @@
 import math
 import threading
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from plugrad_core.extend import NUMBERS, Device, Spec, as_ints, dtypes, errors
-from plugrad_devices.codegen.program import Program
-from plugrad_devices.opencl import arguments, generated
-from plugrad_devices.opencl.buffers import Buffer, Shape
+from plugrad_core.extend import NUMBERS, Call, Device, Spec, as_ints, dtypes, errors
+from plugrad_devices.opencl import arguments
+from plugrad_devices.opencl.buffers import Buffer
 from plugrad_devices.opencl.runtime import Runtime
+from plugrad_devices.opencl.target import Target
 
 
 class OpenClDevice(Device):
@@ -30,9 +31,6 @@ class OpenClDevice(Device):
         self._tiled = not device.type & cl.device_type.CPU if tiled is None else tiled
         self._opened: Runtime | None = None
         self._lock = threading.Lock()
-        self._packers = generated.Memo[tuple[Shape, dtypes.DType], Callable[[Buffer], Buffer]](
-            lambda spec: generated.packer(self._runtime, *spec)
-        )
 
     @property
     def _runtime(self) -> Runtime:
@@ -43,6 +41,10 @@ class OpenClDevice(Device):
                 except cl.Error as error:
                     raise errors.DeviceError(f"{self.name} cannot be opened: {error}") from error
         return self._opened
+
+    @cached_property
+    def _target(self) -> Target:
+        return Target(self, self._runtime)
 
     def upload(self, array: NDArray[Any]) -> Buffer:
         return self._runtime.allocator.holding(array)
@@ -75,7 +77,7 @@ class OpenClDevice(Device):
 
     def contiguous(self, buffer: Buffer) -> Buffer:
         """`buffer` if its elements are in row-major order from offset 0, and else such a copy."""
-        return self._packers[buffer.shape, buffer.dtype](buffer)
+        return self._target.contiguous(buffer)
 
     def build(self, source: str, name: str) -> Callable[..., None]:
         """The kernel `name` in the OpenCL C `source`, as `launch(global_size, local_size, *args)`.
@@ -99,12 +101,6 @@ class OpenClDevice(Device):
 
         return launch
 
-    def _program_kernel(
-        self,
-        program: Program,
-        shape: Shape,
-        inputs: Sequence[Shape],
-        reduced: Shape = (),
-        keep_dims: bool = False,
-    ) -> Callable[..., Any]:
-        return generated.kernel(self._runtime, program, shape, inputs, reduced, keep_dims)
+    def _compiled(self, call: Call, text: str | None = None) -> Any:
+        """The compiler's kernel for a call. With `text`, that stands for the op's C."""
+        return self._target.compiler.for_call(call, text)

@@ -1,27 +1,26 @@
-"""The frame around the kernels that the generator does not write."""
+"""The frame around the kernels that the compiler does not write."""
 
 import re
-import struct
 from string import Template
 
+import numpy as np
+
 from plugrad_core.extend import DType
-from plugrad_devices.codegen.program import computed_as
-from plugrad_devices.codegen.writer import STORED, Writer
+from plugrad_devices.compiler.scalars import STORED, Writer, c_type
 from plugrad_devices.opencl.runtime import Launch, Runtime
 
 _FRAME = """\
 ${definitions}
-#pragma OPENCL FP_CONTRACT ${contract}
 typedef ${stored} Stored;
 typedef ${computed} T;
 typedef struct { long ${numbers}; } Numbers;
 #define WIDEN(x) ${widen}
 #define NARROW(x) ${narrow}
 #define LESSER(x, y) ((x) < (y) ? (x) : (y))
-#define PLAIN ${plain}
 #define EACH_TASK(i) \\
-    PLAIN for (long i = item * n.chunk, end = LESSER(i + n.chunk, n.tasks); i < end; i++)
+    ${plain}for (long i = item * n.chunk, end = LESSER(i + n.chunk, n.tasks); i < end; i++)
 """
+_PLAIN = '_Pragma("clang loop vectorize(disable) unroll(disable)") '
 _HEAD = re.compile(r"__kernel void run\((.*?)\) \{", re.DOTALL)
 
 ADD = """
@@ -38,9 +37,11 @@ def _with_item(runtime: Runtime, source: str) -> str:
     """`source` with its kernel made a function, which a new kernel tells the work item's number."""
     (parameters,) = _HEAD.findall(source)
     names = ", ".join(re.findall(r"(\w+),", f"{parameters},"))
-    qualifier = runtime.dialect.apart or runtime.dialect.function
-    work = _HEAD.sub(rf"{qualifier} void work(\1, long item) {{", source)
-    return f"{work}__kernel void run({parameters}) {{ work({names}, get_global_id(0)); }}\n"
+    work = _HEAD.sub(
+        rf"{runtime.dialect.task} void work(const Numbers n, \1, long item) {{", source
+    )
+    head = f"__kernel void run(__global const Numbers *n, {parameters})"
+    return f"{work}{head} {{ work(*n, {names}, get_global_id(0)); }}\n"
 
 
 def launcher(
@@ -50,32 +51,29 @@ def launcher(
     tasks: int,
     cost: int,
     numbers: dict[str, int],
-    contracts: bool = False,
-    group: int | None = None,
     **constants: object,
 ) -> Launch:
-    """A function that launches the kernel `run` of `source` on blocks of memory.
+    """A function that launches the kernel `run` of `source` on buffers.
 
-    The kernel's last parameter is `Numbers n`, after `faults` if it reports any. It covers `tasks`
-    of `cost` elements each with `EACH_TASK`; with `group`, each task is so many threads.
+    The kernel finds `numbers` in `n`, and its last parameter is `faults` if it reports any. It
+    covers `tasks` of `cost` elements each with `EACH_TASK`.
     `Stored` and `T` are the types of `dtype`, and `$name` stands for one of the `constants`.
     """
     if not tasks:
-        return lambda *memories: None
-    items, chunk = (tasks, 1) if group else runtime.share(tasks, cost)
+        return lambda *buffers: None
+    items, chunk = runtime.share(tasks, cost)
     numbers = {"tasks": tasks, "chunk": chunk, **numbers}
-    writer = Writer(runtime.dialect, 1)
-    text = Template(_FRAME + (source if group else _with_item(runtime, source))).substitute(
+    writer = Writer(runtime.dialect)
+    text = Template(_FRAME + _with_item(runtime, source)).substitute(
         widen=writer.widen("(x)", dtype),
-        narrow=writer.narrow("(x)", dtype),
-        definitions=writer.definitions(),
-        plain=runtime.dialect.plain,
-        contract="ON" if contracts else "OFF",
+        narrow=writer.narrow(writer.rounded("(x)", dtype), dtype),
+        definitions="\n".join([runtime.dialect.prelude, *writer.definitions]),
+        plain=_PLAIN * (not runtime.tiled),
         stored=STORED[dtype],
-        computed=STORED[computed_as(dtype)],
+        computed=c_type(dtype),
         numbers=", ".join(numbers),
         **constants,
     )
     kernel = runtime.compiler.kernel(text, "run", own=True)
-    argument = struct.pack(f"{len(numbers)}q", *numbers.values())
-    return runtime.launcher(kernel, items, argument, "*faults" in source, group)
+    held = runtime.allocator.holding(np.array([*numbers.values()], np.int64))
+    return runtime.launcher(kernel, items, held, "*faults" in source)

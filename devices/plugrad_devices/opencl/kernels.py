@@ -1,38 +1,35 @@
 """The ops that have a native OpenCL kernel."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from plugrad_core.extend import Call, Device, Op, PreparedKernel
-from plugrad_devices.codegen import calls
-from plugrad_devices.opencl import indexing, matmul, movement, scans
+from plugrad_devices.compiler import lowering
+from plugrad_devices.opencl import scans, scatter, views
 from plugrad_devices.opencl.device import OpenClDevice
-from plugrad_devices.opencl.runtime import Runtime
 
-_OWN: dict[str, Callable[[Runtime, Call], Any]] = {
-    "BroadcastTo": movement.broadcast,
-    "ConcatV2": movement.concat,
-    "Cumprod": scans.scan,
-    "Cumsum": scans.scan,
-    "ExpandDims": movement.reshape,
-    "Fill": movement.broadcast,
-    "Gather": indexing.gather,
-    "MatMul": matmul.matmul,
-    "OnesLike": movement.constant_like,
-    "Reshape": movement.reshape,
-    "ScatterAddRows": indexing.scatter_add,
-    "Squeeze": movement.reshape,
-    "StridedSlice": movement.strided_slice,
-    "StridedSliceGrad": movement.embed,
-    "Transpose": movement.transpose,
-    "ZerosLike": movement.constant_like,
+_OWN: dict[str, Callable[[OpenClDevice, Call], Any]] = {
+    **dict.fromkeys(("BroadcastTo", "Fill"), views.broadcast),
+    **dict.fromkeys(("Cumprod", "Cumsum"), scans.scan),
+    **dict.fromkeys(("ExpandDims", "Reshape", "Squeeze"), views.reshape),
+    **dict.fromkeys(("OnesLike", "ZerosLike"), views.constant_like),
+    "ScatterAddRows": scatter.scatter_add,
+    "StridedSlice": views.strided_slice,
+    "Transpose": views.transpose,
 }
+_SLICED = ("SplitV", "Unpack")  # Their formulas give views.
 
 
 def kernel_for(op: Op, device: Device) -> PreparedKernel | None:
     if not isinstance(device, OpenClDevice):
         return None
     if own := _OWN.get(op.name):
-        return PreparedKernel(lambda call: own(device._runtime, call), direct=True)
-    shared = calls.KERNELS.get(op.name) or (calls.elementwise if op.expression else None)
-    return PreparedKernel(shared, direct=True) if shared else None
+        return PreparedKernel(partial(own, device), direct=True)
+    is_compiled = op.expression or (op.name in lowering.RULES and op.name not in _SLICED)
+    return PreparedKernel(device._compiled, direct=True) if is_compiled else None
+
+
+def compiler_of(device: Device) -> Any:
+    """None for a device of another plugin, which has overridden the backend."""
+    return device._target.compiler if isinstance(device, OpenClDevice) else None

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from plugrad_core.extend import errors
-from plugrad_devices.codegen import expressions
+from plugrad_devices.compiler import expressions
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 WITHOUT_HEADER = "-D_OPENCL_H_"
 """Skips 18,000 lines of declarations, which take ten times as long as a kernel's own source."""
 
-_SCALARS = ("char", "uchar", "ushort", "int", "uint", "long", "float", "double")
 _OVERLOADED = "__attribute__((overloadable))"
 _PURE = "__attribute__((overloadable, const))"
 
@@ -113,40 +112,16 @@ def _is_of_floats(name: str) -> bool:
     return in_c and not re.fullmatch(r"is\w+|frexp|ldexp|modf", name)
 
 
-def declarations(source: str, width: int) -> str:
+def declarations(source: str) -> str:
     """What `source` needs of the header, if it calls only what the built-in kernels do."""
-    floats = ["float", "double", *[f"float{width}", f"double{width}"] * (width > 1)]
-    lines = []
+    floats, lines = ["float", "double"], [f"ulong {_PURE} mul_hi(ulong, ulong);"]
     for name, count in sorted(expressions.functions_in(source).items()):
         if _is_of_floats(name):
             lines += [f"{t} {_PURE} {name}({', '.join([t] * count)});" for t in floats]
         elif re.fullmatch(r"get_(global|group|local)_id", name):
             lines += [f"size_t {_PURE} {name}(uint);"]
-        elif name == "all":
-            lines += [f"int {_PURE} all({scalar}{width});" for scalar in ("int", "long")]
         elif name == "barrier":
             lines += ["void __attribute__((overloadable, convergent)) barrier(uint);"]
         elif name == "atomic_cmpxchg":
             lines += [f"int {_OVERLOADED} atomic_cmpxchg(volatile __global int *, int, int);"]
-        elif name.startswith("convert_"):  # The library's own goes lane by lane.
-            target = name.removeprefix("convert_")
-            lines += [f"#undef {name}", f"#define {name}(x) __builtin_convertvector(x, {target})"]
-        elif name in (f"vload{width}", f"vstore{width}"):
-            lines += [f"#undef {name}", *_moves(name, width)]
     return "\n".join([*lines, "#line 1", ""])
-
-
-def _moves(name: str, width: int) -> Iterator[str]:
-    """`vloadn` or `vstoren` as one unaligned move."""
-    for scalar in _SCALARS:
-        vector, loose = f"{scalar}{width}", f"{name}_{scalar}"
-        yield f"typedef {vector} __attribute__((aligned(1), may_alias)) {loose};"
-        for space in ("__global", "__private"):
-            head = "static __attribute__((overloadable, always_inline))"
-            place = f"(({space} {loose} *)p)[i]"
-            if "load" in name:
-                yield f"{head} {vector} {name}(size_t i, {space} const {scalar} *p)"
-                yield f"{{ return {place}; }}"
-            else:
-                yield f"{head} void {name}({vector} x, size_t i, {space} {scalar} *p)"
-                yield f"{{ {place} = x; }}"

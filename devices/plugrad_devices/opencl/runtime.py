@@ -13,24 +13,18 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from plugrad_core.extend import errors
-from plugrad_devices.arrays.structural import index_error
-from plugrad_devices.codegen import expressions
-from plugrad_devices.codegen.dialect import OPENCL, OPENCL_ON_CPU, Dialect
-from plugrad_devices.codegen.iteration import Schedule
+from plugrad_devices.compiler import expressions
+from plugrad_devices.compiler.dialect import Dialect
 from plugrad_devices.deferred import DeferredErrors
 from plugrad_devices.opencl import pocl
-from plugrad_devices.opencl.buffers import Allocator
+from plugrad_devices.opencl.buffers import Allocator, Buffer
 from plugrad_devices.opencl.compiler import Compiler
+from plugrad_devices.opencl.dialect import GROUP_SIZES, dialect_for
 from plugrad_devices.opencl.gate import Gate
 
 Launch = Callable[..., None]
 
-GATHER_FAULT, SCATTER_FAULT = -1, -2
-"""Negative, which tells them from the faults of generated kernels."""
-
-_INDEXED = {GATHER_FAULT: "Gather", SCATTER_FAULT: "ScatterAddRows"}
 _ITEMS_PER_CORE = 8  # So that a core that starts late holds the others up only a little.
-_GROUP_SIZES = (256, 64, 16, 4, 1)  # Squares, for the tiles of a matrix product.
 _WORTH_AN_ITEM = 1 << 14  # Elements, on a CPU.
 
 
@@ -42,50 +36,38 @@ class Runtime:
     """With `tiled`, kernels take the form for GPUs: many threads, and local memory.
 
     Without it they take that for CPUs: few work items, each alone in its group, with loops over
-    explicit vectors.
+    vectors.
     """
 
     def __init__(self, name: str, device: cl.Device, tiled: bool) -> None:
         if pocl.is_wheel(device):
             pocl.name_the_processor(device)
         self.name, self.tiled = name, tiled
-        self.cores = device.max_compute_units
-        dialect = OPENCL_ON_CPU if device.type & cl.device_type.CPU else OPENCL
-        if tiled:
-            threads = next(n for n in _GROUP_SIZES if n <= device.max_work_group_size)
-            self.dialect = replace(dialect, threads=threads)
-        else:
-            self.dialect = replace(dialect, width=16 if device.native_vector_width_float > 8 else 8)
+        self.most_items = _ITEMS_PER_CORE * device.max_compute_units
+        self.dialect = dialect_for(device, tiled)
         context, self._device = cl.Context([device]), device
         self.queue = cl.CommandQueue(context)
         self._gate = Gate(context)
         self.allocator = Allocator(name, context, self._gate, self._flush)
-        self.compiler = Compiler(name, context, self.dialect.width)
+        self.compiler = Compiler(name, context)
         self.lock = threading.RLock()  # A kernel holds its arguments until it is queued.
         self._errors = DeferredErrors(name, self.lock, self._new_record, self._fetch)
         self._batches = not tiled and pocl.has_threads(device)
         self._process = os.getpid()
         atexit.register(self._drain)
 
-    def schedule(self, lanes: int, reduces: bool) -> Schedule:
-        if not self.tiled:
-            return Schedule(lanes, _WORTH_AN_ITEM // lanes, _ITEMS_PER_CORE * self.cores)
-        if reduces:
-            return Schedule(lanes, 16, _ITEMS_PER_CORE * self.cores)
-        return Schedule(lanes, 1, 1 << 30)
-
     def share(self, count: int, cost: int) -> tuple[int, int]:
         """Work items for `count` tasks of `cost` elements each, and the tasks that each takes."""
         least = _WORTH_AN_ITEM // max(cost, 1)
-        chunk = 1 if self.tiled else max(least, count // (_ITEMS_PER_CORE * self.cores), 1)
+        chunk = 1 if self.tiled else max(least, count // self.most_items, 1)
         return -(-count // chunk), chunk
 
     def in_groups_that_fit(self, prepare: Callable[[Dialect], Launch]) -> Launch:
         """`prepare(dialect)`, with fewer threads while its kernel allows less than the device."""
-        for threads in (n for n in _GROUP_SIZES[:-1] if n <= self.dialect.threads):
+        for threads in (n for n in GROUP_SIZES[:-1] if n <= self.dialect.threads):
             with suppress(_GroupTooLargeError):
                 return prepare(replace(self.dialect, threads=threads))
-        return prepare(replace(self.dialect, threads=1))
+        return prepare(replace(self.dialect, threads=int(self.tiled)))
 
     def largest_group(self, kernel: cl.Kernel) -> int:
         """A kernel that needs many registers allows fewer threads than its device."""
@@ -97,35 +79,35 @@ class Runtime:
         self,
         kernel: cl.Kernel,
         items: int,
-        last: bytes,
+        numbers: Buffer,
         can_fault: bool = False,
         group: int | None = None,
     ) -> Launch:
-        """A function that queues `kernel` on blocks of memory, then `faults` and then `last`.
+        """A function that queues `kernel` on `numbers`, then its buffers, and then `faults`.
 
         With `group`, each of the `items` is a work-group of so many threads: call this through
         `in_groups_that_fit`. Without it, there may be a few more items.
         """
         if not items:
-            return lambda *memories: None
-        threads = group or min(self.dialect.threads, self.largest_group(kernel))
+            return lambda *buffers: None
+        threads = group or min(self.dialect.threads or 1, self.largest_group(kernel))
         if threads > self.largest_group(kernel):
             raise _GroupTooLargeError
         total, local = (items * threads if group else -(-items // threads) * threads,), (threads,)
         record, gate = self._errors.record, self._gate
-        # `set_arg` finds out that it has bytes through C++ exceptions, which take 15 microseconds.
-        set_bytes = getattr(kernel, "_set_arg_buf", kernel.set_arg)
         brief = items == 1 and self._batches
         lock, queue, set_arg, enqueue = self.lock, self.queue, kernel.set_arg, _enqueue
 
-        def launch(*memories: Any) -> None:
+        def launch(*buffers: Buffer) -> None:
             try:
                 with lock:
-                    index = 0
-                    for argument in (*memories, record()) if can_fault else memories:
-                        set_arg(index, argument)
+                    set_arg(0, numbers.memory)
+                    index = 1
+                    for buffer in buffers:
+                        set_arg(index, buffer.memory)
                         index += 1
-                    set_bytes(index, last)
+                    if can_fault:
+                        set_arg(index, record())
                     if gate.room and brief:
                         enqueue(queue, kernel, total, local)
                         gate.room -= 1
@@ -196,8 +178,6 @@ class Runtime:
         self._gate.open()
         cl.enqueue_copy(self.queue, report, record)
         fault, index, size = int(report.view(np.int32)[0]), int(report[1]), int(report[2])
-        if fault in _INDEXED:
-            return index_error(_INDEXED[fault], index, index, size)
         return expressions.error_for(fault, index, size) if fault else None
 
     def failure(self, error: cl.Error) -> errors.DeviceError:

@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 from plugrad_core.extend import Call, dtypes
-from plugrad_devices.opencl import generated, handwritten
+from plugrad_devices.opencl import handwritten
 from plugrad_devices.opencl.buffers import Buffer
-from plugrad_devices.opencl.runtime import Runtime
+from plugrad_devices.opencl.device import OpenClDevice
 
 _SCAN = """
-__kernel void run(__global const Stored *x, __global Stored *out, const Numbers n) {
+__kernel void run(__global const Stored *x, __global Stored *out) {
     EACH_TASK(task) {
         const long outer = task / n.blocks, first = (task - outer * n.blocks) * $block;
         const int columns = LESSER($block, n.inner - first);
@@ -30,7 +30,8 @@ __kernel void run(__global const Stored *x, __global Stored *out, const Numbers 
 _LONGEST_LINE = 256  # On a GPU, for fewer lines than that, the decomposition is more parallel.
 
 
-def scan(runtime: Runtime, call: Call) -> Any:
+def scan(device: OpenClDevice, call: Call) -> Any:
+    runtime = device._runtime
     (shape, dtype), axis = call.inputs[0], call.attrs["axis"]
     size, outer, inner = shape[axis], math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     if runtime.tiled and size > max(_LONGEST_LINE, outer * inner):
@@ -53,11 +54,11 @@ def scan(runtime: Runtime, call: Call) -> Any:
         if sums
         else "total[j] *= WIDEN(x[at + j])",
     )
-    pack, make = generated.packer(runtime, shape, dtype), runtime.allocator.maker(shape, dtype)
+    pack, make = device.contiguous, runtime.allocator.maker(shape, dtype)
 
     def kernel(x: Buffer) -> Buffer:
         x, out = pack(x), make()
-        launch(x.memory, out.memory)
+        launch(x, out)
         return out
 
     return kernel

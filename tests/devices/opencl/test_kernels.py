@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 import plugrad as pg
 from plugrad.extend import PRIMITIVES
-from plugrad_devices.codegen.program import Input, Program, Reduce
 from support import programs
 from support.opencl_forms import CALLS, assert_like_cpu, rows, values
 
@@ -36,9 +35,7 @@ def _marked(dtype):
 
 @pytest.mark.parametrize("dtype", [*map(_marked, programs.DTYPES)])
 def test_every_elementwise_op_agrees_with_the_cpu(opencl, dtype):
-    program, inputs, wanted = programs.every_op(dtype)
-    kernel = opencl._program_kernel(program, inputs[0].shape, [x.shape for x in inputs])
-    programs.assert_results(map(opencl.download, kernel(*map(opencl.upload, inputs))), wanted)
+    programs.check_every_op("opencl", dtype)
 
 
 def test_functions_are_exact_where_some_drivers_are_not(opencl):
@@ -49,15 +46,12 @@ def test_functions_are_exact_where_some_drivers_are_not(opencl):
 
 
 def test_one_kernel_gives_elements_and_several_reductions(device):
-    x, f32 = values(3, 70_000), pg.float32
-    nodes = (
-        Input(f32),
-        programs.node("Abs", (0,), f32),
-        Reduce("Mean", 1, f32),
-        Reduce("Min", 0, f32),
-    )
-    kernel = device._program_kernel(Program(nodes, (2, 1, 3)), x.shape, [x.shape], (1,))
-    mean, size, least = map(device.download, kernel(device.upload(x)))
+    x = values(3, 70_000)
+    with pg.device(str(device)):
+        results = programs.compiled(
+            lambda x: (pg.reduce_mean(abs(x), 1), abs(x), pg.reduce_min(x, 1)), x
+        )
+    mean, size, least = (each.numpy() for each in results)
     np.testing.assert_allclose(mean, abs(x).mean(1), 1e-6)
     np.testing.assert_array_equal(size, abs(x))
     np.testing.assert_array_equal(least, x.min(1))

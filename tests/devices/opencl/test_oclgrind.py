@@ -15,7 +15,7 @@ START = """
 import math, sys
 import pytest
 import plugrad as pg
-from plugrad_devices.codegen.iteration import row_major
+from plugrad_devices.compiler.affine import row_major
 from plugrad_devices.opencl.buffers import Allocator, Buffer
 from support.opencl_forms import *
 
@@ -64,9 +64,11 @@ with pg.device("{form}:0"):
 
 def test_planted_faults_are_noticed(tmp_path):
     code = """
-from plugrad_devices.opencl import indexing, matmul
-matmul._TILES = matmul._TILES.replace("barrier(CLK_LOCAL_MEM_FENCE);", "", 1)
-indexing._GATHER = indexing._GATHER.replace("row < n.rows", "row <= n.rows")
+from dataclasses import replace
+from plugrad_devices.compiler import lowering
+runtime = forms.devices["tiled"]._runtime
+runtime.dialect = replace(runtime.dialect, barrier="")
+lowering._checked = lambda call, indices, rows: indices
 with pg.device("vector:0"):
     raw.Gather(values(2, 5), [2]).numpy()
 with pg.device("tiled:0"):

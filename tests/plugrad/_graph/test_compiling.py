@@ -12,9 +12,8 @@ import plugrad as pg
 from plugrad._graph.executable import executable
 from plugrad.errors import PluginError, PluginWarning
 from plugrad.extend import PRIMITIVES, Call, formula_op, hookimpl
-from plugrad_devices.codegen import render
+from plugrad_devices.compiler import failures, fusion, schedule
 from plugrad_devices.cpu import building, kernels
-from plugrad_devices.cpu import generated as cpu_generated
 from plugrad_ops import plugin as built_in
 from support import cupy_stand_in
 from support.requirements import need, need_program
@@ -44,7 +43,7 @@ def test_a_formula_op_its_broadcasts_and_a_trailing_reduction_become_one_kernel(
     np.testing.assert_allclose(f(x, row), np.mean(np.exp(-np.square(x)) * row.numpy(), 0), 1e-5)
 
 
-def test_dead_and_repeated_work_goes_and_matmul_stays_apart(capsys):
+def test_dead_and_repeated_work_goes(capsys):
     need_program("cc")
     w = pg.Variable(pg.eye(2))
 
@@ -54,9 +53,9 @@ def test_dead_and_repeated_work_goes_and_matmul_stays_apart(capsys):
         w.assign_add(w)
         return pg.tanh(x @ w + 1) * pg.tanh(x @ w + 1)
 
-    assert kernels_of(f, pg.ones([2, 2])) == [["AddV2"], ["MatMul"], ["AddV2", "Tanh", "Mul"]]
+    assert kernels_of(f, pg.ones([2, 2])) == [["AddV2", "MatMul", "AddV2", "Tanh", "Mul"]]
     f.explain(pg.ones([2, 2]))
-    assert "fused kernel of 3 ops" in capsys.readouterr().out
+    assert "fused kernel of 5 ops" in capsys.readouterr().out
     assert w.numpy().tolist() == [[1, 0], [0, 1]]
 
 
@@ -67,10 +66,10 @@ def test_jit_compile_false_fuses_nothing():
     ]
 
 
-@pytest.mark.parametrize("most_nodes", [cpu_generated.MOST_NODES, 1100])
-def test_a_long_chain_and_its_gradient_are_one_kernel_or_cut_to_fit(monkeypatch, most_nodes):
+@pytest.mark.parametrize("most_cost", [fusion.MOST_COST, 300])
+def test_a_long_chain_and_its_gradient_are_one_call_however_they_are_cut(monkeypatch, most_cost):
     need_program("cc")
-    monkeypatch.setattr(cpu_generated, "MOST_NODES", most_nodes)
+    monkeypatch.setattr(fusion, "MOST_COST", most_cost)
 
     def gradient(x):
         with pg.GradientTape() as tape:
@@ -83,8 +82,7 @@ def test_a_long_chain_and_its_gradient_are_one_kernel_or_cut_to_fit(monkeypatch,
     f, x = pg.function(gradient), pg.constant(np.linspace(0, 1, 5))
     f(x * 2)
     np.testing.assert_allclose(f(x), gradient(x), 1e-12)
-    sizes = [len(group) for group in kernels_of(f, x)]
-    assert len(sizes) == 1 if most_nodes > 2100 else 1 < len(sizes) < 200
+    assert len(kernels_of(f, x)) == 1
 
 
 def test_a_program_in_stages_keeps_its_broadcasts_faults_and_reduction():
@@ -116,15 +114,15 @@ def sources(monkeypatch):
     """The distinct sources that are generated from now on. Each costs one build."""
     seen = set()
 
-    def noting(function):
-        def generate(*args):
-            seen.add((source := function(*args)).text)
-            return source
+    def noting(*args):
+        seen.add(
+            (rendered := render(*args)).task.function.text(args[1])
+            + "".join(rendered.task.function.definitions)
+        )
+        return rendered
 
-        return generate
-
-    for module in (render, cpu_generated.loops):
-        monkeypatch.setattr(module, "render", noting(module.render))
+    render = schedule.render
+    monkeypatch.setattr(schedule, "render", noting)
     return seen
 
 
@@ -210,10 +208,12 @@ def test_a_view_whose_kernel_does_not_build_is_copied(monkeypatch, error):
         attempts.append(args)
         raise error
 
-    monkeypatch.setattr(building, "build", fail)
+    monkeypatch.setattr(building, "addresses", fail)
+    monkeypatch.setattr(failures, "_told", set())
     wanted = whole.numpy()[:, ::2] ** 2 + 2
-    for _ in range(2):
-        values, sums = f(whole[:, ::2], y)
+    with pytest.warns(PluginWarning, match=str(error)):
+        results = [f(whole[:, ::2], y) for _ in range(2)]
+    for values, sums in results:
         np.testing.assert_array_equal(values, wanted)
         np.testing.assert_array_equal(sums, wanted.sum(1))
     assert len(attempts) == 1

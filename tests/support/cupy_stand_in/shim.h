@@ -42,6 +42,11 @@ inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
+inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
+inline unsigned long long __umul64hi(unsigned long long x, unsigned long long y) {
+    return (unsigned __int128)x * y >> 64;
+}
 
 #define ATOMIC(name, result) \
     template <class T, class V> T name(T* at, V value) { T old = *at; *at = result; return old; }
@@ -106,6 +111,7 @@ template <> constexpr int kind<float> = 'f';
 template <> constexpr int kind<double> = 'f';
 template <class T> constexpr int size = sizeof(T);
 template <class T> constexpr int size<T*> = sizeof(T);
+template <> constexpr int size<void*> = 1;
 template <class... Parameters> int describe(void (*)(Parameters...), int* out) {
     ((*out++ = kind<Parameters>, *out++ = size<Parameters>), ...);
     return sizeof...(Parameters);

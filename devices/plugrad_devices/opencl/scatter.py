@@ -1,36 +1,22 @@
-"""Gather and scatter-add. An index out of range is reported, and touches no memory."""
+"""Scatter-add. An index out of range is reported, and touches no memory."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
 from plugrad_core.extend import Call, DType, dtypes
-from plugrad_devices.codegen.iteration import Layout
-from plugrad_devices.codegen.writer import STORED
-from plugrad_devices.opencl import generated, handwritten, movement
+from plugrad_devices.compiler.expressions import INDEX_FAULTS
+from plugrad_devices.opencl import handwritten
 from plugrad_devices.opencl.buffers import Buffer
-from plugrad_devices.opencl.runtime import GATHER_FAULT, SCATTER_FAULT, Launch, Runtime
-
-_GATHER = """
-__kernel void run(__global const Stored *table, __global const $index *indices,
-                  __global Stored *out, __global long *faults, const Numbers n) {
-    EACH_TASK(task) {
-        const long i = n.blocks > 1 ? task / n.blocks : task;
-        const long first = (task - i * n.blocks) * $block, row = indices[i];
-        const bool valid = 0 <= row && row < n.rows;
-        if (!valid) report(faults, $fault, row, n.rows);
-        for (long j = first; j < LESSER(first + $block, n.width); j++)
-            out[i * n.width + j] = valid ? table[n.offset + row * n.down + j * n.across] : 0;
-    }
-}
-"""
+from plugrad_devices.opencl.device import OpenClDevice
+from plugrad_devices.opencl.runtime import Launch, Runtime
 
 # A scatter first groups the updates by row, keeping their order. Those of row r are then listed in
 # `order`, from `starts[r]` up to `starts[r + 1]`. So each sum has one writer and one fixed order.
 
 _COUNTING_SORT = """
 __kernel void run(__global const Stored *indices, __global long *starts, __global long *order,
-                  __global long *faults, const Numbers n) {
+                  __global long *faults) {
     for (long row = 0; row <= n.rows; row++) starts[row] = 0;
     for (long i = 0; i < n.count; i++) {
         const long row = indices[i];
@@ -62,7 +48,7 @@ static long below(__global const Stored *indices, __global const long *order, lo
 _MERGE = """
 /* Merges sorted runs in pairs: each update finds its own place. A run of 0 starts the list. */
 __kernel void run(__global const Stored *indices, __global const long *order,
-                  __global long *merged, __global long *faults, const Numbers n) {
+                  __global long *merged, __global long *faults) {
     EACH_TASK(i) {
         if (!n.run) {
             if (indices[i] < 0 || indices[i] >= n.rows) report(faults, $fault, indices[i], n.rows);
@@ -79,14 +65,14 @@ __kernel void run(__global const Stored *indices, __global const long *order,
 
 _STARTS = """
 __kernel void run(__global const Stored *indices, __global const long *order,
-                  __global long *starts, const Numbers n) {
+                  __global long *starts) {
     EACH_TASK(row) starts[row] = below(indices, order, 0, n.count, row, false);
 }
 """
 
 _SUM_ROWS = """
 __kernel void run(__global const Stored *updates, __global const long *starts,
-                  __global const long *order, __global Stored *out, const Numbers n) {
+                  __global const long *order, __global Stored *out) {
     EACH_TASK(task) {
         const long row = n.blocks > 1 ? task / n.blocks : task;
         const long first = (task - row * n.blocks) * $block;
@@ -103,38 +89,6 @@ __kernel void run(__global const Stored *updates, __global const long *starts,
 """
 
 
-def gather(runtime: Runtime, call: Call) -> Callable[..., Buffer]:
-    (shape, dtype), index = call.inputs
-    rows, width, block = shape[0], math.prod(shape[1:]), 1 if runtime.tiled else 1024
-    blocks = -(-width // block) or 1  # The indices of empty rows are checked too.
-
-    def prepare(layout: Layout) -> Launch:
-        offset, (down, across) = layout
-        numbers = {"rows": rows, "width": width, "blocks": blocks}
-        return handwritten.launcher(
-            runtime,
-            _GATHER,
-            generated.BITS[dtype.size],
-            math.prod(index.shape) * blocks,
-            min(width, block),
-            {**numbers, "offset": offset, "down": down, "across": across},
-            index=STORED[index.dtype],
-            block=block,
-            fault=GATHER_FAULT,
-        )
-
-    launches, make = generated.Memo(prepare), runtime.allocator.maker(*call.outputs[0])
-    as_table = movement.reshaper(runtime, call, 0, (rows, width))
-    pack = generated.packer(runtime, *index)
-
-    def kernel(params: Buffer, indices: Buffer) -> Buffer:
-        table, indices, out = as_table(params), pack(indices), make()
-        launches[table._layout](table.memory, indices.memory, out.memory)
-        return out
-
-    return kernel
-
-
 def _grouper(runtime: Runtime, dtype: DType, count: int, rows: int) -> Callable[..., Any]:
     """A function of the indices that gives `starts` and `order`."""
     make_starts = runtime.allocator.maker((rows + 1,), dtypes.int64)
@@ -142,14 +96,16 @@ def _grouper(runtime: Runtime, dtype: DType, count: int, rows: int) -> Callable[
 
     def launcher(source: str, tasks: int, run: int = 0) -> Launch:
         numbers = {"rows": rows, "count": count, "run": run}
-        return handwritten.launcher(runtime, source, dtype, tasks, 1, numbers, fault=SCATTER_FAULT)
+        return handwritten.launcher(
+            runtime, source, dtype, tasks, 1, numbers, fault=INDEX_FAULTS["ScatterAddRows"]
+        )
 
     if not runtime.tiled:
         sort = launcher(_COUNTING_SORT, 1)
 
         def by_counting(indices: Buffer) -> tuple[Buffer, Buffer]:
             starts, order = make_starts(), make_order()
-            sort(indices.memory, starts.memory, order.memory)
+            sort(indices, starts, order)
             return starts, order
 
         return by_counting
@@ -161,15 +117,16 @@ def _grouper(runtime: Runtime, dtype: DType, count: int, rows: int) -> Callable[
     def by_merging(indices: Buffer) -> tuple[Buffer, Buffer]:
         starts, order, spare = make_starts(), make_order(), make_order()
         for merge in merges:
-            merge(indices.memory, order.memory, spare.memory)
+            merge(indices, order, spare)
             order, spare = spare, order
-        find_starts(indices.memory, order.memory, starts.memory)
+        find_starts(indices, order, starts)
         return starts, order
 
     return by_merging
 
 
-def scatter_add(runtime: Runtime, call: Call) -> Callable[..., Buffer]:
+def scatter_add(device: OpenClDevice, call: Call) -> Callable[..., Buffer]:
+    runtime = device._runtime
     (shape, dtype), index = call.outputs[0], call.inputs[1]
     rows, width, count = shape[0], math.prod(shape[1:]), math.prod(index.shape)
     block = 1 if runtime.tiled else 256
@@ -184,13 +141,12 @@ def scatter_add(runtime: Runtime, call: Call) -> Callable[..., Buffer]:
         {"width": width, "blocks": blocks},
         block=block,
     )
-    pack_updates, pack_indices = (generated.packer(runtime, *spec) for spec in call.inputs)
     make = runtime.allocator.maker(shape, dtype)
 
     def kernel(updates: Buffer, indices: Buffer) -> Buffer:
-        starts, order = group(pack_indices(indices))
-        updates, out = pack_updates(updates), make()
-        add(updates.memory, starts.memory, order.memory, out.memory)
+        starts, order = group(device.contiguous(indices))
+        updates, out = device.contiguous(updates), make()
+        add(updates, starts, order, out)
         return out
 
     return kernel

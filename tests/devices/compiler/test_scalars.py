@@ -1,0 +1,55 @@
+"""Single elements in compiled code: ops, conversions and constants."""
+
+import numpy as np
+import pytest
+
+import plugrad as pg
+from support import programs
+from support.requirements import need_program
+
+
+@pytest.fixture(autouse=True)
+def _compiler():
+    need_program("cc")
+
+
+@pytest.mark.parametrize("dtype", programs.DTYPES, ids=str)
+def test_every_op_agrees_with_numpy(dtype):
+    programs.check_every_op("cpu", dtype)
+
+
+@pytest.mark.parametrize("dtype", [pg.float16, pg.bfloat16], ids=str)
+def test_every_half_converts_exactly_and_ties_round_to_even(dtype):
+    halves = np.arange(1 << 16, dtype=np.uint16).view(dtype.dtype)
+    with np.errstate(all="ignore"):
+        wide = halves.astype(np.float32)
+        np.testing.assert_array_equal(pg.cast(halves, pg.float32), wide)
+        ordered = np.sort(wide[np.isfinite(wide)])
+        ties = np.append(ordered[:-1] / 2 + ordered[1:] / 2, np.float32([65520, -65520, 3.4e38]))
+        near = np.concatenate([wide, ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf)])
+        got, wanted = pg.cast(near, dtype).numpy(), near.astype(dtype.dtype)
+    np.testing.assert_array_equal(got.astype(np.float32), wanted.astype(np.float32))
+    np.testing.assert_array_equal(*(np.signbit(each[near == near]) for each in (got, wanted)))
+
+
+def test_half_precision_is_rounded_after_each_op():
+    assert programs.compiled(lambda x, y: x + y - x, np.float16(2048), np.float16(1)) == 0
+
+
+def test_literals_keep_their_sign_and_range():
+    assert programs.compiled(lambda x: x // -(2**63) + 1, np.int64(-(2**63))) == 2
+    assert programs.compiled(lambda x: 1 + x**-np.inf, 0.5) == np.inf
+
+
+@pytest.mark.parametrize("text", ["x; y", "x) + (y", "return x;"])
+def test_text_that_is_not_one_expression_is_refused(text):
+    with pytest.raises(pg.errors.InvalidArgumentError, match="not one C expression"):
+        pg.extend.expression_kernel(text)
+
+
+def test_the_compiler_imports_no_backend(run_python):
+    run_python("""
+        import sys
+        from plugrad_devices.compiler import queues
+        assert not {"pyopencl", "cupy"} & set(sys.modules)
+    """)

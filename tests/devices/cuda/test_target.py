@@ -1,0 +1,76 @@
+"""The compiler's CUDA C: NVRTC builds it, and the stand-in runs it thread by thread."""
+
+import numpy as np
+import pytest
+
+import plugrad as pg
+from plugrad.extend import Plugin, expression_kernel
+from support import opencl_forms, programs
+from support.cupy_stand_in import raw
+from support.requirements import need
+
+
+@pytest.mark.parametrize("dtype", programs.DTYPES, ids=str)
+def test_every_op_builds_for_an_h100_and_agrees_with_the_cpu(cupy, dtype):
+    programs.check_every_op("cuda:1", dtype)
+
+
+@pytest.mark.parametrize("name", ["convolution", "pooling", "uniform", "fused rows"])
+def test_windows_draws_and_rows_agree_with_the_cpu(cupy, name):
+    opencl_forms.assert_like_cpu("cuda:1", *opencl_forms.CALLS[name])
+
+
+def test_nvrtc_builds_compiled_source_into_a_cubin(cupy):
+    need(raw.nvrtc(), "CuPy and NVRTC")
+    before = {*raw.cubins}
+    with pg.device("cuda:1"):
+        assert programs.compiled(lambda x: pg.math.erfc(x % 7.25) * np.inf, 1.0) == np.inf
+    (source,) = raw.cubins.keys() - before
+    assert raw.cubins[source].startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((3, 5), (0, 1)),
+        ((3, 9000), (1,)),
+        ((700, 130), (0,)),
+        ((2, 3, 4, 3, 2), (0, 2, 4)),
+        ((0, 3), (0,)),
+        ((0, 3), (1,)),
+        ((), ()),
+    ],
+)
+def test_a_fused_program_gives_its_values_and_their_mean(cupy, shape, axes):
+    rng = np.random.default_rng(0)
+    x, y = rng.random(shape, "float32"), rng.random(shape[-1:], "float32")
+    mean = pg.reduce_mean(np.asarray(x * y), axes).numpy()
+    with pg.device("cuda:1"):
+        results = programs.compiled(lambda x, y: (x * y, pg.reduce_mean(x * y, axes)), x, y)
+    np.testing.assert_array_equal(results[0].numpy(), x * y, strict=True)
+    np.testing.assert_allclose(results[1].numpy(), mean, rtol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_one_expression_serves_broadcast_reversed_and_empty_inputs(cupy, register, dtype):
+    plugin = Plugin()
+
+    @plugin.numpy_op(family="elementwise")
+    def Blend(x, y, weight=0.5):
+        return weight * x / (1.0 + np.abs(y))
+
+    plugin.kernel(Blend, "cuda")(expression_kernel("weight * x / (1.0 + fabs(y))"))
+    register(plugin)
+    x = pg.constant(np.linspace(-2, 2, 900).reshape(3, 300), dtype)
+    for key in (np.s_[::-1, ::-2], np.s_[:0], np.s_[1, 2]):
+        results = [Blend(each[key], each[:, :1, None], weight=3) for each in (x, x.to("cuda:1"))]
+        np.testing.assert_allclose(*results, rtol=10 * np.finfo(dtype).eps, strict=True)
+
+
+def test_an_expression_that_does_not_build_names_its_plugin_and_the_cause(cupy, register):
+    plugin = Plugin()
+    op = plugin.formula_op("Typo", family="elementwise")(lambda x: x)
+    plugin.kernel(op, "cuda")(expression_kernel("fabz(x)"))
+    register(plugin, "careless")
+    with pytest.raises(pg.errors.DeviceError, match=r"(?s)does not build.*fabz.*'careless'"):
+        op(pg.constant(1.0).to("cuda:1"))
