@@ -10,14 +10,18 @@
 Functions have TensorFlow's names and arguments.
 """
 
+from importlib import import_module as _import
 from typing import Any as _Any
 
 import lazy_loader as _lazy_loader
 
 from plugrad._api import moves as _moves  # noqa: F401
 from plugrad._api.namespaces import refuse as _refuse
+from plugrad_core.engine import environment as _environment
 
 __version__ = "0.1.0"
+
+_environment.run_compiled = lambda *call: _import("plugrad._graph.formulas").run(*call)
 
 _load, __dir__, _names = _lazy_loader.attach_stub(__name__, __file__)
 # `from plugrad import *` leaves Python's own `print` in place.

@@ -2,7 +2,7 @@
 
 A `graph` is made as a `draft` by a `tracer`: by the `recorder` on real values, or for a body on
 `symbols`, unless the code is `untraceable`. `state` turns variables into inputs and outputs. An
-`executable` runs a graph, after `passes`, `in_place`, `grouping` and `compiling`. `evaluation`
+`executable` runs a graph, after `passes`, `in_place` and `compiling`. `evaluation`
 runs it op by op, and `listing` prints it.
 
 `decorator` keeps a `recording` for each `signature`, with a `program` that ties the graph to its
@@ -12,5 +12,5 @@ which code runs outside `libraries`, `reach` finds the `places` that it `mention
 
 `control_flow`, `scans` and `tensor_array` are the public branches and loops, which pass `nests`
 to `flow`. Those ops, and `calls` of graphs, have `kernels`, `gradients` and `batching`, which make
-new graphs by `derivation`.
+new graphs by `derivation`. Large eager calls of `formulas` run as such calls.
 """

@@ -1,6 +1,6 @@
 """Calls a graph as one op, which tapes and transforms then turn into calls of other graphs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import compress
 from operator import not_
@@ -53,11 +53,15 @@ def call(graph: Graph, inputs: Tensors, on_unrolled: Callable[[str], None]) -> l
         return evaluate(graph, inputs)
     if forward is None:
         return apply(graph, inputs)
+    return apply_and_trim(forward, inputs)[: len(graph.outputs)]
+
+
+def apply_and_trim(forward: Derived, inputs: Tensors) -> list[Tensor]:
     outputs = apply(forward.graph, inputs)
-    for tape in tapes:
+    for tape in (each for each in scope.current().interpreters if isinstance(each, Tape)):
         if outputs and tape._records and tape._records[-1]._output_ids[:1] == (outputs[0]._id,):
             _trim(tape, forward)
-    return outputs[: len(graph.outputs)]
+    return outputs
 
 
 def _trim(tape: Tape, forward: Derived) -> None:
@@ -97,18 +101,17 @@ def _with_residuals(graph: Graph, needs: Mask) -> Derived:
     with suppress(Untraceable):  # A second derivative has gradients for the further outputs too.
         every = tuple([whole._types[value].dtype.is_differentiable for value in whole.outputs])
         takes = cached(whole, gradient_graph, needs, every, None).takes
-    followed = _followed(whole, picked(whole.inputs, needs))
-    return Derived(whole, tuple([value in followed for value in whole.outputs]), both.guard, takes)
+    return Derived(whole, followed_outputs(whole, needs), both.guard, takes)
 
 
-def _followed(graph: Graph, values: Sequence[int]) -> set[int]:
-    """What a tape that watches `values` would follow."""
-    found, gradient = {*values}, registry.current().gradient
+def followed_outputs(graph: Graph, needs: Mask) -> Mask:
+    """Those that a tape would follow, if it watched the inputs that `needs` marks."""
+    found, gradient = {*picked(graph.inputs, needs)}, registry.current().gradient
     for node in graph.nodes:
         stops = node.has("identity") and gradient(node.op.name).state == "non-differentiable"
         if not (stops or found.isdisjoint(node.inputs)):
             found.update(v for v in node.outputs if graph._types[v].dtype.is_differentiable)
-    return found
+    return tuple([value in found for value in graph.outputs])
 
 
 def warn_unrolled(graph: Graph, why: str) -> None:

@@ -68,12 +68,14 @@ def jvp(
     return outputs, [*map(accumulator._tangent if lenient else accumulator._result, outputs)]
 
 
-def _closed(function: Flat, types: Sequence[TensorType], like: Graph) -> Body:
+def closed(
+    function: Flat, types: Sequence[TensorType], fuses: bool, users: Sequence[Any] = ()
+) -> Body:
     """Traces a function that uses nothing from outside but constants."""
     tracer = active_tracer()
     with (
         scope.Changed(overrides=None, device=None),
-        traced([function], types, fuses=like._fuses) as (body,),
+        traced([function], types, users, fuses=fuses) as (body,),
     ):
         captured = {value: x for x, value in body.captures.values()}
         if any(state.uses_state(node) for node in body.draft.nodes) or (
@@ -131,7 +133,9 @@ def joint(graph: Graph, needs: Mask, given: Mask, wrapper: RuleWrapper) -> Joint
         outputs, gradients = vjp(forward, arguments[:count], needs, upstream, wrapper)
         return [*outputs, *gradients]
 
-    body = _closed(both, graph._types_of([*graph.inputs, *picked(graph.outputs, given)]), graph)
+    body = closed(
+        both, graph._types_of([*graph.inputs, *picked(graph.outputs, given)]), graph._fuses
+    )
     inputs, upstream = body.arguments[:count], scattered(given, body.arguments[count:])
     outputs, gradients = body.results[: len(given)], body.results[len(given) :]
     return Joint(body.draft, marks[0], inputs, outputs, upstream, gradients, body.watch.guard)
@@ -151,7 +155,7 @@ def gradient_graph(graph: Graph, needs: Mask, given: Mask, wrapper: RuleWrapper)
     """From some of the inputs and outputs, and the `given` gradients. It recomputes the rest."""
     both = joint(graph, needs, given, wrapper)
     known, wanted = [*both.inputs, *both.outputs], present(both.gradients)
-    used = both.residuals({*known})
+    used = both.residuals({*(both.inputs if graph._derived.get("recomputes") else known)})
     takes = tuple([value in used for value in known])
     made = both.backward([*picked(known, takes), *present(both.upstream)], wanted)
     return Derived(made, mask_of(both.gradients), both.guard, takes)
@@ -165,7 +169,9 @@ def tangent_graph(graph: Graph, given: Mask) -> Derived:
         tangents = scattered(given, arguments[count:])
         return jvp(lambda inputs: evaluate(quiet, inputs), arguments[:count], tangents)[1]
 
-    body = _closed(push, graph._types_of([*graph.inputs, *picked(graph.inputs, given)]), graph)
+    body = closed(
+        push, graph._types_of([*graph.inputs, *picked(graph.inputs, given)]), graph._fuses
+    )
     made = body.draft.graph(body.arguments, present(body.results))
     return Derived(made, mask_of(body.results), body.watch.guard)
 
@@ -185,18 +191,24 @@ def batched_graph(
         return [batch.whole(y) if m else y for y, m in zip(results, outputs, strict=True)]
 
     types = zip(graph._types_of(graph.inputs), inputs, strict=True)
-    body = _closed(vectorized, [stacked_type(t, size) if m else t for t, m in types], graph)
+    body = closed(vectorized, [stacked_type(t, size) if m else t for t, m in types], graph._fuses)
     return Derived(body.draft.graph(body.arguments, body.results), (), body.watch.guard)
 
 
 def cached(graph: Graph, make: Callable[..., Derived], *arguments: Any) -> Derived:
     """`make(graph, *arguments)`, until the plugins or the Python state of its rules change."""
+    return remembered(graph._derived.setdefault("derived", {}), graph, make, *arguments)
+
+
+def remembered(
+    kept: dict[Any, Any], source: Any, make: Callable[..., Derived], *arguments: Any
+) -> Derived:
+    """`cached`, for any `source` of which `kept` holds what has been derived."""
     key = make, arguments, order_here(), caches.generation
-    kept = graph._derived.setdefault("derived", {})
     found = kept.pop(key, None)
     if found is None or (isinstance(found, Derived) and found.guard.changed()):
         try:
-            found = make(graph, *arguments)
+            found = make(source, *arguments)
         except Untraceable as why:
             found = why.what
     kept[key] = found  # The one that was used last is last.

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from plugrad_core.types.devices import Device
-from plugrad_core.types.dtypes import DType
-from plugrad_core.types.ops import Gradient, Kernel, Op
-from plugrad_core.types.values import Value
+if TYPE_CHECKING:
+    from plugrad_core.types.devices import Device
+    from plugrad_core.types.dtypes import DType
+    from plugrad_core.types.ops import Gradient, Kernel, Op
+    from plugrad_core.types.values import Value
 
 Edge = tuple[int, ...]
 """The id of an op's output, and then those of its inputs."""
@@ -49,6 +50,8 @@ ignore: Callable[[Edge], None] = deque[Edge](maxlen=0).append
 resolver: Resolver
 value_class: type[Value]
 on_unrecorded = ignore
+run_compiled: Callable[[Any, Sequence[Any]], list[Any] | None] | None = None
+"""Given the plan and the inputs of a large call of a formula, its outputs, or None to decline."""
 
 
 def install(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from plugrad_core.types.ops import Call, Kernel, Op
 from plugrad_core.types.values import TensorType, Value, tensor_type
 
 _DEEPEST_DECOMPOSITION = 24
+_LARGE = 1 << 15  # Elements, from which a formula is worth compiling.
 
 
 class Route(NamedTuple):
@@ -35,7 +37,7 @@ class Plan:
         run: A kernel that has proved itself: input buffers in, the output or a list of them out.
         is_direct: `run` is all that a call needs, and it gives one tensor of a known type.
         route: `"native"`, `"decomposed"` or `"host"`, once it has run. `plugin` gave that.
-        bindings: The tape's notes, by which inputs it follows.
+        bindings: The tape's notes, by which inputs it follows, and the formula's graphs.
     """
 
     __slots__ = (
@@ -131,7 +133,10 @@ class Plan:
         inner = outer.replace(interpreters=interpreters, device=self.device, decomposing=chain)
         try:
             scope.activate(inner)
-            results = self.op.decomposition(*inputs, **self.attrs)
+            results: Any = None
+            if inner.only_tapes and environment.run_compiled and self._is_large():
+                results = environment.run_compiled(self, inputs)
+            results = results or self.op.decomposition(*inputs, **self.attrs)
             results = list(results) if isinstance(results, list | tuple) else [results]
             specs = [r._type.spec if isinstance(r, Value) else r for r in results]
             self.check(specs, "The decomposition", self.owner)
@@ -139,6 +144,10 @@ class Plan:
             return [y if y._type.device is device else y._on(device) for y, device in pairs]
         finally:
             scope.activate(outer)
+
+    def _is_large(self) -> bool:
+        types = () if self.op.data_dependent else (*self.inputs, *self.outputs)
+        return any(math.prod(type_.spec.shape) >= _LARGE for type_ in types)
 
     def accepts(self, specs: Sequence[Any]) -> bool:
         """Whether `specs` describe the outputs that the op's definition promises."""

@@ -41,7 +41,9 @@ def test_literals_keep_their_sign_and_range():
     assert programs.compiled(lambda x: 1 + x**-np.inf, 0.5) == np.inf
 
 
-@pytest.mark.parametrize("text", ["x; y", "x) + (y", "return x;"])
+@pytest.mark.parametrize(
+    "text", ["", "x; x", "x*2,5", "x) + (x", "(x", "x // c", "x /* c", "{x}", "#x", '"x"']
+)
 def test_text_that_is_not_one_expression_is_refused(text):
     with pytest.raises(pg.errors.InvalidArgumentError, match="not one C expression"):
         pg.extend.expression_kernel(text)
