@@ -66,9 +66,6 @@ def elementwise(
 ) -> None:
     """Register an elementwise op. It has a `formula` in other ops, unless it is a `primitive`.
 
-    `expression` must be right on OpenCL's vectors too. There a comparison gives a mask, and a
-    literal must not be wider than the elements: write `(T)1`.
-
     There is one of `vjps` for each input, or none at all if the op is not differentiable. A VJP
     takes the upstream gradient, then by name whatever it reads: inputs, attributes, or `out`.
     The tape keeps just those. Half precision is computed in float32, unless the VJPs read
@@ -112,7 +109,6 @@ def elementwise(
         decomposition=formula,
         numpy=numpy,
         expression=expression,
-        traits=["vectorizes"],
         **fields,
     )
 

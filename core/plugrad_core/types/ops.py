@@ -26,7 +26,7 @@ Trait = Literal[
     "identity",  # Its outputs are its first inputs, unchanged.
     "random",  # Its input is a key, from which each device may draw numbers of its own.
     "shape_only",  # Its output does not depend on the elements of its input.
-    "vectorizes",  # Its `expression` is right on OpenCL's vector types too.
+    "vectorizes",  # Accepted, and no longer used.
     # The rest are for the ops behind plugrad's own features.
     "carries_rule",  # Its gradient is the attribute `rule`, which `label` names.
     "draws_key",  # Its only effect is to advance a random stream.

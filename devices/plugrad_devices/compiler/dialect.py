@@ -33,6 +33,8 @@ class Dialect:
         shared: What precedes such memory's declaration, in a kernel.
         kernel: What precedes a kernel's name.
         group: The number of a kernel's work item, or of its group.
+        most_generic: Up to so many elements, a nest takes one source for all strides and ranks.
+        most_serial: Up to so much work, any tasks join a launch for one thread or group.
         most_operands: The buffers that one kernel can take.
     """
 
@@ -54,4 +56,6 @@ class Dialect:
     shared: str = ""
     kernel: str = ""
     group: str = ""
+    most_generic: int = 1 << 10
+    most_serial: int = 1 << 18
     most_operands: int = 96

@@ -1,6 +1,7 @@
 """Runs programs on a device with a queue: a kernel for each launch, and pooled buffers between."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -64,7 +65,7 @@ class QueuedCompiler:
         inputs, outputs = (
             [region.specs[v] for v in each] for each in (region.inputs, region.outputs)
         )
-        return self._with_fallback(regions.of_region(region, self._device), inputs, outputs)
+        return self._with_fallback(regions.of_region(region, self._device), inputs, outputs, False)
 
     def for_call(self, call: Call, text: str | None = None) -> Any:
         """The kernel of an op with one output, or NotImplemented. `text` stands for its C."""
@@ -73,8 +74,7 @@ class QueuedCompiler:
         formula = regions.of_call(call, text)
         if call.op.name not in lowering.WINDOWS:
             return self.kernel(formula, call.inputs, call.outputs[0])
-        kernel = self._with_fallback(formula, call.inputs, call.outputs)
-        return NotImplemented if kernel is None else lambda *buffers: kernel(*buffers)[0]
+        return self._with_fallback(formula, call.inputs, call.outputs, True) or NotImplemented
 
     def kernel(self, formula: Formula, inputs: Sequence[Spec], output: Spec) -> Kernel:
         """A function of buffers that gives one. It raises if a build fails."""
@@ -88,11 +88,11 @@ class QueuedCompiler:
         return lambda *buffers: runs[tuple(map(layout_of, buffers))](*buffers)
 
     def _with_fallback(
-        self, formula: Formula, inputs: Sequence[Spec], outputs: Sequence[Spec]
+        self, formula: Formula, inputs: Sequence[Spec], outputs: Sequence[Spec], is_alone: bool
     ) -> Kernel | None:
         def attempt(layouts: tuple[Layout, ...]) -> Kernel | None:
             try:
-                return self._for_layouts(formula, inputs, outputs, False, layouts)
+                return self._for_layouts(formula, inputs, outputs, is_alone, layouts)
             except errors.ResourceExhaustedError:
                 raise
             except errors.DeviceError as error:
@@ -115,20 +115,25 @@ class QueuedCompiler:
         formula: Formula,
         inputs: Sequence[Spec],
         outputs: Sequence[Spec],
-        is_bare: bool,
+        is_alone: bool,
         layouts: Sequence[Layout],
     ) -> Kernel:
         def prepare(dialect: Dialect) -> Kernel:
+            # One op's small tasks stay apart, as other ops and shapes have the same ones.
+            dialect = replace(dialect, most_serial=0) if is_alone else dialect
             program = regions.program_for(formula, inputs, layouts, dialect)
             with failures.naming_origins(program):
-                return self._runner(program, outputs, is_bare, dialect)
+                return self._runner(program, outputs, is_alone, dialect)
 
         return self._target.in_dialect(prepare)
 
     def _runner(
-        self, program: Program, outputs: Sequence[Spec], is_bare: bool, dialect: Dialect
+        self, program: Program, outputs: Sequence[Spec], is_alone: bool, dialect: Dialect
     ) -> Kernel:
-        """Python with a line for each launch. A buffer is dropped after its last use."""
+        """Python with a line for each launch. A buffer is dropped after its last use.
+
+        It returns a list, unless the program is one op alone.
+        """
         scope: dict[str, Any] = {"__name__": __name__}
         names = {value: f"x{k}" for k, value in enumerate(program.inputs)}
         lines, specs = (
@@ -154,7 +159,7 @@ class QueuedCompiler:
             operands = ", ".join(map(name, step.operands))
             lines += [f"launch{index}({operands})", *(f"del {names[value]}" for value in dying)]
         results = ", ".join(map(name, specs))
-        lines.append(f"return {results}" if is_bare else f"return [{results}]")
+        lines.append(f"return {results}" if is_alone else f"return [{results}]")
         exec(compile("\n    ".join(lines), "<plugrad program>", "exec"), scope)
         return scope.pop("run")  # type: ignore[no-any-return]
 

@@ -1,7 +1,7 @@
 """Spells a nest in a dialect: as plain loops for a CPU, or for a group of a GPU's threads.
 
 Extents, strides and constants are arguments. The source depends only on which strides are zero or
-equal, and on which of the innermost are one.
+equal, and on which of the innermost are one. For a small nest it does not even depend on those.
 """
 
 import math
@@ -58,6 +58,17 @@ def _combined(store: Store, total: str, term: str) -> str:
     return f"{total} = {term} {'>' if store.operator == 'max' else '<'} {total} ? {term} : {total};"
 
 
+def _generic_axes(is_kept: Shape, reduces: bool) -> list[tuple[int | None, bool]]:
+    """Each axis, and whether it is kept. Axes of one element, as None, make up a usual rank."""
+    kept: list[int | None] = [axis for axis, each in enumerate(is_kept) if each]
+    reduced: list[int | None] = [axis for axis, each in enumerate(is_kept) if not each]
+    if reduces:
+        kept, reduced = kept + [None] * (2 - len(kept)), [None] * (2 - len(reduced)) + reduced
+    elif len(kept) > 1:
+        kept[1:1] = [None] * (4 - len(kept))
+    return [*((axis, True) for axis in kept), *((axis, False) for axis in reduced)]
+
+
 class _Form:
     """Counter `i0` runs along axis 0, up to `e0`. Node 0 is `v0`."""
 
@@ -73,6 +84,12 @@ class _Form:
         self.extents, (is_kept, *strides) = coalesce(nest.extents, [row_major(kept), *given])
         if not self.extents:
             self.extents, is_kept, strides = (1,), (1,), [(1,)] * len(given)
+        self.is_generic = math.prod(self.extents) <= dialect.most_generic
+        if self.is_generic:
+            order = _generic_axes(is_kept, bool(self.totals))
+            is_kept = tuple([kept for _, kept in order])
+            self.extents = tuple([1 if axis is None else self.extents[axis] for axis, _ in order])
+            strides = [tuple([0 if a is None else each[a] for a, _ in order]) for each in strides]
         self.strides = dict(zip(given, strides, strict=True))
         axes = range(len(self.extents))
         self.kept = [axis for axis in axes if is_kept[axis]]
@@ -83,7 +100,7 @@ class _Form:
             along = sum({0: 0.5, 1: 1, -1: 1}.get(each[axis], 0) for each in steps)
             return along * min(self.extents[axis], 8)
 
-        self.inner = max(reversed(axes), key=contiguity)
+        self.inner = axes[-1] if self.is_generic else max(reversed(axes), key=contiguity)
         self.writer.numbers.name_all({f"e{axis}": self.extents[axis] for axis in axes})
         self._indices: dict[Shape, str] = {}
         self._pointers: dict[tuple[Value, int], str] = {}
@@ -121,8 +138,11 @@ class _Form:
         is_even = strides[axis] * self.extents[axis] == access.buffer.size
         return is_even and low >= 0 and high < strides[axis] and not getattr(access, "row", None)
 
-    def _index(self, place: Affine) -> str:
+    def _index(self, place: Affine, is_total: bool = False) -> str:
         strides = self.strides[place.strides]
+        if self.is_generic:
+            axes = self.kept if is_total else range(len(strides))
+            return " + ".join(f"i{a} * {self.writer.numbers.add(strides[a])}" for a in axes)
         if strides not in self._indices:
             name, number = self.writer.numbers.name, len(self._indices)
             terms = [
@@ -141,7 +161,7 @@ class _Form:
             name = self._pointers[key] = f"q{len(self._pointers)}"
             start = f"p{self.operands[buffer]} + {numbers.add(access.place.offset)}"
             self._once.append(f"{self.dialect.memory} {STORED[buffer.dtype]} *{name} = {start};")
-        index = self._index(access.place)
+        index = self._index(access.place, isinstance(access, Store) and bool(access.operator))
         if isinstance(access, Load) and access.row:
             index += (
                 f" + v{access.row[0]} * {numbers.name(f'l{len(numbers.values)}', access.row[1])}"
@@ -151,6 +171,7 @@ class _Form:
     def body(self, accumulator: str = "") -> str:
         """One round, but for what is the same in all. Total 0 goes to `a0{accumulator}`."""
         writer, nodes, lines, same = self.writer, self.nest.nodes, list[str](), set[int]()
+        elements = {}
         for index, node in enumerate(nodes):
             if isinstance(node, Constant):
                 write = literal if node.is_literal else writer.constant
@@ -162,8 +183,9 @@ class _Form:
                     False,
                 )
             elif isinstance(node, Load):
-                text = writer.widen(self.element(node), node.dtype)
-                is_same = not (node.row or any(self.strides[node.place.strides]))
+                elements[index] = self.element(node)
+                text = writer.widen(elements[index], node.dtype)
+                is_same = not (self.is_generic or node.row or any(self.strides[node.place.strides]))
             else:
                 args = [(f"v{arg}", nodes[arg].dtype) for arg in node.args]
                 text, is_same = writer.apply(node.code, args, node.dtype), same >= {*node.args}
@@ -177,7 +199,7 @@ class _Form:
                 lines.append(_combined(store, f"a{k}{accumulator}", value))
             else:
                 moved = isinstance(node, Load) and node.dtype.size == 2
-                value = self.element(node) if moved else writer.narrow(value, node.dtype)  # type: ignore[arg-type]
+                value = elements[store.node] if moved else writer.narrow(value, node.dtype)
                 lines.append(f"{self.element(store)} = {value};")
         return "\n".join(lines)
 
@@ -214,6 +236,8 @@ class _ForCores(_Form):
     """One axis runs from `first` to `last`. The C compiler makes vectors of the innermost loop."""
 
     def rows_axis(self) -> int | None:
+        if self.is_generic:
+            return self.kept[0]
         outer = [axis for axis in self.kept if axis != self.inner]
         enough = [axis for axis in outer if self.extents[axis] >= _ENOUGH_UNITS // 2]
 
@@ -234,7 +258,10 @@ class _ForCores(_Form):
 
     def _vectors(self, ends: Sequence[str], body: str, totals: bool = False) -> str:
         accumulators = {f"a{k}": store.operator for k, store in self.totals.items() if totals}
-        hint, i = "" if "faults" in body else self.dialect.simd(accumulators), f"i{self.inner}"
+        hint, i = (
+            "" if "faults" in body or self.is_generic else self.dialect.simd(accumulators),
+            f"i{self.inner}",
+        )
         return block(f"{hint}for (long {i} = {ends[0]}; {i} < {ends[1]}; {i}++)", body)
 
     def _in_pieces(self, size: int, *lines: str) -> str:

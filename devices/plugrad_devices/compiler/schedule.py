@@ -18,7 +18,7 @@ from plugrad_devices.compiler.tasks import Function, Task
 from plugrad_devices.compiler.values import Control, Input, Template, Value
 
 SMALL = 1 << 18
-"""The work below which one thread, or one group of a GPU's threads, is as fast as all."""
+"""The work below which one of a CPU's threads is as fast as all."""
 
 _BLOCK_BYTES = 1 << 18
 _FEWEST_ROWS, _MOST_TASKS, _LOOKAHEAD = 8, 24, 16
@@ -147,9 +147,8 @@ def _joined(a: Launch, b: Launch, dialect: Dialect) -> Launch | None:
     ours, theirs = a.reads | a.writes, b.reads | b.writes
     rows, shared = math.gcd(a.even_rows, b.even_rows), ours & theirs
     by_row = (a.by_row | b.by_row) - (shared - (a.by_row & b.by_row))
-    # One of a GPU's groups is slower than a core, and it takes many more of them to fill it.
-    small, fewest = (SMALL // 16, 16 * _FEWEST_ROWS) if dialect.threads else (SMALL, _FEWEST_ROWS)
-    if a.work + b.work <= small:
+    fewest = _FEWEST_ROWS * (16 if dialect.threads else 1)  # It takes many groups to fill a GPU.
+    if a.work + b.work <= dialect.most_serial:
         rows, by_row = 1, set()
     elif rows < fewest or not (shared & by_row and shared & a.writes <= by_row):
         return None

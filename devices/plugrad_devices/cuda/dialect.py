@@ -40,6 +40,8 @@ typedef uwide_ ulong;
     multiply_add="fma({}, {}, {})",
     kernel='extern "C" __global__ void __launch_bounds__(256)',
     threads=256,
+    most_generic=1 << 16,
+    most_serial=1 << 14,
     group="blockIdx.x",
     thread="threadIdx.x",
     shared="__shared__",

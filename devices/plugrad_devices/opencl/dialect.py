@@ -46,6 +46,8 @@ def dialect_for(device: cl.Device, tiled: bool) -> Dialect:
         return replace(
             common,
             threads=next(n for n in GROUP_SIZES if n <= device.max_work_group_size),
+            most_generic=1 << 16,
+            most_serial=1 << 14,
             thread="get_local_id(0)",
             local="__local",
             shared="__local",
