@@ -8,6 +8,7 @@ from plugrad._nn.images import Conv2D as Conv2D
 from plugrad._nn.images import Flatten as Flatten
 from plugrad._nn.images import MaxPooling2D as MaxPooling2D
 from plugrad._nn.layer import Layer as Layer
+from plugrad._nn.normalization import BatchNormalization as BatchNormalization
 from plugrad._nn.normalization import LayerNormalization as LayerNormalization
 
 MaxPool2D = MaxPooling2D

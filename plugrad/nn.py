@@ -5,11 +5,14 @@ from plugrad._api.math import log_softmax as log_softmax
 from plugrad._api.math import softmax as softmax
 from plugrad._api.math import softplus as softplus
 from plugrad._api.namespaces import publish as _publish
+from plugrad._api.nn import attention as attention
+from plugrad._api.nn import batch_norm as batch_norm
 from plugrad._api.nn import batch_normalization as batch_normalization
 from plugrad._api.nn import bias_add as bias_add
 from plugrad._api.nn import elu as elu
 from plugrad._api.nn import embedding_lookup as embedding_lookup
 from plugrad._api.nn import gelu as gelu
+from plugrad._api.nn import layer_norm as layer_norm
 from plugrad._api.nn import leaky_relu as leaky_relu
 from plugrad._api.nn import moments as moments
 from plugrad._api.nn import relu as relu

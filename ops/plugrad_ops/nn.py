@@ -1,12 +1,18 @@
 """Activations and softmax."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from plugrad_core.extend import NUMBERS, Sample, Sampler, Spec, Tensor, as_axis, errors
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import Function, batch_along_axis, define, elementwise, in_float32
+from plugrad_ops.define import Function, batch_along_axis, define, elementwise, in_float32, require
+
+# TensorFlow rounds these two to float32 whatever the dtype, and float64 results should match.
+_GELU_CUBIC, _ROOT_HALF = np.array([0.044715, math.sqrt(0.5)], np.float32).tolist()
+_GELU_SCALE = math.sqrt(8 / math.pi)
+_GELU_REACH = 40.0  # Beyond it, float64 rounds the gate to 0 or 1.
 
 elementwise(
     "Relu(features): max(features, 0).",
@@ -57,6 +63,59 @@ elementwise(
 )
 
 
+def _gate(x: Tensor, approximate: bool) -> Any:
+    """The normal distribution function. Its tanh form is a sigmoid, whose tail does not cancel."""
+    if approximate:
+        return raw.Sigmoid(x * (_GELU_SCALE + _GELU_SCALE * _GELU_CUBIC * raw.Square(x)))
+    return 0.5 * raw.Erfc(x * -_ROOT_HALF)
+
+
+def _clamped(x: Tensor) -> tuple[Any, Any]:
+    """`x` held within reach from below, and from both sides, so that no infinity meets a zero."""
+    x = raw.SelectV2(x < -_GELU_REACH, -_GELU_REACH, x)
+    return x, raw.SelectV2(x > _GELU_REACH, _GELU_REACH, x)
+
+
+def _gelu(features: Tensor, approximate: bool) -> Any:
+    x, near = _clamped(features)
+    return x * _gate(near, approximate)
+
+
+def _gelu_grad(dy: Tensor, features: Tensor, approximate: bool) -> Any:
+    _, x = _clamped(features)
+    gate = _gate(x, approximate)
+    if approximate:
+        density = gate * (1 - gate) * (_GELU_SCALE + 3 * _GELU_SCALE * _GELU_CUBIC * raw.Square(x))
+    else:
+        density = _ROOT_HALF / math.sqrt(math.pi) * raw.Exp(-raw.Square(x * -_ROOT_HALF))
+    return dy * (gate + x * density)
+
+
+def gelu_op(heading: str, formula: Function, count: int, **fields: Any) -> None:
+    define(
+        heading,
+        family="elementwise",
+        attrs={"approximate": False},
+        normalize=lambda *specs, approximate: {"approximate": bool(approximate)},
+        decomposition=in_float32(formula),
+        samples=lambda s: [
+            Sample(*(s.values(s.m, s.n) for _ in range(count)), approximate=approximate)
+            for approximate in (False, True)
+        ],
+        **fields,
+    )
+
+
+gelu_op(
+    "Gelu(features): `features` times the normal distribution function, or times its tanh form.",
+    _gelu,
+    count=1,
+    gradient=lambda op, g: raw.GeluGrad(g, *op.inputs, **op.attrs),
+    reads=["features"],
+)
+gelu_op("GeluGrad(dy, features): The gradient of Gelu's input.", _gelu_grad, count=2)
+
+
 def _total(x: Tensor, axis: int) -> Any:
     return raw.Sum(x, axis=axis, keep_dims=True)
 
@@ -79,13 +138,30 @@ def _logit_samples(s: Sampler) -> list[Sample]:
     return [Sample(s.values(s.m, s.n)), Sample(s.values(2, s.m, s.n), axis=1)]
 
 
+def _backward_infer(dy: Spec, y: Spec, axis: int) -> Spec:
+    require(dy.shape == y.shape, "dy must have the shape of y.")
+    return y
+
+
 def normalizer(name: str, doc: str, formula: Function, vjp: Function) -> None:
+    """Register an op that works along an axis, and its backward op."""
+    define(
+        f"{name}Grad(dy, y): The gradient of {name}'s logits, given its output `y`.",
+        attrs={"axis": -1},
+        normalize=lambda dy, y, axis: {"axis": as_axis(axis, len(y.shape))},
+        infer=_backward_infer,
+        decomposition=in_float32(vjp),
+        samples=lambda s: [
+            Sample(s.values(*each.inputs[0].shape), -abs(each.inputs[0]), **each.attrs)
+            for each in _logit_samples(s)
+        ],
+    )
     define(
         f"{name}(logits): {doc}",
         attrs={"axis": -1},
         normalize=lambda logits, axis: {"axis": as_axis(axis, len(logits.shape))},
         decomposition=in_float32(formula),
-        gradient=lambda op, g: vjp(g, op.outputs[0], op.get_attr("axis")),
+        gradient=lambda op, g: getattr(raw, f"{name}Grad")(g, *op.outputs, **op.attrs),
         reads=["outputs"],
         wide=True,
         batch=batch_along_axis(name),

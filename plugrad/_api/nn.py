@@ -1,31 +1,25 @@
 """Activations, losses and the other building blocks of neural networks."""
 
 # mypy: disable-error-code="no-any-return"
-import math
 import re
-from collections.abc import Callable
 from numbers import Real
 from typing import Any
-
-import numpy as np
 
 from plugrad._api import op_functions as pm
 from plugrad._api.arrays import gather, where
 from plugrad._api.clipping import clip_by_norm
 from plugrad._api.creation import as_float, at_least_float32, cast, on_device_of
-from plugrad._api.math import log_softmax, reduce_variance, softplus
+from plugrad._api.math import reduce_variance, softplus
 from plugrad._api.op_functions import sigmoid
-from plugrad_core.extend import DType, broadcast_shapes, dtypes
+from plugrad_core.engine import dispatch
+from plugrad_core.extend import as_axes, as_axis, broadcast_shapes, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Operand, Tensor, unary
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError, UnimplementedError
+from plugrad_ops.precision import working_dtype
 
-# TensorFlow rounds the last two to float32 whatever the dtype, and float64 results should match.
-_GELU_SCALE = math.sqrt(2 / math.pi)
-_GELU_CUBIC, _ROOT_HALF = np.array([0.044715, math.sqrt(0.5)], np.float32).tolist()
-# Beyond these, float64 rounds the function to 0 or 1.
-_SIGMOID_REACH, _NORMAL_REACH = 800.0, 40.0
+_SIGMOID_REACH = 800.0  # Beyond it, float64 rounds the sigmoid to 0 or 1.
 
 
 def relu(features: Any, name: str | None = None) -> Tensor:
@@ -52,7 +46,8 @@ def silu(features: Any, beta: Any = 1.0, name: str | None = None) -> Tensor:
     x = conversion.convert(features)
     wide = at_least_float32(x)
     if type(beta) is float and beta == 1:
-        return cast(_gated(wide, sigmoid, _SIGMOID_REACH), x.dtype)
+        wide = where(wide < -_SIGMOID_REACH, -_SIGMOID_REACH, wide)  # No infinity meets a zero.
+        return cast(wide * sigmoid(where(wide > _SIGMOID_REACH, _SIGMOID_REACH, wide)), x.dtype)
     with on_device_of(x):
         beta = as_float(beta, wide.dtype)
     far = abs(beta * wide) > _SIGMOID_REACH
@@ -65,34 +60,19 @@ swish = silu
 
 def gelu(features: Any, approximate: bool = False, name: str | None = None) -> Tensor:
     """`features` times the normal distribution function, or with `approximate` its tanh form."""
-    x = conversion.convert(features)
-    gate = _nearly_normal_distribution if approximate else _normal_distribution
-    return cast(_gated(at_least_float32(x), gate, _NORMAL_REACH), x.dtype)
+    return raw.Gelu(features, approximate=bool(approximate))
 
 
-def _normal_distribution(x: Tensor) -> Tensor:
-    return 0.5 * pm.erfc(x * -_ROOT_HALF)
-
-
-def _nearly_normal_distribution(x: Tensor) -> Tensor:
-    """(1 + tanh(z)) / 2 as sigmoid(2 z), which does not cancel in the lower tail."""
-    return sigmoid(x * (2 * _GELU_SCALE + 2 * _GELU_SCALE * _GELU_CUBIC * pm.square(x)))
-
-
-def _gated(x: Tensor, gate: Callable[[Tensor], Tensor], reach: float) -> Tensor:
-    """x * gate(x), for a gate that is 0 or 1 beyond `reach`. No infinity meets a zero there."""
-    x = where(x < -reach, -reach, x)
-    return x * gate(where(x > reach, reach, x))
-
-
-def _labels_and_logits(what: str, labels: Any, logits: Any) -> tuple[Tensor, Tensor, DType]:
-    """Both at least in float32, but for sparse labels, and the dtype of the loss."""
+def _labels_and_logits(what: str, labels: Any, logits: Any) -> tuple[Tensor, Tensor]:
+    """Labels that are not sparse get the dtype of the logits, or else that of the computation."""
     if labels is None or logits is None:
         raise InvalidArgumentError(f"{what} needs both labels and logits.")
     logits = conversion.convert(logits)
-    dtype, logits = logits.dtype, at_least_float32(logits)
     with on_device_of(logits):
-        labels = conversion.convert(labels) if "sparse" in what else as_float(labels, logits.dtype)
+        if "sparse" in what or (isinstance(labels, Operand) and labels.dtype is logits.dtype):
+            labels = conversion.convert(labels)
+        else:
+            labels = as_float(labels, working_dtype(logits.dtype))
     wanted = logits.shape[:-1] if "sparse" in what else logits.shape
     fits = labels.shape == wanted
     if what.startswith("softmax") and not fits:  # One row of labels may serve a whole batch.
@@ -102,7 +82,7 @@ def _labels_and_logits(what: str, labels: Any, logits: Any) -> tuple[Tensor, Ten
             f"{what}: logits of shape {logits.shape} need labels of shape {wanted}, "
             f"not {labels.shape}."
         )
-    return labels, logits, dtype
+    return labels, logits
 
 
 def _weighted(weights: Tensor, losses: Tensor) -> Tensor:
@@ -114,29 +94,28 @@ def sparse_softmax_cross_entropy_with_logits(
     labels: Any, logits: Any, name: str | None = None
 ) -> Tensor:
     """The loss of each row of `logits`, given its class as an integer."""
-    labels, logits, dtype = _labels_and_logits(
-        "sparse_softmax_cross_entropy_with_logits", labels, logits
-    )
+    labels, logits = _labels_and_logits("sparse_softmax_cross_entropy_with_logits", labels, logits)
     if labels.dtype is dtypes.uint8:
         labels = cast(labels, dtypes.int32)
     if not labels.dtype.is_integer:
         raise ArgumentTypeError(f"Sparse labels are integers, not {labels.dtype}.")
-    return cast(-gather(log_softmax(logits), labels, batch_dims=labels.ndim), dtype)
+    return raw.SparseSoftmaxCrossEntropy(logits, labels)
 
 
 def softmax_cross_entropy_with_logits(
     labels: Any, logits: Any, axis: int = -1, name: str | None = None
 ) -> Tensor:
     """The loss of each row of `logits`, given a probability for each class."""
-    labels, logits, dtype = _labels_and_logits("softmax_cross_entropy_with_logits", labels, logits)
-    return cast(-pm.reduce_sum(_weighted(labels, log_softmax(logits, axis)), axis), dtype)
+    labels, logits = _labels_and_logits("softmax_cross_entropy_with_logits", labels, logits)
+    return raw.SoftmaxCrossEntropy(logits, labels, axis=-1 if axis is None else axis)
 
 
 def sigmoid_cross_entropy_with_logits(
     labels: Any = None, logits: Any = None, name: str | None = None
 ) -> Tensor:
     """The loss of each logit, given the probability that it stands for "yes"."""
-    labels, logits, dtype = _labels_and_logits("sigmoid_cross_entropy_with_logits", labels, logits)
+    labels, logits = _labels_and_logits("sigmoid_cross_entropy_with_logits", labels, logits)
+    dtype, labels, logits = logits.dtype, at_least_float32(labels), at_least_float32(logits)
     return cast(
         _weighted(1 - labels, softplus(logits)) + _weighted(labels, softplus(-logits)), dtype
     )
@@ -191,6 +170,79 @@ def batch_normalization(
     # Subtracting first keeps the digits of values that are close to a large mean.
     y = (wide - mean) * (gain if scale is None else gain * scale)
     return cast(y if offset is None else y + offset, x.dtype)
+
+
+def _scale_and_offset(x: Tensor, scale: Any, offset: Any, axes: Any) -> list[Tensor]:
+    """Both in the dtype of the computation. None, or a scalar, is repeated along `axes`."""
+    if not x.dtype.is_floating:
+        raise ArgumentTypeError(f"A normalization takes floats, not {x.dtype}. Use pg.cast.")
+    shape, dtype = tuple([x.shape[axis] for axis in axes]), working_dtype(x.dtype)
+    with on_device_of(x):
+        pair = [as_float(1 if scale is None else scale, dtype)]
+        pair += [as_float(0 if offset is None else offset, dtype)]
+        return [each if each.shape else raw.BroadcastTo(each, shape=shape) for each in pair]
+
+
+def layer_norm(
+    x: Any, scale: Any, offset: Any, axis: Any = -1, epsilon: float = 1e-5, name: str | None = None
+) -> Tensor:
+    """Gives `x` mean 0 and variance 1 over `axis`, then multiplies by `scale` and adds `offset`.
+
+    `axis` may list several. `scale` and `offset` have the sizes of those axes, or are None.
+    """
+    x = conversion.convert(x)
+    axes = as_axes(axis, x.ndim)
+    pair = _scale_and_offset(x, scale, offset, axes)
+    return raw.LayerNorm(x, *pair, axis=axes, epsilon=epsilon)[0]
+
+
+def batch_norm(
+    x: Any, scale: Any, offset: Any, epsilon: float = 1e-5, name: str | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Normalizes each channel, along the last axis, by its own statistics over the other axes.
+
+    Returns the result, the mean and the variance, which has no correction for bias. For half
+    precision the last two are float32. `scale` and `offset` are vectors, or None.
+    """
+    return batch_norm_along(conversion.convert(x), scale, offset, -1, epsilon)
+
+
+def batch_norm_along(
+    x: Tensor, scale: Any, offset: Any, axis: int, epsilon: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`batch_norm` with the channels along `axis`."""
+    pair = _scale_and_offset(x, scale, offset, [as_axis(axis, x.ndim)])
+    y, mean, variance, _ = raw.BatchNorm(x, *pair, axis=axis, epsilon=epsilon)
+    return y, mean, variance
+
+
+def attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    mask: Any = None,
+    is_causal: bool = False,
+    scale: float | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Scaled dot-product attention, on tensors of shape (batch, length, heads, width).
+
+    Args:
+        query: Its heads may be a multiple of the key's. Neighbouring heads then share a key.
+        key: It has the query's width, and any length.
+        value: It has the key's length and heads, and any width.
+        mask: It broadcasts to (batch, heads, query length, key length). Bools are true where a
+            query may see a key, and floats are added to the scores. A query that may see no key
+            gives zeros.
+        is_causal: Query i sees only the keys up to i, and of those the ones that `mask` allows.
+        scale: The factor of the dot products, by default 1 / sqrt(width).
+        name: Ignored.
+    """
+    inputs = [query, key, value]
+    if mask is not None:
+        with on_device_of(*inputs):
+            inputs.append(conversion.convert(mask))
+    return dispatch.apply("Attention", inputs, {"is_causal": is_causal, "scale": scale})
 
 
 def bias_add(

@@ -9,20 +9,23 @@ from typing import Any
 
 from plugrad._api import op_functions as pm
 from plugrad._api.clipping import clip_by_global_norm, clip_by_norm, clip_by_value
-from plugrad._api.creation import as_float, cast, zeros
-from plugrad_core.engine import scope
+from plugrad._api.creation import as_float, zeros
+from plugrad_core.engine import dispatch, scope
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.tensor import Operand, Tensor
 from plugrad_core.frontend.variable import Variable, transaction
-from plugrad_core.types import dtypes, locations
+from plugrad_core.types import locations
 from plugrad_core.types.errors import (
     ArgumentTypeError,
     FailedPreconditionError,
     InvalidArgumentError,
     PlugradWarning,
 )
+from plugrad_ops.precision import working_dtype
 
 _NO_SLOTS: tuple[None, dict[str, Variable]] = (None, {})
+_Update = tuple[str, list[Variable], dict[str, Any]]
+"""The name of an optimizer's op, the slots that it updates, and its attributes."""
 
 
 class Optimizer:
@@ -110,7 +113,7 @@ class Optimizer:
             named = self._slots.get(variable._id, _NO_SLOTS)[1]
             if variable._id not in self._slots or not all(map(named.__contains__, wanted)):
                 with scope.unseen(device=variable._type.device):
-                    start = zeros(variable.shape, _working_dtype(variable)) if wanted else None
+                    start = zeros(variable.shape, working_dtype(variable.dtype)) if wanted else None
                     new = {
                         slot: Variable(start, False, name=f"{variable._name}_{slot}")
                         for slot in wanted
@@ -176,21 +179,21 @@ class Optimizer:
         with scope.Changed(device=None):
             gradients = self._clipped(gradients)
             rate, step = self.learning_rate, self.iterations + 1
-        factors: dict[tuple[Any, ...], Any] = {}
+        scalars: dict[tuple[Any, ...], list[Tensor]] = {}
         for gradient, variable in zip(gradients, variables, strict=True):
-            dtype, device = _working_dtype(variable), variable._type.device
+            dtype, device = working_dtype(variable.dtype), variable._type.device
             with scope.Changed(device=device):
-                if (dtype, device) not in factors:
+                if (dtype, device) not in scalars:
                     local = [as_float(each, dtype).to(device.name) for each in (rate, step)]
-                    factors[dtype, device] = local[0], self._step_size(*local)
-                local_rate, step_size = factors[dtype, device]
-                value = cast(variable, dtype)
-                if self.weight_decay and id(variable) not in exempt and self._decays(variable):
-                    value = value - value * (self.weight_decay * local_rate)
-                change = self._change(
-                    cast(gradient, dtype), step_size, **self._slots[variable._id][1]
-                )
-                variable.assign(cast(value - change, variable.dtype))
+                    decay = self.weight_decay * local[0] if self.weight_decay else 0.0
+                    numbers = decay, *self._scalars(*local)
+                    scalars[dtype, device] = [as_float(each, dtype) for each in numbers]
+                decays = self.weight_decay and id(variable) not in exempt and self._decays(variable)
+                op, slots, attrs = self._update_op(self._slots[variable._id][1])
+                inputs = [variable, gradient, *scalars[dtype, device], *slots]
+                values = dispatch.apply(op, inputs, {"decays": bool(decays), **attrs})
+                for target, value in zip([variable, *slots], values, strict=True):
+                    target.assign(value)
         return self.iterations.assign(step)
 
     def _clipped(self, gradients: Sequence[Tensor]) -> list[Any]:
@@ -208,12 +211,11 @@ class Optimizer:
     def _slot_names(self) -> Sequence[str]:
         return ()
 
-    def _step_size(self, rate: Tensor, step: Tensor) -> Tensor:
-        """The factor that all variables share in step number `step`, counted from 1."""
-        return rate
+    def _scalars(self, rate: Tensor, step: Tensor) -> Sequence[Any]:
+        """The update op's scalar inputs after `decay`, in step number `step`, counted from 1."""
+        raise NotImplementedError
 
-    def _change(self, gradient: Tensor, step_size: Tensor, **slots: Variable) -> Tensor:
-        """Update the slots, and return what to subtract from the variable."""
+    def _update_op(self, slots: dict[str, Variable]) -> _Update:
         raise NotImplementedError
 
 
@@ -225,11 +227,6 @@ def _takes_one(function: Any) -> bool:
     except ValueError:  # A builtin that does not tell.
         pass
     return True
-
-
-def _working_dtype(variable: Variable) -> dtypes.DType:
-    """Half precision is too coarse for moments, and rounds Adam's epsilon away."""
-    return dtypes.float32 if variable.dtype.size < 4 else variable.dtype
 
 
 def _checked(pairs: Any) -> tuple[list[Any], list[Variable]]:
@@ -302,13 +299,11 @@ class SGD(Optimizer):
     def _slot_names(self) -> Sequence[str]:
         return ["momentum"] if self.momentum else []
 
-    def _change(self, gradient: Tensor, step_size: Tensor, **slots: Variable) -> Tensor:
-        descent = gradient * step_size
-        if not slots:
-            return descent
-        velocity = slots["momentum"] * self.momentum - descent
-        slots["momentum"].assign(velocity)
-        return descent - velocity * self.momentum if self.nesterov else -velocity
+    def _scalars(self, rate: Tensor, step: Tensor) -> Sequence[Any]:
+        return rate, self.momentum or 0.0
+
+    def _update_op(self, slots: dict[str, Variable]) -> _Update:
+        return "SgdUpdate", [slots["momentum"]] if slots else [], {"nesterov": bool(self.nesterov)}
 
 
 class Adam(Optimizer):
@@ -334,17 +329,12 @@ class Adam(Optimizer):
     def _slot_names(self) -> Sequence[str]:
         return ["momentum", "velocity", "velocity_hat"][: 3 if self.amsgrad else 2]
 
-    def _step_size(self, rate: Tensor, step: Tensor) -> Tensor:
-        return rate * pm.sqrt(1 - self.beta_2**step) / (1 - self.beta_1**step)
+    def _scalars(self, rate: Tensor, step: Tensor) -> Sequence[Any]:
+        step_size = rate * pm.sqrt(1 - self.beta_2**step) / (1 - self.beta_1**step)
+        return step_size, 1 - self.beta_1, 1 - self.beta_2, self.epsilon
 
-    def _change(self, gradient: Tensor, step_size: Tensor, **slots: Variable) -> Tensor:
-        first, second = slots["momentum"], slots["velocity"]
-        first.assign(first + (gradient - first) * (1 - self.beta_1))
-        # In this order no square overflows before the moment does, and that then stays infinite.
-        second.assign(second * self.beta_2 + gradient * (1 - self.beta_2) * gradient)
-        if self.amsgrad:
-            second = slots["velocity_hat"].assign(pm.maximum(slots["velocity_hat"], second))
-        return first * step_size / (pm.sqrt(second) + self.epsilon)
+    def _update_op(self, slots: dict[str, Variable]) -> _Update:
+        return "AdamUpdate", [slots[name] for name in self._slot_names()], {}
 
 
 class AdamW(Adam):

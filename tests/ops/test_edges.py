@@ -310,7 +310,7 @@ def test_a_rule_in_half_precision_is_the_float32_rule_rounded_once(name, dtype):
             seeds = [np.resize(WEIGHTS, y.shape) for y in outputs]
             found.append([g for g in tape.gradient(outputs, inputs, seeds) if g is not None])
         for half, single in zip(*found, strict=True):
-            np.testing.assert_array_equal(listed(half), listed(pg.cast(single, dtype)))
+            np.testing.assert_array_equal(listed(half), listed(pg.cast(single, half.dtype)))
 
 
 @HALVES
