@@ -34,7 +34,7 @@ FIXED = {
 
 Config = Mapping[str, Any]
 Memory = tuple[pg.Tensor, pg.Tensor]
-"""One block's keys and values so far, each of shape (batch, heads, length, head size)."""
+"""One block's keys and values so far, each of shape (batch, length, width)."""
 
 
 class InputError(Exception):
@@ -72,19 +72,32 @@ class Block(pg.layers.Layer):
         self.attention_dropout = pg.layers.Dropout(config.get("attn_pdrop", 0.1))
         self.dropout = pg.layers.Dropout(config.get("resid_pdrop", 0.1))
 
+    def attend(
+        self, query: pg.Tensor, key: pg.Tensor, value: pg.Tensor, mask: pg.Tensor, training: bool
+    ) -> pg.Tensor:
+        if not (training and self.attention_dropout.rate):
+            return pg.nn.attention(query, key, value, mask)
+        # Dropout acts on the weights, which the one op never shows.
+        scores = pg.einsum("bqhw,bkhw->bhqk", query / math.sqrt(query.shape[-1]), key)
+        weights = self.attention_dropout(pg.nn.softmax(scores + mask))
+        return pg.einsum("bhqk,bkhw->bqhw", weights, value)
+
     def call(
-        self, x: pg.Tensor, mask: pg.Tensor, slots: pg.Tensor, memory: Memory | None
+        self,
+        x: pg.Tensor,
+        mask: pg.Tensor,
+        slots: pg.Tensor,
+        memory: Memory | None,
+        training: bool = False,
     ) -> tuple[pg.Tensor, Memory]:
-        batch, length, width = x.shape
-        queries, keys, values = (
-            pg.transpose(pg.reshape(part, [batch, length, self.heads, -1]), [0, 2, 1, 3])
-            for part in pg.split(self.project(self.attention_norm(x)), 3, axis=-1)
-        )
+        queries, keys, values = pg.split(self.project(self.attention_norm(x)), 3, axis=-1)
         if memory is not None:
             keys, values = memory[0] + slots @ keys, memory[1] + slots @ values
-        scores = pg.matmul(queries / math.sqrt(width // self.heads), keys, transpose_b=True)
-        attended = self.attention_dropout(pg.nn.softmax(scores + mask)) @ values
-        x = x + self.dropout(self.mix(pg.reshape(pg.transpose(attended, [0, 2, 1, 3]), x.shape)))
+        query, key, value = (
+            pg.reshape(part, [*part.shape[:2], self.heads, -1]) for part in (queries, keys, values)
+        )
+        attended = self.attend(query, key, value, mask, training)
+        x = x + self.dropout(self.mix(pg.reshape(attended, x.shape)))
         hidden = pg.nn.gelu(self.widen(self.network_norm(x)), approximate=True)
         return x + self.dropout(self.narrow(hidden)), (keys, values)
 
@@ -127,7 +140,7 @@ class GPT2(pg.keras.Model):
         Memories have room for the whole text from the outset, so that their shapes never change.
         """
         positions = pg.range(ids.shape[1]) + start
-        seen = pg.range(memories[0][0].shape[2] if memories else ids.shape[1])
+        seen = pg.range(memories[0][0].shape[1] if memories else ids.shape[1])
         mask = pg.where(seen <= positions[:, None], 0.0, -math.inf)
         slots = pg.cast(seen[:, None] == positions, pg.float32)
         x, updated = self.dropout(self.tokens(ids) + self.places(positions)), []
@@ -252,8 +265,7 @@ def generate(
             logits = pg.where(logits >= least, logits + temperature * noise, -math.inf)
         return pg.argmax(logits, -1, pg.int32)[:, None], start + ids.shape[1], memories
 
-    heads = config["n_head"]
-    empty = pg.zeros([1, heads, len(prompt) + count, config["n_embd"] // heads])
+    empty = pg.zeros([1, len(prompt) + count, config["n_embd"]])
     state = pg.constant([list(prompt)]), pg.constant(0), [(empty, empty)] * config["n_layer"]
     for _ in range(count):
         state = step(*state)

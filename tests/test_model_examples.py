@@ -98,6 +98,16 @@ def test_gpt2_computes_and_generates_as_numpy_does(gpt2, folder, device):
         assert list(gpt2.generate(model, ids[:3], 9, temperature=50.0)) != ids[3:]
 
 
+def test_gpt2_attends_alike_while_it_trains_but_for_the_dropout(gpt2, folder):
+    ids = [3, 1, 4, 1, 5]
+    for rate, alike in ((1e-9, True), (0.5, False)):
+        rates = {"attn_pdrop": rate, "resid_pdrop": 0, "embd_pdrop": 0}
+        (folder / "config.json").write_text(json.dumps(CONFIG | rates))
+        pg.random.set_seed(0)
+        logits = gpt2.load(folder)([ids], training=True)[0]
+        assert np.allclose(logits, logits_in_numpy(folder, ids), atol=1e-4) == alike
+
+
 def test_gpt2_learns_a_text_and_saves_what_it_learnt(gpt2, folder, device, tmp_path, capsys):
     text, tuned = tmp_path / "text.txt", str(tmp_path / "tuned")
     text.write_text(" ".join(WORDS * 9))

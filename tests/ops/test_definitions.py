@@ -169,7 +169,11 @@ def test_the_kit_finds_c_or_a_formula_that_differs_from_the_numpy_function():
 def test_each_built_in_elementwise_op_with_a_formula_or_a_kernel_has_both_fields():
     ops = [op for op in plugrad_ops.plugin.plugrad_ops() if op.family == "elementwise"]
     lacking = {op.name for op in ops if not (op.numpy and op.expression)}
-    assert lacking == {"AddN", "Cast", "Identity", "OnesLike", "StopGradient", "ZerosLike"}
+    formulas = {"Gelu", "GeluGrad"}  # A kernel would keep a device from compiling their steps.
+    assert (
+        lacking == {"AddN", "Cast", "Identity", "OnesLike", "StopGradient", "ZerosLike"} | formulas
+    )
+    assert all(op.decomposition for op in ops if op.name in formulas)
 
 
 def test_being_a_primitive_is_declared():

@@ -83,8 +83,8 @@ ELEMENTWISE = {
 POINTWISE = {
     **{name: (OPS[name], exact) for name, exact in ELEMENTWISE.items()},
     "cube": (lambda x: x**3, lambda x: x**3),
-    "gelu": (pg.nn.gelu, lambda x: x * erfc(-x * ROUNDED[2]) / 2),
-    "gelu approximate": (
+    "Gelu": (pg.nn.gelu, lambda x: x * erfc(-x * ROUNDED[2]) / 2),
+    "Gelu approximate": (
         lambda x: pg.nn.gelu(x, approximate=True),
         lambda x: x * sigmoid(mp.sqrt(8 / mp.pi) * (x + ROUNDED[1] * x**3)),
     ),
@@ -153,8 +153,25 @@ def clipped(xs, limit=1.5):
     return [x * limit / max(norm(xs), limit) for x in xs]
 
 
-def normalized(xs):
-    return [(x - mean(xs)) / mp.sqrt(variance(xs) + 1e-3) for x in xs]
+def normalized(xs, epsilon=1e-3):
+    return [(x - mean(xs)) / mp.sqrt(variance(xs) + epsilon) for x in xs]
+
+
+def attended(x):
+    """The row is the keys of one query of 1, and the values pick out each weight."""
+    query, values = pg.ones([1, 1, 1, 1], x.dtype), pg.eye(4, dtype=x.dtype)[None, :, None]
+    return pg.nn.attention(query, x[None, :, None, None], values)
+
+
+def updated(op, scalars, slots):
+    """A variable of zeros after one step, as a function of its gradient. Each slot starts at 1."""
+
+    def step(x):
+        wide = pg.float64 if x.dtype is pg.float64 else pg.float32
+        numbers = [pg.constant(each, wide) for each in (0, *scalars)]
+        return op(pg.zeros_like(x), x, *numbers, *[pg.ones(x.shape, wide)] * slots)[0]
+
+    return step
 
 
 def pooled(pool):
@@ -192,12 +209,12 @@ ROWWISE = {
     "MaxPool": (pooled(pg.nn.max_pool2d), lambda xs: [max(xs[:3]), max(xs[2:])], set()),
     "AvgPool": (pooled(pg.nn.avg_pool2d), lambda xs: [mean(xs[:3]), mean(xs[2:])], SUMS),
     "reduce_logsumexp": (pg.reduce_logsumexp, lambda xs: [max(xs) - max(log_softmax(xs))], LOGITS),
-    "softmax_cross_entropy_with_logits": (
+    "SoftmaxCrossEntropy": (
         lambda x: pg.nn.softmax_cross_entropy_with_logits([0, 0.25, 0.75, 0], x),
         lambda xs: [-log_softmax(xs)[1] / 4 - log_softmax(xs)[2] * 3 / 4],
         LOGITS | SUMS,
     ),
-    "sparse_softmax_cross_entropy_with_logits": (
+    "SparseSoftmaxCrossEntropy": (
         lambda x: pg.nn.sparse_softmax_cross_entropy_with_logits(2, x),
         lambda xs: [-log_softmax(xs)[2]],
         LOGITS,
@@ -222,6 +239,32 @@ ROWWISE = {
         lambda x: pg.layers.LayerNormalization(dtype=x.dtype)(x),
         normalized,
         SUMS | LOGITS,
+    ),
+    "LayerNorm": (
+        lambda x: pg.nn.layer_norm(x, 3.0, None, epsilon=0),
+        lambda xs: [3 * y for y in normalized(xs, 0)],
+        SUMS | LOGITS,
+    ),
+    "BatchNorm": (
+        lambda x: pg.nn.batch_norm(x[:, None], None, None, 1e-3)[0],
+        normalized,
+        SUMS | LOGITS,
+    ),
+    "BatchNorm variance": (
+        lambda x: pg.cast(pg.nn.batch_norm(x[:, None], None, None)[2], x.dtype),
+        lambda xs: [variance(xs)],
+        SUMS | LOGITS,
+    ),
+    "Attention by softmax": (attended, lambda xs: map(mp.exp, log_softmax(xs)), LOGITS),
+    "SgdUpdate": (
+        updated(pg.raw_ops.SgdUpdate, [0.25, 0.5], 1),
+        lambda xs: [0.5 - x / 4 for x in xs],
+        set(),
+    ),
+    "AdamUpdate": (
+        updated(pg.raw_ops.AdamUpdate, [0.5, 0.25, 0.125, 0.0625], 2),
+        lambda xs: [-(3 + x) / 8 / (mp.sqrt((7 + x * x) / 8) + 0.0625) for x in xs],
+        {"most", "huge", "mixed", "infinite"},
     ),
     "batch_normalization": (
         lambda x: pg.nn.batch_normalization(x, 0.25, 63.0, 0.5, 3.0, 1.0),
@@ -271,11 +314,13 @@ OF_AN_OP = {
     *("divide", "eye", "floordiv", "mod", "matrix_transpose", "matvec", "multiply", "negative"),
     *("subtract", "swish", "tensordot", "top_k", "trace", "truediv", "divide_no_nan"),
     *("cholesky", "det", "inv", "slogdet", "solve", "triangular_solve", "dropout"),
+    *("softmax_cross_entropy_with_logits", "sparse_softmax_cross_entropy_with_logits"),
 }
 
 
 def test_every_op_and_function_that_computes_has_joined_the_sweep():
     swept = {name.split()[0] for name in (*POINTWISE, *ROWWISE)}
+    swept |= {f"{name}Grad" for name in swept}  # They give the slopes that are judged.
     for name, op in OPS.items():
         computes = op.family not in ("linear", "bilinear") and not op.on_host
         if computes and name not in plugin.plugrad_non_differentiable():
