@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
-from plugrad_core.extend import FLOATS, Record, Sample, Sampler, Spec, Tensor, dtypes, unbroadcast
+from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, errors, unbroadcast
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import cast, define, permuted, require, require_dtype, reshape
+from plugrad_ops.define import cast, define, permuted, require, reshape
 from plugrad_ops.precision import widened
 
 _SWAP = (0, 2, 1, 3)  # Exchanges the length and the heads.
@@ -28,6 +28,7 @@ def _attrs(query: Spec, *rest: Spec, is_causal: Any, scale: Any, **flags: Any) -
         isinstance(scale, Real) and math.isfinite(scale),
         f"scale must be a finite number or None, not {scale!r}.",
     )
+    require(isinstance(is_causal, int), f"is_causal must be a bool, not {is_causal!r:.40}.")
     flags = {name: bool(flag) for name, flag in flags.items()}
     return {"is_causal": bool(is_causal), "scale": float(scale), **flags}
 
@@ -46,7 +47,11 @@ def _attention_infer(query: Spec, key: Spec, value: Spec, *masks: Spec, **attrs:
     )
     require(len(masks) <= 1, f"it takes at most one mask, not {len(masks)}.")
     for mask in masks:
-        require_dtype(mask, [dtypes.bool, *FLOATS], "the mask")
+        if not (mask.dtype.is_bool or mask.dtype.is_floating):
+            raise errors.ArgumentTypeError(
+                f"the mask must be bools that keep or floats to add, not {mask.dtype}. "
+                "For ones and zeros, pass `mask != 0`."
+            )
         scores = _scores_shape(query, key)
         sizes = zip(mask.shape[::-1], scores[::-1], strict=False)
         require(

@@ -46,7 +46,9 @@ def _sparse(logits: Tensor, labels: Tensor) -> Tensor:
 
 def _sparse_grad(dloss: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
     column, softmax = (*labels.shape, 1), raw.Softmax(widened(logits))
-    hit = cast(raw.Iota(size=logits.shape[-1]), labels.dtype) == reshape(labels, *column)
+    classes = raw.Iota(size=logits.shape[-1])
+    # The gather refuses a bad label, also in a graph that has dropped the unused loss.
+    hit = classes == reshape(raw.GatherV2(classes, labels), *column)
     errors = raw.SelectV2(hit, softmax - 1, softmax)
     return cast(errors * reshape(widened(dloss), *column), logits.dtype)
 

@@ -238,10 +238,13 @@ def attention(
         scale: The factor of the dot products, by default 1 / sqrt(width).
         name: Ignored.
     """
-    inputs = [query, key, value]
+    inputs = [*conversion.operand_pair("Attention", query, key), value]
     if mask is not None:
         with on_device_of(*inputs):
-            inputs.append(conversion.convert(mask))
+            converted = conversion.convert(mask)
+            # Python's floats must not pass through float32 on their way to float64.
+            widens = converted.dtype.is_floating and inputs[0].dtype is dtypes.float64
+            inputs.append(as_float(mask, dtypes.float64) if widens else converted)
     return dispatch.apply("Attention", inputs, {"is_causal": is_causal, "scale": scale})
 
 

@@ -10,7 +10,7 @@ from plugrad._nn.initializers import initializer_for
 from plugrad._nn.layer import Layer, of_one_tensor
 from plugrad_core.extend import Tensor, as_axes, as_axis, as_int, as_ints
 from plugrad_core.frontend.variable import transaction
-from plugrad_core.types.errors import InvalidArgumentError, UnimplementedError
+from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError, UnimplementedError
 from plugrad_ops.define import reshape
 from plugrad_ops.precision import working_dtype
 
@@ -83,6 +83,8 @@ class BatchNormalization(Layer):
         super().__init__(**kwargs)
         if synchronized:
             raise UnimplementedError("BatchNormalization cannot be synchronized across processes.")
+        if not self.dtype.is_floating:
+            raise ArgumentTypeError(f"BatchNormalization computes in floats, not in {self.dtype}.")
         if not 0 <= _number(momentum) <= 1:
             raise InvalidArgumentError(f"momentum must lie between 0 and 1, not {momentum!r}.")
         if not 0 <= _number(epsilon) < math.inf:

@@ -11,6 +11,7 @@ from plugrad._api import op_functions as pm
 from plugrad._api.clipping import clip_by_global_norm, clip_by_norm, clip_by_value
 from plugrad._api.creation import as_float, zeros
 from plugrad_core.engine import dispatch, scope
+from plugrad_core.extend import Device, DType
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.tensor import Operand, Tensor
 from plugrad_core.frontend.variable import Variable, transaction
@@ -187,10 +188,11 @@ class Optimizer:
                     local = [as_float(each, dtype).to(device.name) for each in (rate, step)]
                     decay = self.weight_decay * local[0] if self.weight_decay else 0.0
                     numbers = decay, *self._scalars(*local)
-                    scalars[dtype, device] = [as_float(each, dtype) for each in numbers]
+                    scalars[dtype, device] = [_scalar(each, dtype, device) for each in numbers]
                 decays = self.weight_decay and id(variable) not in exempt and self._decays(variable)
                 op, slots, attrs = self._update_op(self._slots[variable._id][1])
-                inputs = [variable, gradient, *scalars[dtype, device], *slots]
+                value, *state = [each._operand() for each in (variable, *slots)]
+                inputs = [value, gradient, *scalars[dtype, device], *state]
                 values = dispatch.apply(op, inputs, {"decays": bool(decays), **attrs})
                 for target, value in zip([variable, *slots], values, strict=True):
                     target.assign(value)
@@ -217,6 +219,13 @@ class Optimizer:
 
     def _update_op(self, slots: dict[str, Variable]) -> _Update:
         raise NotImplementedError
+
+
+def _scalar(number: Any, dtype: DType, device: Device) -> Tensor:
+    """A Python float becomes a shared constant, so that no step uploads it again."""
+    if type(number) is float:
+        return conversion.literal(number, dtype, device)
+    return as_float(number, dtype)
 
 
 def _takes_one(function: Any) -> bool:

@@ -126,3 +126,12 @@ def test_a_variable_that_serves_as_a_gradient_is_read_before_the_step():
 def test_a_variable_is_no_beta_since_its_changes_would_go_unseen():
     with pytest.raises(TypeError, match=r"set optimizer\.beta_1"):
         Adam(beta_1=pg.Variable(0.9))
+
+
+@pytest.mark.parametrize(("make", "op"), [(SGD, "SgdUpdate"), (Adam, "AdamUpdate")])
+def test_a_kernel_takes_over_the_whole_update_of_a_variable(make, op):
+    @pg.extend.kernel(op)
+    def doubling(variable, gradient, *rest, **attrs):
+        return [variable * 2, *(each for each in rest if each.shape)]
+
+    assert run(make()).tolist() == [8, 8]
