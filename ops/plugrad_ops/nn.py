@@ -91,29 +91,36 @@ def _gelu_grad(dy: Tensor, features: Tensor, approximate: bool) -> Any:
     return dy * (gate + x * density)
 
 
-def gelu_op(heading: str, formula: Function, count: int, **fields: Any) -> None:
-    define(
-        heading,
-        family="elementwise",
-        attrs={"approximate": False},
-        normalize=lambda *specs, approximate: {"approximate": bool(approximate)},
-        decomposition=in_float32(formula),
-        samples=lambda s: [
-            Sample(*(s.values(s.m, s.n) for _ in range(count)), approximate=approximate)
-            for approximate in (False, True)
-        ],
-        **fields,
-    )
+def _gelu_samples(s: Sampler) -> list[Sample]:
+    return [Sample(s.values(s.m, s.n), approximate=flag) for flag in (False, True)]
 
 
-gelu_op(
+def _gelu_grad_samples(s: Sampler) -> list[Sample]:
+    """As in any chain rule, a huge `dy` does not bring back a derivative that has underflowed."""
+    dy = s.values(s.m, s.n)
+    dy = np.where(np.isfinite(dy), np.clip(dy, -2, 2), dy).astype(dy.dtype)
+    return [Sample(dy, *each.inputs, **each.attrs) for each in _gelu_samples(s)]
+
+
+_GELU_FIELDS: dict[str, Any] = {
+    "family": "elementwise",
+    "attrs": {"approximate": False},
+    "normalize": lambda *specs, approximate: {"approximate": bool(approximate)},
+}
+define(
     "Gelu(features): `features` times the normal distribution function, or times its tanh form.",
-    _gelu,
-    count=1,
+    decomposition=in_float32(_gelu),
     gradient=lambda op, g: raw.GeluGrad(g, *op.inputs, **op.attrs),
     reads=["features"],
+    samples=_gelu_samples,
+    **_GELU_FIELDS,
 )
-gelu_op("GeluGrad(dy, features): The gradient of Gelu's input.", _gelu_grad, count=2)
+define(
+    "GeluGrad(dy, features): The gradient of Gelu's input.",
+    decomposition=in_float32(_gelu_grad),
+    samples=_gelu_grad_samples,
+    **_GELU_FIELDS,
+)
 
 
 def _total(x: Tensor, axis: int) -> Any:

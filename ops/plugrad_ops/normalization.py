@@ -79,7 +79,8 @@ def _standardized_sums(
     reach = abs(mean) * (_MEAN_ROUNDINGS * float(np.finfo(x.dtype.dtype).eps)) * inverse
     error = _total(nearly, axes) / math.prod(_sizes(x.shape, axes))
     error = raw.StopGradient(raw.Maximum(raw.Minimum(error, reach), -reach))
-    return nearly - error, plain, _total(g * nearly, axes) - error * plain
+    excess = error * raw.SelectV2(raw.IsInf(plain), 0, plain)  # No rounding decides on a NaN.
+    return nearly - error, plain, _total(g * nearly, axes) - excess
 
 
 def _epsilon(epsilon: Any) -> float:
