@@ -96,11 +96,13 @@ class _Form:
         self.reduced = [axis for axis in axes if not is_kept[axis]]
         steps = [self.strides[place.strides] for place in places]
 
-        def contiguity(axis: int) -> float:
-            along = sum({0: 0.5, 1: 1, -1: 1}.get(each[axis], 0) for each in steps)
-            return along * min(self.extents[axis], 8)
+        def time_along(axis: int) -> float:
+            """For each element: to gather what is not contiguous, and to start the loop."""
+            return (
+                sum(abs(each[axis]) > 1 for each in steps) + (4 + len(steps)) / self.extents[axis]
+            )
 
-        self.inner = axes[-1] if self.is_generic else max(reversed(axes), key=contiguity)
+        self.inner = axes[-1] if self.is_generic else min(reversed(axes), key=time_along)
         self.writer.numbers.name_all({f"e{axis}": self.extents[axis] for axis in axes})
         self._indices: dict[Shape, str] = {}
         self._pointers: dict[tuple[Value, int], str] = {}
