@@ -25,7 +25,14 @@ def apply(text: str | Code, *args: Value, dtype: DType | None = None) -> Value:
     if not math.prod(shape):
         return full(shape, 0, dtype)
     code = Code(text) if isinstance(text, str) else text
-    return Map(shape, dtype, tuple([values.broadcast(arg, shape) for arg in args]), code=code)
+    full_size = [values.broadcast(arg, shape) for arg in args]
+    strides = zip(*(values.layout(arg)[1].strides for arg in full_size), strict=True)
+    # Along an axis that all arguments repeat, it is computed once.
+    once = {
+        axis: range(1) for axis, each in enumerate(strides) if shape[axis] > 1 and not any(each)
+    }
+    own = tuple([values.sliced(arg, once) for arg in full_size] if once else full_size)
+    return values.broadcast(Map(own[0].shape, dtype, own, code=code), shape)
 
 
 def cast(x: Value, dtype: DType) -> Value:

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 
 from plugrad_devices.compiler import fusion, nests, values
 from plugrad_devices.compiler.dialect import Dialect
-from plugrad_devices.compiler.formulas import apply
+from plugrad_devices.compiler.expressions import Code
 from plugrad_devices.compiler.render import render
 from plugrad_devices.compiler.tasks import Function, Task
-from plugrad_devices.compiler.values import Control, Input, Template, Value
+from plugrad_devices.compiler.values import Control, Input, Map, Template, Value
 
 SMALL = 1 << 18
 """The work below which one of a CPU's threads is as fast as all."""
@@ -97,7 +97,7 @@ def schedule(inputs: Sequence[Value], results: Sequence[Value], dialect: Dialect
         if not result.size:
             result = Input(result.shape, result.dtype)
         elif isinstance(result, Input) or result in outputs:
-            result = apply("x", result)
+            result = Map(result.shape, result.dtype, (result,), code=Code("x"))
         outputs[result] = None
     steps = _steps([value for value in outputs if value.size], dialect)
     return Program(inputs, [*outputs], _in_order(steps, dialect))
