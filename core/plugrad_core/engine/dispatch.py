@@ -1,11 +1,13 @@
 """The way of every op: find its plan, pass the interpreters, pass the resolver's hook, run.
 
-`unary` and `binary` are the same way with the steps inlined for the common case: no attributes,
-no hook, and at most one tape. They cost one dict lookup over the kernel.
+The common case is a direct kernel, no hook, and at most one tape. Its plan is kept in the scope's
+`shortcuts`, and it costs one dict lookup over the kernel. `unary` and `binary` are `apply` with
+its loops unrolled.
 """
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from threading import get_ident
 from typing import Any, TypeVar
 
@@ -17,6 +19,7 @@ from plugrad_core.types import caches, signature
 from plugrad_core.types.devices import Device
 from plugrad_core.types.errors import PluginError, PlugradError
 from plugrad_core.types.identity import FROM_PYTHON, next_id
+from plugrad_core.types.signature import quick_key
 from plugrad_core.types.values import Source, TensorType, Value
 
 V = TypeVar("V", bound=Value)
@@ -24,6 +27,7 @@ V = TypeVar("V", bound=Value)
 _MOST_PLANS = 4096
 _plans: dict[tuple[Any, ...], Plan] = {}
 _NO_ATTRS: Mapping[str, Any] = {}
+_buffer_of = attrgetter("_buffer")
 
 
 def _forget_plans() -> None:
@@ -35,15 +39,15 @@ def _forget_plans() -> None:
 caches.on_drop(_forget_plans)
 
 
-def unary(name: str, x: Any) -> Any:
+def unary(name: str, x: Any, attrs: Mapping[str, Any] = _NO_ATTRS) -> Any:
     """Run an op of one input."""
     kind = environment.value_class
     if type(x) is not kind:
         x = x._operand() if isinstance(x, Source) else kind._convert(x)
     active = current()
-    plan = active.shortcuts.get((name, x._type))
-    if plan is None:
-        return apply(name, (x,), _NO_ATTRS)
+    plan = active.shortcuts.get((name, quick_key(attrs) if attrs else (), x._type))
+    if plan is None or not plan.is_direct:
+        return _run(active, plan, name, (x,), attrs)
     out = kind()
     try:
         out._buffer = plan.run(x._buffer)  # type: ignore[misc]
@@ -60,15 +64,15 @@ def unary(name: str, x: Any) -> Any:
     return out
 
 
-def binary(name: str, x: Any, y: Any) -> Any:
+def binary(name: str, x: Any, y: Any, attrs: Mapping[str, Any] = _NO_ATTRS) -> Any:
     """Run an op of two inputs that share a dtype."""
     kind = environment.value_class
     if type(x) is not kind or type(y) is not kind:
         x, y = kind._operand_pair(name, x, y)
     active = current()
-    plan = active.shortcuts.get((name, x._type, y._type))
-    if plan is None:
-        return apply(name, (x, y), _NO_ATTRS)
+    plan = active.shortcuts.get((name, quick_key(attrs) if attrs else (), x._type, y._type))
+    if plan is None or not plan.is_direct:
+        return _run(active, plan, name, (x, y), attrs)
     out = kind()
     try:
         out._buffer = plan.run(x._buffer, y._buffer)  # type: ignore[misc]
@@ -104,43 +108,63 @@ def filled(number: int, type_: TensorType) -> Any:
 
 def apply(name: str, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
     """Run any op. Returns a tensor, or a list if the op's `infer` gives a list."""
+    key = [name, quick_key(attrs) if attrs else ()]
     for tensor in inputs:
         if not isinstance(tensor, Value):
             op = environment.resolver.definitions().op(name)
             signature.check_count(op, len(inputs))
             inputs = environment.value_class._operands(op, inputs)
+            key[2:] = [tensor._type for tensor in inputs]
             break
+        key.append(tensor._type)
     active = current()
-    plan = find_plan(name, inputs, attrs, active.device)
-    if attrs and plan.is_direct and not active.interpreters:  # As in most of a backward pass.
-        try:
-            buffer = plan.run(*[tensor._buffer for tensor in inputs])  # type: ignore[misc]
-        except Exception as error:
-            execution.blame(plan, error)
-            raise
-        out = environment.value_class._wrap(buffer, plan.outputs[0])
-        if active.remembers:
-            report_unrecorded(inputs, (out,))
-        return out
-    if plan.moves:
-        inputs = [copy(t, plan.device) if m else t for t, m in zip(inputs, plan.moves, strict=True)]
+    return _run(active, active.shortcuts.get(tuple(key)), name, inputs, attrs)
+
+
+def _run(
+    active: scope.Scope,
+    plan: Plan | None,
+    name: str,
+    inputs: Sequence[Value],
+    attrs: Mapping[str, Any],
+) -> Any:
+    """Run a call by `plan`, which is its shortcut, or the long way if it has none."""
+    if plan is None:
         plan = find_plan(name, inputs, attrs, active.device)
-    outputs = proceed(plan, inputs)
-    if not plan.single:
-        return list(outputs)
-    if not attrs and len(inputs) <= 2 and plan.is_direct:
-        _add_shortcut(active, plan)
-    return outputs[0]
+        if plan.moves:
+            pairs = zip(inputs, plan.moves, strict=True)
+            inputs = [copy(tensor, plan.device) if moves else tensor for tensor, moves in pairs]
+            plan = find_plan(name, inputs, attrs, active.device)
+        outputs = proceed(plan, inputs)
+        if plan.run is not None and active.shortcuts is not scope.NO_SHORTCUTS:
+            _add_shortcut(active, plan, attrs)
+        return outputs[0] if plan.single else list(outputs)
+    try:
+        result = plan.run(*map(_buffer_of, inputs))  # type: ignore[misc]
+    except Exception as error:
+        execution.blame(plan, error)
+        raise
+    wrap = environment.value_class._wrap
+    outputs = [wrap(result, plan.outputs[0])] if plan.single else [*map(wrap, result, plan.outputs)]
+    tape = active.tape
+    if tape is not None and tape._thread == get_ident():
+        tape._record(plan, inputs, outputs)
+    elif active.remembers:
+        report_unrecorded(inputs, outputs)
+    return outputs[0] if plan.single else outputs
 
 
-def _add_shortcut(active: scope.Scope, plan: Plan) -> None:
-    """An op that is differentiated through its decomposition gets none: the tape must step in."""
-    found, name = plan.definitions, plan.op.name
-    with suppress(PluginError):  # A clash of rules is for the tape to raise.
-        if active.shortcuts is not scope.NO_SHORTCUTS and (
-            found.gradient(name).state != "decomposition"
-        ):
-            _keep(active.shortcuts, (name, *plan.inputs), plan, found)
+def _add_shortcut(active: scope.Scope, plan: Plan, attrs: Mapping[str, Any]) -> None:
+    """A call gets none if the tape must step in before it runs, as it does for a decomposition."""
+    found, op = plan.definitions, plan.op
+    if found.hooked or op.data_dependent or op.stateful or "holds_graphs" in op.traits:
+        return
+    # A clash of rules is for the tape to raise. The KeyError is for attributes with no key.
+    with suppress(PluginError, KeyError):
+        signature.cache_key(attrs.values())
+        if found.gradient(op.name).state != "decomposition":
+            key = (op.name, quick_key(attrs) if attrs else (), *plan.inputs)
+            _keep(active.shortcuts, key, plan, found)
 
 
 def _keep(cache: dict[Any, Plan], key: Any, plan: Plan, found: Definitions) -> None:
@@ -173,7 +197,7 @@ def find_plan(
         op = found.op(name)
         signature.check_names(op, attrs)
         signature.check_count(op, len(types))
-        plan = Plan(op, types, attrs, block)
+        plan = Plan(op, types, _frozen(name, attrs) if key else attrs, block)
         if key:
             if len(_plans) >= _MOST_PLANS:
                 _forget_plans()

@@ -100,7 +100,14 @@ class Tape(scope.BlockInterpreter):
                 if output._type.dtype.is_differentiable:
                     self._followed.add(output._id)
 
-    # The next two are `_process` for an op that has run, unrolled: they are most of a tape's cost.
+    def _record(self, plan: Plan, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+        """`_process` for an op that has run."""
+        if len(inputs) == 2 and plan.single:
+            self._record_binary(plan, inputs[0], inputs[1], outputs[0])
+        else:
+            self._process(plan, inputs, lambda plan, inputs: outputs)
+
+    # The next two are that again, unrolled: they are most of a tape's cost.
 
     def _record_unary(self, plan: Plan, x: Value, out: Value) -> None:
         if x._id not in self._followed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,9 @@ from plugrad_core.types.values import Source
 if TYPE_CHECKING:
     from plugrad_core.frontend.tensor import Tensor
 
+Ops = list[tuple[str, dict[str, Any]]]
+_BOUNDS = frozenset([int, type(None)])
+
 
 class Selection(NamedTuple):
     """A basic index: the attributes of a `StridedSlice`, its shape, and the result's shape."""
@@ -25,6 +29,49 @@ class Selection(NamedTuple):
 
 
 def get_item(tensor: Tensor, key: Any) -> Tensor:
+    hashable = _hashable(key)
+    if hashable is None:
+        return _get_by_any_key(tensor, key)
+    for name, attrs in _cached_ops(hashable, tensor._type.spec.shape):
+        tensor = dispatch.unary(name, tensor, attrs)
+    return tensor
+
+
+def _hashable(key: Any) -> tuple[Any, ...] | None:
+    """A key of Python's own integers, with a tuple for each slice, or else None.
+
+    Types are compared exactly, since `True` and `1.0` are no indices and yet equal 1.
+    """
+    parts = []
+    for part in key if type(key) is tuple else (key,):
+        if type(part) is slice:
+            start, stop, step = part = part.start, part.stop, part.step
+            if not (type(start) in _BOUNDS and type(stop) in _BOUNDS and type(step) in _BOUNDS):
+                return None
+        elif type(part) not in _BOUNDS and part is not Ellipsis:
+            return None
+        parts.append(part)
+    return tuple(parts)
+
+
+@lru_cache(maxsize=4096)  # Checking a key takes several times as long as the slice.
+def _cached_ops(hashable: tuple[Any, ...], shape: tuple[int, ...]) -> Ops:
+    return _ops(tuple(slice(*part) if type(part) is tuple else part for part in hashable), shape)
+
+
+def _ops(key: Any, shape: tuple[int, ...]) -> Ops:
+    """The ops that take a basic index."""
+    selection = select(key, shape)
+    ops: Ops = []
+    whole = selection.sliced == shape and -1 not in selection.attrs["strides"]
+    if not whole or selection.sliced == selection.shape:  # `x[:, None]` is a reshape alone.
+        ops.append(("StridedSlice", selection.attrs))
+    if selection.sliced != selection.shape:
+        ops.append(("Reshape", {"shape": selection.shape}))
+    return ops
+
+
+def _get_by_any_key(tensor: Tensor, key: Any) -> Tensor:
     if isinstance(key, list) or (not isinstance(key, np.generic) and foreign.is_array(key)):
         if not isinstance(key, Source):
             key = conversion.convert(key, device=tensor._type.device)
@@ -44,14 +91,9 @@ def get_item(tensor: Tensor, key: Any) -> Tensor:
                 index = index.to(tensor.device)
             tensor = dispatch.apply("GatherV2", (tensor, index), {"axis": axis})
             del parts[i]
-    selection = select(tuple(parts), tensor.shape)
-    result: Tensor = tensor
-    whole = selection.sliced == tensor.shape and -1 not in selection.attrs["strides"]
-    if not whole or selection.sliced == selection.shape:  # `x[:, None]` is a reshape alone.
-        result = dispatch.apply("StridedSlice", (tensor,), selection.attrs)
-    if selection.sliced != selection.shape:
-        result = dispatch.apply("Reshape", (result,), {"shape": selection.shape})
-    return result
+    for name, attrs in _ops(tuple(parts), tensor._type.spec.shape):
+        tensor = dispatch.unary(name, tensor, attrs)
+    return tensor
 
 
 def _expand(key: Any, rank: int) -> list[Any]:

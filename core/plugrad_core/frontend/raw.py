@@ -38,15 +38,20 @@ def call(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 
 
 @cache  # Pickle finds a function by its name, and wants the very same one.
-def _function(name: str, count: int, shares_dtype: bool) -> Callable[..., Any]:
+def _function(
+    name: str, count: int, shares_dtype: bool, attrs: frozenset[str]
+) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
         if len(args) != count or "name" in kwargs:
+            # Several tensors for a variadic op need no sorting out either.
+            if count < 0 and args and isinstance(args[-1], Value) and kwargs.keys() <= attrs:
+                return apply(name, args, kwargs)
             return call(name, args, kwargs)
-        if not kwargs and shares_dtype:
+        if shares_dtype:
             if count == 2:
-                return binary(name, args[0], args[1])
+                return binary(name, args[0], args[1], kwargs)
             if count == 1 and isinstance(args[0], Value):
-                return unary(name, args[0])
+                return unary(name, args[0], kwargs)
         return apply(name, args, kwargs)
 
     function.__name__, function.__qualname__ = name, f"raw_ops.{name}"
@@ -79,7 +84,8 @@ class RawOps:
             missing = _NoSuchOp(*error.args)
             missing.name = name  # Else Python adds a guess of its own.
             raise missing from None
-        function = _function(name, -1 if op.variadic else len(op.inputs), not op.own_dtype)
+        count = -1 if op.variadic else len(op.inputs)
+        function = _function(name, count, not op.own_dtype, frozenset(op.attrs))
         function.__doc__ = f"{name}({', '.join([*op.inputs, *op.attrs])})\n\n{op.doc}"
         vars(self)[name] = function
         return function

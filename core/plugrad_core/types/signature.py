@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import marshal
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from plugrad_core.types.dtypes import DType, as_dtype
 from plugrad_core.types.errors import ArgumentTypeError, PluginError
 from plugrad_core.types.ops import REQUIRED, Op
-from plugrad_core.types.shapes import Spec, as_axes, broadcast_shapes
+from plugrad_core.types.shapes import Spec, TensorShape, as_axes, broadcast_shapes
 from plugrad_core.types.values import Source
 
 
@@ -55,7 +56,7 @@ def cache_key(values: Iterable[Any]) -> tuple[Any, ...]:
         kind = type(value)
         if kind is int or kind is str or value is None:
             key.append(value)
-        elif kind is tuple:
+        elif kind is tuple or kind is list or kind is TensorShape:
             key.append(cache_key(value))
         elif kind is bool:
             key.append(b"true" if value else b"false")
@@ -64,6 +65,21 @@ def cache_key(values: Iterable[Any]) -> tuple[Any, ...]:
         else:
             raise KeyError(kind)
     return tuple(key)
+
+
+def quick_key(attrs: Mapping[str, Any]) -> Hashable:
+    """A key for attributes that is as strict as `cache_key`, in a fifth of its time.
+
+    Look up any attributes by it, but store only under those that have a `cache_key`: `marshal`
+    writes a NumPy value as bare bytes, and takes a dict, which its owner may change.
+    """
+    try:
+        return marshal.dumps(attrs, 2)  # type: ignore[arg-type]  # Later formats show refcounts.
+    except ValueError:
+        try:
+            return (*attrs, cache_key(attrs.values()))
+        except KeyError:
+            return None
 
 
 def check(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from itertools import accumulate, pairwise
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from plugrad_core.extend import Call, errors
@@ -61,8 +62,7 @@ def slice_key(call: Call) -> tuple[Any, ...]:
 
 @kernel("StridedSlice")
 def strided_slice(xp: Any, call: Call) -> Function:
-    key = slice_key(call)
-    return lambda x: x[key]
+    return itemgetter(slice_key(call))
 
 
 @kernel("StridedSliceGrad")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from plugrad_core.extend import Call
+from plugrad_core.extend import Call, dtypes
 from plugrad_devices.arrays.elementwise import Function
 from plugrad_devices.cpu import memory, threads
 
@@ -76,6 +76,8 @@ def whole(function: Function, call: Call) -> Function:
     if len(call.outputs) == 1 and not call.outputs[0].shape and call.op.name != "Unpack":
         dtype = call.outputs[0].dtype.dtype  # NumPy gives a scalar for a result with no axes.
         return lambda *arrays: np.asarray(quiet().run(function, *arrays), dtype)
+    if call.op.family == "linear" and dtypes.string in call.op.dtypes:
+        return function  # It only moves elements, so NumPy has nothing to warn of.
     if len(call.inputs) == 1:
         return lambda x: quiet().run(function, x)
     if len(call.inputs) == 2:
