@@ -70,8 +70,9 @@ def check_scalar(value: Any, what: str) -> None:
 
 def concat(values: Any, axis: Any, name: str | None = None) -> Tensor:
     """The tensors joined along an axis."""
-    tensors = [values] if foreign.is_array(values) else listed(values)
-    return dispatch.apply("ConcatV2", tensors, {"axis": axis})
+    if type(values) not in (list, tuple):  # These checks take as long as a small op.
+        values = [values] if foreign.is_array(values) else listed(values)
+    return dispatch.apply("ConcatV2", values, {"axis": axis})
 
 
 def stack(values: Any, axis: int = 0, name: str | None = None) -> Tensor:

@@ -144,6 +144,16 @@ def test_indexing_and_sliced_assignment_agree_with_numpy(data, shape):
     np.testing.assert_array_equal(v, array)
 
 
+@pytest.mark.parametrize(
+    "key", [True, 1.0, np.s_[True:], np.s_[1.0:], np.s_[1::1.0], ((1, None, None),)], ids=str
+)
+def test_a_key_is_refused_though_it_equals_one_that_has_worked(key):
+    x = pg.ones([3, 2])
+    assert [x[1].shape, x[1:].shape, x[1::1].shape] == [(2,), (2, 2), (2, 2)]
+    with pytest.raises(TypeError, match="integer"):
+        x[key]
+
+
 def test_a_scalar_tensor_indexes_like_an_int():
     array = np.arange(24).reshape(2, 3, 4)
     got = pg.constant(array)[None, pg.constant(-1), ..., pg.Variable(2)]
