@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import accumulate, pairwise
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ from plugrad_ops.shapes import Shape, as_shape, movement
 
 Ends = tuple[int | None, ...]
 _FEW_SLICES = 4  # So many dense gradients cost less than a scatter.
+_bounds = itemgetter("begin", "end", "strides")
 
 
 def _ranges(shape: Shape, begin: Any, end: Any, strides: Any) -> list[range]:
@@ -50,10 +52,13 @@ def _ranges(shape: Shape, begin: Any, end: Any, strides: Any) -> list[range]:
         "begin, end and strides need one entry for each axis.",
     )
     require(0 not in strides, "a stride cannot be zero.")
-    return [
-        range(size)[slice(*each)] or range(0)
-        for size, *each in zip(shape, *bounds, strides, strict=True)
-    ]
+    return _checked_ranges(shape, bounds[0], bounds[1], strides)
+
+
+def _checked_ranges(shape: Shape, begin: Any, end: Any, strides: Shape) -> list[range]:
+    """`_ranges` for attributes that have been checked, which is most of its time."""
+    keys = map(slice, begin, end, strides)
+    return [range(size)[key] or range(0) for size, key in zip(shape, keys, strict=True)]
 
 
 def _slice_attrs(ranges: list[range]) -> dict[str, Any]:
@@ -80,18 +85,47 @@ def _slice_gradient(op: Record, g: Tensor) -> Any:
     return raw.StridedSliceGrad(g, shape=tuple(op.inputs[0].shape), **op.attrs)
 
 
+@lru_cache(maxsize=256)  # It takes several times as long as the concatenation.
+def _tiling(shape: Shape, *slices: tuple[Shape, Ends, Shape]) -> tuple[int, Shape] | None:
+    """The axis and the order in which `slices` join to give the whole of `shape`, if they do."""
+    ranges = [_checked_ranges(shape, *each) for each in slices]
+    cut = {axis for own in ranges for axis, size in enumerate(shape) if own[axis] != range(size)}
+    if len(cut) != 1:
+        return None
+    (axis,) = cut
+    order = tuple(sorted(range(len(slices)), key=lambda index: ranges[index][axis].start))
+    end = 0
+    for part in (ranges[index][axis] for index in order):
+        if part != range(end, end + len(part)):
+            return None
+        end += len(part)
+    return (axis, order) if end == shape[axis] else None
+
+
 def _slices_gradient(ops: Sequence[Record], upstream: Sequence[Tensor]) -> Any:
-    """Slices that cut the same axes are rows of one table, so one scatter adds them all."""
+    """Slices that cut a tensor into pieces, as for gates or heads, need no zeros and no sums."""
     shape = tuple(ops[0].inputs[0].shape)
+    if tiling := _tiling(shape, *[_bounds(op.attrs) for op in ops]):
+        axis, order = tiling
+        return raw.ConcatV2(*[upstream[index] for index in order], axis=axis)
+    if len(ops) <= _FEW_SLICES:
+        return reduce(raw.AddV2, map(_slice_gradient, ops, upstream))
+    return _scattered(shape, ops, upstream)
+
+
+def _scattered(shape: Shape, ops: Sequence[Record], upstream: Sequence[Tensor]) -> Any:
+    """Slices that cut the same axes are rows of one table, so one scatter adds them all."""
     groups: dict[Shape, list[tuple[Record, list[range], Tensor]]] = {}
     for op, g in zip(ops, upstream, strict=True):
-        ranges = _ranges(shape, **op.attrs)
+        ranges = _checked_ranges(shape, *_bounds(op.attrs))
         axes = tuple(axis for axis, size in enumerate(shape) if ranges[axis] != range(size))
         groups.setdefault(axes, []).append((op, [ranges[axis] for axis in axes], g))
     terms = []
     for axes, group in groups.items():
         sizes = [shape[axis] for axis in axes]
-        if len(group) <= _FEW_SLICES or not 0 < math.prod(sizes) <= dtypes.int32.max or 0 in shape:
+        taken = sum(math.prod(g.shape) for _, _, g in group)
+        are_large = 8 * taken > len(group) * math.prod(shape)  # Zeros then cost little more.
+        if len(group) <= _FEW_SLICES or are_large or math.prod(sizes) > dtypes.int32.max:
             terms += [_slice_gradient(op, g) for op, _, g in group]
             continue
         order = [*axes, *(axis for axis in range(len(shape)) if axis not in axes)]
@@ -110,9 +144,8 @@ def _slices_gradient(ops: Sequence[Record], upstream: Sequence[Tensor]) -> Any:
 
 def _flat_places(ranges: Sequence[range], sizes: Sequence[int]) -> Any:
     """The row-major positions of a slice's elements."""
-    places = np.zeros(1, np.int32)
-    for each, size in zip(ranges, sizes, strict=True):
-        own = np.arange(each.start, each.stop, each.step, dtype=np.int32)
+    places, *others = [np.arange(r.start, r.stop, r.step, dtype=np.int32) for r in ranges]
+    for own, size in zip(others, sizes[1:], strict=True):
         places = (places[:, None] * size + own).ravel()
     return places
 
@@ -229,14 +262,17 @@ def _concat_infer(*values: Spec, axis: int) -> Spec:
     return Spec(_with_size(values[0].shape, axis, total), values[0].dtype)
 
 
+def _concat_gradient(op: Record, g: Tensor) -> Any:
+    axis = op.attrs["axis"]
+    return tuple(raw.SplitV(g, size_splits=[x.shape[axis] for x in op.inputs], axis=axis))
+
+
 movement(
     "ConcatV2(*values): Joins tensors along an axis.",
     attrs={"axis": REQUIRED},
     normalize=lambda *values, axis: _join_attrs(values, axis, 0),
     infer=_concat_infer,
-    gradient=lambda op, g: raw.SplitV(
-        g, size_splits=[x.shape[op.get_attr("axis")] for x in op.inputs], **op.attrs
-    ),
+    gradient=_concat_gradient,
     batch=lambda inputs, batched, axis: raw.ConcatV2(*all_batched(inputs, batched), axis=axis + 1),
     samples=lambda s: [
         Sample(s.values(s.m, s.n), s.values(s.m, 1), s.values(s.m, s.n), axis=1),

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import compress
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 from plugrad_core.engine import dispatch, environment, rules
 from plugrad_core.engine.record import Record, with_needs
-from plugrad_core.engine.scope import Changed, Scope, activate, current
+from plugrad_core.engine.scope import Scope, activate, current
+from plugrad_core.types.devices import Device
 from plugrad_core.types.values import Source, Value
 
 if TYPE_CHECKING:
@@ -26,17 +29,25 @@ class BackwardPass:
     """The changing state of one pass.
 
     Attributes:
+        device: Where rules run at present.
         origin: The record whose rule is running.
         escaped: What that rule has read through NumPy while something differentiates the rule.
     """
 
-    __slots__ = ("escaped", "origin", "outer", "wrapper")
+    __slots__ = ("device", "escaped", "origin", "outer", "wrapper")
 
     def __init__(self, outer: Scope, wrapper: RuleWrapper) -> None:
         self.outer = outer
         self.wrapper = wrapper
+        self.device: Device | None = None
         self.origin: Record | None = None
         self.escaped: list[Value] = []
+
+    def move_to(self, device: Device) -> None:
+        """Activate this pass on `device`."""
+        if device is not self.device:
+            self.device = device
+            activate(self.outer.replace(device=device, backward=self))
 
     def on_escape(self, tensor: Value) -> None:
         if current().in_hook:  # A tool that looks at values is no part of the rule.
@@ -65,7 +76,7 @@ def run(
     try:
         for target, seed in zip(targets, seeds, strict=True):
             if target._id in tape._followed or target._id in wanted:
-                activate(outer.replace(device=target._type.device, backward=state))
+                state.move_to(target._type.device)
                 if seed is None:
                     seed = dispatch.filled(1, target._type)
                 known = gradients.get(target._id)
@@ -123,30 +134,30 @@ def _walk(
     on_declined: Callable[[tuple[int, int]], None],
 ) -> None:
     """Call each rule that has an upstream gradient, and add its results to `gradients`."""
-    device = current().device if current().backward is state else None
     kind, wrapper = environment.value_class, state.wrapper
-    parts: dict[int, _Parts] = {}  # By the id of the value that they were taken from.
+    parts: dict[int, _Parts] = defaultdict(_Parts)  # By the id of the value that they come from.
     for record in reversed(records):
         ids = record._output_ids
-        if parts:
-            for tensor_id in parts.keys() & ids:
-                parts.pop(tensor_id).add_to(gradients, state)
         upstream: Any
         if len(ids) == 1:
-            upstream = gradients.get(ids[0]) if ids[0] in wanted else gradients.pop(ids[0], None)
+            key = ids[0]
+            if key in parts:
+                parts.pop(key).add_to(gradients, state)
+            upstream = gradients.get(key) if key in wanted else gradients.pop(key, None)
         else:
+            for key in filter(parts.__contains__, ids):
+                parts.pop(key).add_to(gradients, state)
             upstream = [gradients.get(i) if i in wanted else gradients.pop(i, None) for i in ids]
             upstream = upstream if any(each is not None for each in upstream) else None
         if upstream is not None:
             plan, binding = record._plan, record._binding
             if binding.joint is not None:
                 key = record._input_ids[0]
-                if parts.setdefault(key, _Parts()).add(record, upstream):
+                if parts[key].add(record, upstream):
                     parts.pop(key).add_to(gradients, state)
                 continue
-            if plan.gradient_device is not device:
-                device = plan.gradient_device
-                activate(state.outer.replace(device=device, backward=state))
+            if plan.gradient_device is not state.device:
+                state.move_to(plan.gradient_device)
             state.origin = record
             function = binding.function or rules.late_rule(record)
             if binding.widens:
@@ -192,7 +203,7 @@ def _walk(
 
 
 class _Parts:
-    """Calls that took small parts of one value, and wait for their rules' `joint` functions."""
+    """Calls that took parts of one value, and wait for their rules' `joint` functions."""
 
     def __init__(self) -> None:
         self.waiting: dict[Any, tuple[list[Record], list[Value]]] = {}
@@ -203,16 +214,16 @@ class _Parts:
         records, gradients = self.waiting.setdefault(record._binding.joint, ([], []))
         records.append(record)
         gradients.append(upstream)
-        self.size += upstream.shape.num_elements()
-        return self.size >= record._plan.inputs[0].shape.num_elements()
+        self.size += prod(upstream._type.shape)
+        return self.size >= prod(record._plan.inputs[0].shape)
 
     def add_to(self, gradients: dict[int, Value], state: BackwardPass) -> None:
         for joint, (records, upstream) in self.waiting.items():
             state.origin = last = records[-1]
-            with Changed(device=last._plan.device, backward=state):
-                total = rules.checked(joint(records, upstream), last, 0)
-                known = gradients.get(last._input_ids[0])
-                gradients[last._input_ids[0]] = total if known is None else _add(known, total)
+            state.move_to(last._plan.device)
+            total = rules.checked(joint(records, upstream), last, 0)
+            known = gradients.get(last._input_ids[0])
+            gradients[last._input_ids[0]] = total if known is None else _add(known, total)
 
 
 def free(records: Iterable[Record]) -> None:

@@ -70,7 +70,7 @@ class Binding:
         self.widens, self.joint = False, None
         if rule is not None and self.flows:
             self.widens = rule.in_float32 and any(t.dtype._is_half for t in plan.outputs)
-            if rule.joint and True not in needs[1:] and _takes_a_small_part(plan):
+            if rule.joint and True not in needs[1:] and _takes_a_part(plan):
                 self.joint = rule.joint
         if self.widens and "outputs" in read:
             read = {"inputs", "outputs"}
@@ -86,11 +86,10 @@ class Binding:
             self.dropped_outputs = tuple(drop(type_, f"{who} 'outputs'") for type_ in plan.outputs)
 
 
-def _takes_a_small_part(plan: Plan) -> bool:
-    """For a larger one the ordinary rule costs little more than the part, and fuses better."""
+def _takes_a_part(plan: Plan) -> bool:
     if not plan.single or plan.op.data_dependent:
         return False
-    return 8 * plan.outputs[0].shape.num_elements() <= plan.inputs[0].shape.num_elements()
+    return plan.outputs[0].shape.num_elements() < plan.inputs[0].shape.num_elements()
 
 
 class Record:

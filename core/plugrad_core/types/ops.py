@@ -321,8 +321,8 @@ class Rule:
     With `in_float32`, a call in half precision reaches the function as a call in float32, and its
     results are rounded once. If it reads the outputs, they are computed again from the inputs.
 
-    `joint(ops, upstreams)` is for an op that takes a small part of its first input. It gives the
-    sum of that input's gradients for several calls at once, so that none costs the input's size.
+    `joint(ops, upstreams)` is for an op that takes a part of its first input. It gives the sum
+    of that input's gradients for several calls at once, so that none costs the input's size.
     """
 
     function: Callable[..., Any]
