@@ -98,3 +98,13 @@ def test_a_small_product_of_zeros_and_nans_is_nan(sizes):
     left, right = pg.zeros(sizes[:2]), pg.zeros(sizes[1:])
     for product in (left @ (right + np.nan), (left + np.inf) @ right):
         assert np.isnan(product).all()
+
+
+@pytest.mark.parametrize("other", [(3,), (2000, 1)], ids=str)
+def test_a_broadcast_over_very_short_rows_agrees_with_numpy(other):
+    a, b = (rng.normal(size=shape).astype("float32") for shape in ((2000, 3), other))
+    x, y = pg.constant(a), pg.constant(b)
+    for _ in range(2):
+        np.testing.assert_array_equal((y - x).numpy(), b - a, strict=True)
+        np.testing.assert_array_equal((x < y).numpy(), a < b, strict=True)
+        assert np.isinf(x / (y * 0)).all()

@@ -80,6 +80,12 @@ def whole(function: Function, call: Call) -> Function:
         return function  # It only moves elements, so NumPy has nothing to warn of.
     if len(call.inputs) == 1:
         return lambda x: quiet().run(function, x)
+    if len(call.inputs) == 2 and isinstance(function, np.ufunc) and function.signature is None:
+        shape, dtype = call.outputs[0].shape, call.outputs[0].dtype.dtype
+        broadcasts = any(1 < math.prod(x.shape) < math.prod(shape) for x in call.inputs)
+        if broadcasts and shape[0] >= 1024 and math.prod(shape[1:]) <= 4:
+            # NumPy takes 5 ns to start each row of a broadcast, so these go by columns.
+            return lambda x, y: quiet().run(function, x, y, out=np.empty(shape, dtype), order="F")
     if len(call.inputs) == 2:
         return lambda x, y: quiet().run(function, x, y)
     return lambda *arrays: quiet().run(function, *arrays)
