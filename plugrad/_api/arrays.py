@@ -72,7 +72,7 @@ def concat(values: Any, axis: Any, name: str | None = None) -> Tensor:
     """The tensors joined along an axis."""
     if type(values) not in (list, tuple):  # These checks take as long as a small op.
         values = [values] if foreign.is_array(values) else listed(values)
-    return dispatch.apply("ConcatV2", values, {"axis": axis})
+    return dispatch.apply("ConcatV2", tuple(values), {"axis": axis})
 
 
 def stack(values: Any, axis: int = 0, name: str | None = None) -> Tensor:

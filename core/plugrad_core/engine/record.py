@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 from plugrad_core.engine import environment
@@ -12,6 +13,8 @@ from plugrad_core.types import locations
 from plugrad_core.types.errors import InvalidArgumentError, PluginError
 from plugrad_core.types.ops import Gradient
 from plugrad_core.types.values import Value
+
+_id_of = attrgetter("_id")
 
 
 class Binding:
@@ -171,8 +174,8 @@ def make_record(
     record._plan = plan
     record._binding = binding
     record._location = locations.here(3)
-    record._input_ids = tuple([tensor._id for tensor in inputs])
-    record._output_ids = tuple([tensor._id for tensor in outputs])
+    record._input_ids = tuple(map(_id_of, inputs))
+    record._output_ids = tuple(map(_id_of, outputs))
     record.needs = binding.needs
     record.inputs = tuple(
         [kept if dropped is None else dropped for kept, dropped in zip(inputs, binding.stand_ins)]  # noqa: B905

@@ -1,6 +1,7 @@
 """Around the call of one gradient rule: what it is given, and the checks on what it returns."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from plugrad_core.engine import dispatch, environment
@@ -120,15 +121,23 @@ def checked(result: Any, record: Record, index: int) -> Any:
 
 def unbroadcast(tensor: V, shape: tuple[int, ...]) -> V:
     """Sum `tensor` over the axes along which `shape` was broadcast to its shape."""
-    have = tensor._type.spec.shape
+    have, shape = tensor._type.spec.shape, tuple(shape)
+    if have != shape:
+        tensor = dispatch.unary("Sum", tensor, _sum_attrs(have, shape))
+    if len(tensor._type.shape) != len(shape):
+        tensor = dispatch.unary("Reshape", tensor, {"shape": shape})
+    return tensor
+
+
+@lru_cache(maxsize=1024)  # Comparing the shapes takes as long as a small sum.
+def _sum_attrs(have: tuple[int, ...], shape: tuple[int, ...]) -> dict[str, Any]:
     extra = len(have) - len(shape)
     if have[extra:] == shape:
-        return dispatch.apply("Sum", (tensor,), {"axis": tuple(range(extra))}) if extra else tensor
+        return {"axis": tuple(range(extra))}
     if broadcast_shapes(have, shape) != have:
-        raise InvalidArgumentError(f"Shape {tuple(shape)} does not broadcast to {have}.")
+        raise InvalidArgumentError(f"Shape {shape} does not broadcast to {have}.")
     axes = tuple(i for i, size in enumerate(have) if i < extra or size != shape[i - extra])
-    summed: V = dispatch.apply("Sum", (tensor,), {"axis": axes, "keep_dims": True})
-    return dispatch.apply("Reshape", (summed,), {"shape": tuple(shape)}) if extra else summed
+    return {"axis": axes, "keep_dims": True}
 
 
 def first_order_only(results: Sequence[Any], record: Record, read: Sequence[Value]) -> list[Any]:

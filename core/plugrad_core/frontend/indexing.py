@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from plugrad_core.frontend.tensor import Tensor
 
 Ops = list[tuple[str, dict[str, Any]]]
-_BOUNDS = frozenset([int, type(None)])
+_BOUNDS = frozenset([int, np.int32, np.int64, type(None)])
 
 
 class Selection(NamedTuple):
@@ -38,7 +38,7 @@ def get_item(tensor: Tensor, key: Any) -> Tensor:
 
 
 def _hashable(key: Any) -> tuple[Any, ...] | None:
-    """A key of Python's own integers, with a tuple for each slice, or else None.
+    """A key of plain integers, with a tuple for each slice, or else None.
 
     Types are compared exactly, since `True` and `1.0` are no indices and yet equal 1.
     """

@@ -79,8 +79,11 @@ def embed(xp: Any, call: Call) -> Function:
 
 @kernel("ConcatV2", "Pack")
 def join(xp: Any, call: Call) -> Function:
-    function, axis = xp.stack if call.op.name == "Pack" else xp.concatenate, call.attrs["axis"]
-    return lambda *values: function(values, axis=axis)
+    axis = call.attrs["axis"]
+    if call.op.name == "ConcatV2":
+        return lambda *values: xp.concatenate(values, axis)
+    new_axis = (*[slice(None)] * axis, None)  # `stack` would check the shapes again, in Python.
+    return lambda *values: xp.concatenate([x[new_axis] for x in values], axis)
 
 
 @kernel("SplitV", "Unpack")

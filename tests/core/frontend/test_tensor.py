@@ -154,6 +154,16 @@ def test_a_key_is_refused_though_it_equals_one_that_has_worked(key):
         x[key]
 
 
+@pytest.mark.parametrize("kind", [np.int32, np.int64, np.uint8])
+def test_numpy_integers_index_like_ints(kind):
+    array = np.arange(35).reshape(5, 7)
+    x = pg.constant(array)
+    for key in (kind(3), np.s_[kind(1) :: kind(2), kind(6)], 3, np.s_[1::2, 6]):
+        np.testing.assert_array_equal(x[key], array[key])
+    with pytest.raises(pg.errors.OutOfRangeError, match="Index 5 is out of range for axis 0"):
+        x[kind(5)]
+
+
 def test_a_scalar_tensor_indexes_like_an_int():
     array = np.arange(24).reshape(2, 3, 4)
     got = pg.constant(array)[None, pg.constant(-1), ..., pg.Variable(2)]
