@@ -1,6 +1,7 @@
 """The constructors with which the built-in ops are defined."""
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 from plugrad_core.extend import Op, Plugin, Record, Spec, Tensor, dtypes, errors, to_tensor
@@ -84,17 +85,15 @@ def elementwise(
         _reading(vjp, [*map(slots.index, read)]) for vjp, read in zip(vjps, taken, strict=True)
     ]
 
-    has_attrs = "attrs" in fields
+    has_attrs, count = "attrs" in fields, len(bound)
 
     def gradient(op: Record, g: Tensor) -> tuple[Tensor | None, ...]:
-        values = (
-            (*op.inputs, *op.outputs, *op.attrs.values())
-            if has_attrs
-            else (*op.inputs, *op.outputs)
-        )
-        if len(bound) == 1:
+        values = tuple(op.inputs) + tuple(op.outputs)  # Cheaper than unpacking them.
+        if has_attrs:
+            values += tuple(op.attrs.values())
+        if count == 1:
             return (bound[0](g, values),)
-        if len(bound) == 2:  # Unrolled, as these two are most of a backward pass.
+        if count == 2:  # Unrolled, as these two are most of a backward pass.
             first, second = op.needs
             return bound[0](g, values) if first else None, bound[1](g, values) if second else None
         return tuple([vjp(g, values) if need else None for vjp, need in zip(bound, op.needs)])  # noqa: B905
@@ -125,7 +124,8 @@ def _reading(vjp: Function | None, slots: Sequence[int]) -> Function:
     if len(slots) == 1:
         (slot,) = slots
         return lambda g, values: vjp(g, values[slot])
-    return lambda g, values: vjp(g, *[values[slot] for slot in slots])
+    pick = itemgetter(*slots)
+    return lambda g, values: vjp(g, *pick(values))
 
 
 def cast(x: Tensor, dtype: dtypes.DType) -> Tensor:

@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 RuleWrapper = Callable[..., Any] | None
 """`wrapper(rule, record, *upstream)` is called in place of each rule of a pass."""
 
-_add = partial(dispatch.binary, "AddV2")
-
 
 class BackwardPass:
     """The changing state of one pass.
@@ -79,9 +77,7 @@ def run(
                 state.move_to(target._type.device)
                 if seed is None:
                     seed = dispatch.filled(1, target._type)
-                known = gradients.get(target._id)
-                seed = dispatch.copy(seed, target._type.device)
-                gradients[target._id] = seed if known is None else _add(known, seed)
+                _add(gradients, target._id, dispatch.copy(seed, target._type.device))
         _walk(records, gradients, wanted, state, frees, tape._on_declined)
         activate(outer)
         found = [gradients.get(source._id) if source._id in wanted else None for source in sources]
@@ -92,6 +88,10 @@ def run(
     finally:
         state.origin = None
         activate(outer)
+
+
+def _add(gradients: dict[int, Value], key: int, term: Value) -> None:
+    gradients[key] = dispatch.binary("AddV2", gradients[key], term) if key in gradients else term
 
 
 def pull_back(
@@ -192,10 +192,11 @@ def _walk(
                             on_declined((ids[0], index))
                             continue
                         result = rules.checked(result, record, index)
-                    tensor_id = record._input_ids[index]
-                    known = gradients.get(tensor_id)
-                    gradients[tensor_id] = result if known is None else _add(known, result)
-            results = result = known = None
+                    key = record._input_ids[index]
+                    if key in gradients:  # `_add`, inlined.
+                        result = dispatch.binary("AddV2", gradients[key], result)
+                    gradients[key] = result
+            results = result = None
         if frees:
             record.inputs = record.outputs = ()
     for each in parts.values():
@@ -222,8 +223,7 @@ class _Parts:
             state.origin = last = records[-1]
             state.move_to(last._plan.device)
             total = rules.checked(joint(records, upstream), last, 0)
-            known = gradients.get(last._input_ids[0])
-            gradients[last._input_ids[0]] = total if known is None else _add(known, total)
+            _add(gradients, last._input_ids[0], total)
 
 
 def free(records: Iterable[Record]) -> None:
