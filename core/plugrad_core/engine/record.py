@@ -90,9 +90,11 @@ class Binding:
 
 
 def _takes_a_part(plan: Plan) -> bool:
+    """A large part gains by waiting only if it may tile the whole, which index tensors hide."""
     if not plan.single or plan.op.data_dependent:
         return False
-    return plan.outputs[0].shape.num_elements() < plan.inputs[0].shape.num_elements()
+    part, whole = plan.outputs[0].shape.num_elements(), plan.inputs[0].shape.num_elements()
+    return part < whole if len(plan.inputs) == 1 else 8 * part <= whole
 
 
 class Record:
