@@ -82,8 +82,9 @@ def join(xp: Any, call: Call) -> Function:
     axis = call.attrs["axis"]
     if call.op.name == "ConcatV2":
         return lambda *values: xp.concatenate(values, axis)
-    new_axis = (*[slice(None)] * axis, None)  # `stack` would check the shapes again, in Python.
-    return lambda *values: xp.concatenate([x[new_axis] for x in values], axis)
+    shape = call.inputs[0].shape
+    part = (*shape[:axis], 1, *shape[axis:])  # `stack` would check the shapes again, in Python.
+    return lambda *values: xp.concatenate([x.reshape(part) for x in values], axis)
 
 
 @kernel("SplitV", "Unpack")
