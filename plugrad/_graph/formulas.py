@@ -22,6 +22,8 @@ def run(plan: Plan, inputs: Sequence[Tensor]) -> list[Tensor] | None:
     active = scope.current()
     if plan.definitions.hooked or active.overrides or transfers.observers.get():
         return None
+    if plan.device._first_call.is_on:
+        return None
     needs = tuple(
         [x.dtype.is_differentiable and is_followed(x, active.interpreters) for x in inputs]
     )

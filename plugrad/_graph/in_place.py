@@ -15,6 +15,8 @@ from plugrad_core.engine import execution
 from plugrad_core.host import placement
 from plugrad_core.types.errors import OutOfRangeError
 
+_MOST_ROWS = 16  # Of one scatter, which Python adds one by one.
+
 
 def _checked(x: Any, index: Any) -> int:
     if not 0 <= index < len(x):
@@ -29,8 +31,11 @@ def _set_row(x: Any, index: Any, row: Any) -> list[Any]:
 
 def _add_rows(x: Any, *pairs: Any) -> list[Any]:
     with np.errstate(all="ignore"):
-        for row, index in zip(pairs[::2], pairs[1::2], strict=True):
-            x[_checked(x, index), ...] += row
+        for rows, indices in zip(pairs[::2], pairs[1::2], strict=True):
+            for row, index in zip(
+                rows.reshape(indices.size, *x.shape[1:]), indices.flat, strict=True
+            ):
+                x[_checked(x, index), ...] += row
     return [x]
 
 
@@ -88,11 +93,14 @@ class _Finder:
         return Placed(FUSED, (value, *rest), node.outputs, attrs).at(node.site)
 
     def _rows(self, value: int, like: int) -> list[int]:
-        """A row and its index in turn, if `value` is a sum of single rows among zeros."""
+        """Rows and their indices in turn, if `value` is a sum of a few rows among zeros."""
         node = self._makers.get(value)
         if node is None or self._types[value] is not self._types[like]:
             return []
-        if self._is(node, "ScatterAddRows") and not self._types[node.inputs[1]].shape:
+        if (
+            self._is(node, "ScatterAddRows")
+            and self._types[node.inputs[1]].shape.num_elements() <= _MOST_ROWS
+        ):
             return [*node.inputs]
         terms = [self._rows(each, like) for each in node.inputs] if self._is(node, "AddV2") else []
         return [each for term in terms for each in term] if all(terms) else []

@@ -20,6 +20,7 @@ from plugrad_core.frontend import conversion
 from plugrad_core.frontend.tensor import Tensor, wrap
 from plugrad_core.frontend.variable import Variable
 from plugrad_core.types import caches
+from plugrad_core.types.devices import Device
 from plugrad_core.types.errors import TracingError
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
@@ -120,7 +121,7 @@ def record(
     watch = Watch(body, objects)
     interpreters = (*(() if trial else scope.current().interpreters), tracer)
     try:
-        with scope.Changed(interpreters=interpreters), watch:
+        with scope.Changed(interpreters=interpreters), Device._first_call(not graph_break), watch:
             result = run_body(body, call, lambda leaf: next(remaining))
         leaves = nest.flatten(result)
         if odd := [leaf for leaf in leaves if not isinstance(leaf, (Tensor, *signature.PLAIN))]:

@@ -1,8 +1,10 @@
 """What a backend supplies: devices, and the calls that move data to and from them."""
 
 import re
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,11 +18,31 @@ from plugrad_core.types.shapes import Spec
 HOST = "cpu"
 
 
+class _FirstCall(threading.local):
+    """Whether this thread's ops run only to be traced, so that no build for them would pay.
+
+    Kernels run in contexts of their own, so a context variable would not reach them.
+    """
+
+    is_on = False
+
+    @contextmanager
+    def __call__(self, is_on: bool) -> Iterator[None]:
+        before = self.is_on
+        try:
+            self.is_on = is_on
+            yield
+        finally:
+            self.is_on = before
+
+
 class Device(ABC):
     """One place where ops run. Its kernels come through the `plugrad_kernel` hook.
 
     A buffer is whatever `upload` returns. The core never looks inside one.
     """
+
+    _first_call = _FirstCall()
 
     name: str
     """`"backend:N"`, or the backend's bare name if it only ever has one device."""

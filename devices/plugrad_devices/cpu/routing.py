@@ -1,12 +1,12 @@
 """Which eager calls run as compiled kernels, and which on NumPy.
 
 Large ones are compiled, so that they share one pool of threads. A small one starts sooner on
-NumPy, and needs no build.
+NumPy, and needs no build. Nor does a function's first call, whose graph is compiled instead.
 """
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from plugrad_core.extend import Call, Device, Op
@@ -39,10 +39,17 @@ def preparer(op: Op) -> Callable[[Call], Any] | None:
 
 
 def _prepare(on_numpy: Callable[[Call], Any] | None, call: Call) -> Any:
-    compiler = (on_numpy is None or _is_large(call)) and compiler_of(call.device)
-    if compiler and compiler.takes(call) and (kernel := compiler.for_call(call)):
-        return kernel
-    return on_numpy(call) if on_numpy else NotImplemented
+    if on_numpy is None:
+        return _compiled(call) or NotImplemented
+    if (plain := on_numpy(call)) is NotImplemented or not _is_large(call):
+        return plain
+    fast, first_call = cache(lambda: _compiled(call) or plain), call.device._first_call
+    return lambda *arrays: (plain if first_call.is_on else fast())(*arrays)
+
+
+def _compiled(call: Call) -> Any:
+    compiler = compiler_of(call.device)
+    return compiler and compiler.takes(call) and compiler.for_call(call)
 
 
 def _is_large(call: Call) -> bool:

@@ -122,7 +122,8 @@ def test_the_graph_of_a_scan_does_not_grow_with_its_length():
 
 
 @pytest.mark.parametrize("late_read", [False, True])
-def test_rows_are_written_in_place_unless_the_old_ones_are_needed(late_read):
+@pytest.mark.parametrize("rows", [4, 16])
+def test_rows_are_written_in_place_unless_the_old_ones_are_needed(rows, late_read):
     def f(xs):
         def body(i, array, total):
             new = array.write(i, array.read(i) * xs[i] * xs[3 - i])
@@ -130,14 +131,14 @@ def test_rows_are_written_in_place_unless_the_old_ones_are_needed(late_read):
 
         with pg.GradientTape() as tape:
             tape.watch(xs)
-            first = pg.TensorArray(pg.float32, 4).unstack(xs)
+            first = pg.TensorArray(pg.float32, rows).unstack(xs)
             _, array, total = pg.while_loop(lambda i, *_: i < 4, body, (0, first, 0.0))
             y = array.stack() + total
         return y, tape.gradient(y, xs)
 
-    traced, xs = pg.function(f, strict=True), pg.constant(XS)
+    traced, xs = pg.function(f, strict=True), pg.constant(np.resize(XS, rows), pg.float32)
     np.testing.assert_array_equal([traced(xs), traced(xs)], [f(xs)] * 2)
-    np.testing.assert_array_equal(xs, XS)
+    np.testing.assert_array_equal(xs, np.resize(XS, rows))
     attrs = next(n.attrs for n in traced.graph(xs).nodes if n.op.name == "WhileGrad")
     assert executable(attrs["body"], attrs["carries"]).overwrites == ([] if late_read else [2])
     assert len(attrs["places"]) - 1 in executable(attrs["backward"], 3).overwrites

@@ -81,11 +81,6 @@ def concatenate(tup, axis):
 
 
 @offered
-def stack(tup, axis):
-    return new(np.stack(operands(*tup), axis))
-
-
-@offered
 def where(condition, x, y):
     return new(np.where(*operands(condition), *operands(x, y, scalars=True)))
 
