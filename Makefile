@@ -32,7 +32,7 @@ bench-check: .venv/installed
 	$(BIN)/python benchmarks/check.py --base '$(BASE)' --limit $(LIMIT) $(if $(FULL),--full) \
 		$(addprefix --op ,$(OP)) $(addprefix --device ,$(DEVICE))
 
-# PEERS is a Python that has plugrad and any of torch, jax, tensorflow and autograd.
+# PEERS is a Python that has plugrad, torch and jax.
 PEERS ?= $(BIN)/python
 bench-peers: .venv/installed
 	$(PEERS) benchmarks/peers.py

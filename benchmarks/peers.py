@@ -1,91 +1,74 @@
-"""Time a loss and its gradients in plugrad and in whichever peers are installed, on the CPU.
+"""Time a loss and its gradients in plugrad, PyTorch and JAX.
 
-python benchmarks/peers.py [--rounds N] [--print-only] [--formulas]
+python benchmarks/peers.py [--workloads NAME ...] [--contestants NAME ...] [--rounds N]
 
-It rewrites the table in docs/performance.md, and docs/peers.svg.
+With no option it rewrites the figures in README.md and docs/performance.md, and docs/peers.svg.
+With any, it only prints.
 """
 
 import argparse
-import importlib.util
-import multiprocessing
-import os
 import sys
-from collections.abc import Collection
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
 import peer_report
-import peer_steps
-from peer_formulas import FORMULAS
+from peer_steps import STEPS, Contestant, time_in_turns
+from peer_workloads import BLOCKS, SMALL  # type: ignore[import-not-found]
 
-from plugrad._bench.suite.workloads import WORKLOADS
+import plugrad as pg
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
-
-
-def disagreement(found: peer_steps.Arrays, wanted: peer_steps.Arrays) -> float:
-    """The largest error of any array, relative to that array's largest element."""
-    if [np.shape(x) for x in found] != [np.shape(x) for x in wanted]:
-        return float("inf")
-    errors = [abs(a - b).max() / abs(b).max() for a, b in zip(found, wanted, strict=True)]
-    return float(np.max(errors))
+ROOT = Path(__file__).resolve().parents[1]
+ROUNDS = 5
+WORKLOADS = BLOCKS | SMALL
+GROUPS = {"Model blocks": [*BLOCKS], "Small workloads": [*SMALL]}
 
 
-def measure(
-    keys: Collection[peer_steps.Key], rounds: int
-) -> tuple[peer_report.Times, dict[str, str]]:
-    """Each contender's best time for each workload, and each library's version."""
-    os.environ.update(CUDA_VISIBLE_DEVICES="", JAX_PLATFORMS="cpu", TF_CPP_MIN_LOG_LEVEL="3")
-    os.environ["PLUGRAD_DEVICE"] = "cpu"
+def available() -> list[str]:
+    installed = [name for name in STEPS if find_spec(name.partition(".")[0])]
+    return installed + [peer_report.ON_OPENCL] * ("opencl:0" in pg.devices())
+
+
+def measure(workloads: list[str], names: list[str], rounds: int) -> peer_report.Times:
+    times: peer_report.Times = {name: {} for name in names}
     with ExitStack() as stack:
-        # A process for each library, since their thread pools and allocators disturb each other.
-        workers = {
-            library: stack.enter_context(
-                ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-            )
-            for library in peer_steps.LIBRARIES
-            if importlib.util.find_spec(library)
-        }
-        loading = {name: pool.submit(peer_steps.load, name) for name, pool in workers.items()}
-        versions = {library: future.result()[0] for library, future in loading.items()}
-        contenders = {
-            name: workers[library] for library in workers for name in loading[library].result()[1]
-        }
-        times: peer_report.Times = {name: {} for name in contenders}
-        for key in keys:
-            wanted = workers["plugrad"].submit(peer_steps.evaluate, "plugrad", key).result()
-            for name, pool in contenders.items():
-                error = disagreement(pool.submit(peer_steps.evaluate, name, key).result(), wanted)
-                if not error < 1e-3:
-                    sys.exit(f"{name} and plugrad disagree on {' '.join(key)}, by {error:.1e}.")
-        for number in range(rounds):
-            print(f"round {number + 1} of {rounds}", file=sys.stderr)
-            for key in keys:
-                for name, pool in contenders.items():
-                    seconds = pool.submit(peer_steps.best_time, name, key).result()
-                    times[name][key] = min(seconds, times[name].get(key, seconds))
-    return times, versions
+        contestants = [stack.enter_context(Contestant(name)) for name in times]
+        for workload in workloads:
+            print(f"Timing {workload}", file=sys.stderr)
+            entries = dict.fromkeys(contestants, WORKLOADS[workload])
+            for name, seconds in zip(times, time_in_turns(workload, entries, rounds), strict=True):
+                times[name][workload] = seconds
+    return times
+
+
+def publish(times: peer_report.Times, tables: str, root: Path) -> None:
+    (root / "docs/peers.svg").write_text(peer_report.chart(times, [*BLOCKS]), "utf-8")
+    headline = peer_report.headline(times, *GROUPS.values())
+    for page, text in ((root / "docs/performance.md", tables), (root / "README.md", headline)):
+        page.write_text(peer_report.between_markers(page.read_text("utf-8"), text), "utf-8")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=(__doc__ or "").partition("\n")[0])
-    parser.add_argument("--rounds", type=int, default=5, choices=range(1, 101), metavar="N")
-    parser.add_argument("--print-only", action="store_true", help="leave the docs as they are")
-    parser.add_argument("--formulas", action="store_true", help="print other workloads instead")
+    names = available()
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    for option, choices in (("--workloads", [*WORKLOADS]), ("--contestants", names)):
+        listed = f"of {', '.join(choices)}"
+        parser.add_argument(
+            option, nargs="+", choices=choices, default=choices, metavar="NAME", help=listed
+        )
+    parser.add_argument("--rounds", type=int, default=ROUNDS, choices=range(1, 101), metavar="N")
     args = parser.parse_args()
-    times, versions = measure(FORMULAS if args.formulas else WORKLOADS, args.rounds)
-    table = peer_report.table(times, versions, args.rounds)
-    print(table)
-    if args.formulas:
+    times = measure(args.workloads, args.contestants, args.rounds)
+    tables = f"{peer_report.tables(times, GROUPS)}\n\n{peer_report.setting(times, args.rounds)}"
+    print(tables)
+    if len(sys.argv) > 1:
         return
-    if len(versions) == 1:
-        print("No peer is installed, so the docs stay as they are. See docs/benchmarking.md.")
-    elif not args.print_only:
-        page = DOCS / "performance.md"
-        page.write_text(peer_report.with_table(page.read_text("utf-8"), table), "utf-8")
-        (DOCS / "peers.svg").write_text(peer_report.chart(times), "utf-8")
+    if missing := [name for name in STEPS if name not in times]:
+        print(f"Without {', '.join(missing)}, the docs stay as they are. See docs/benchmarking.md.")
+    else:
+        publish(times, tables, ROOT)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
-"""The scripts behind `make bench-check` and `make bench-peers`. No time is judged narrowly."""
+"""The scripts in benchmarks/. No time is judged narrowly."""
 
 import importlib
 import math
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -17,39 +18,90 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.fixture
-def peers(monkeypatch):
+def script(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    return importlib.import_module("peers")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks" / "targets")
+    return importlib.import_module
 
 
-def test_plugrad_gives_the_same_gradients_with_and_without_function(peers):
-    assert peers.peer_steps.load("plugrad")[1] == ["plugrad", "plugrad.function"]
-    for key in [("chain", "small"), ("mlp", "small"), *peers.FORMULAS]:
-        eager, traced = (peers.peer_steps.evaluate(n, key) for n in ("plugrad", "plugrad.function"))
-        assert peers.disagreement(traced, eager) < 1e-4
+@pytest.fixture
+def times(script):
+    """plugrad takes 2 ms, its peers 8, and only eager plugrad's LSTM is slower than theirs."""
+    peers = script("peers")
+    made = {
+        name: dict.fromkeys(peers.WORKLOADS, 2e-3 if name.startswith("plugrad") else 8e-3)
+        for name in peers.STEPS
+    }
+    made["plugrad"]["lstm"] = 16e-3
+    return made
+
+
+SHRUNK = {
+    "transformer": lambda blocks: blocks.transformer(2, 4, 8, 2),
+    "convolutions": lambda blocks: blocks.convolutions(
+        (2, 6, 6, 4), blocks.Conv(3, 4, groups=4), blocks.Conv(3, 6, stride=2)
+    ),
+    "lstm": lambda blocks: blocks.lstm(3, 2, 4),
+    "layer_norm": lambda blocks: blocks.layer_norm(4, 8),
+    "wave": lambda blocks: blocks.wave(4, 3),
+}
+
+
+@pytest.mark.parametrize("block", SHRUNK)
+def test_a_block_has_the_same_gradients_with_and_without_function(block, script):
+    steps, build = script("peer_steps"), partial(SHRUNK[block], script("peer_workloads"))
+    eager, traced = (steps.prepare(kind, build) for kind in ("plugrad", "plugrad.function"))
+    assert len(eager) == 1 + len(build().parameters)
+    assert steps.disagreement(traced, eager) < 1e-4
 
 
 @pytest.mark.parametrize("second", [[1.0, 2.1], [1.0, math.nan], [1.0]])
-def test_gradients_that_differ_do_not_agree(second, peers):
+def test_gradients_that_differ_do_not_agree(second, script):
     wanted = [np.array(3.0), np.array([1.0, 2.0])]
-    assert not peers.disagreement([wanted[0], np.array(second)], wanted) < 1e-3
+    assert not script("peer_steps").disagreement([wanted[0], np.array(second)], wanted) < 5e-3
 
 
-def test_the_table_replaces_only_the_old_one_and_the_chart_is_to_scale(peers):
-    report = peers.peer_report
-    times = {
-        "plugrad": dict.fromkeys(report.TITLES, 2e-3),
-        "A&B": dict.fromkeys(report.TITLES, 8e-3),
-    }
-    table = report.table(times, {"plugrad": "1"}, 3)
-    assert "| A&B | 8.00 (4.00) |" in table
-    page = (ROOT / "docs" / "performance.md").read_text("utf-8")
-    assert report.with_table(report.with_table(page, "old"), table) == report.with_table(
-        page, table
-    )
-    assert report.with_table(page, table).startswith(page.partition(report.BEGIN)[0])
-    bars = ElementTree.fromstring(report.chart(times)).findall("{*}rect")
+def test_contestants_are_timed_only_if_they_agree(script):
+    steps, chain = script("peer_steps"), script("peers").WORKLOADS["chain"]
+    with steps.Contestant("plugrad") as one, steps.Contestant("plugrad") as other:
+        assert min(steps.time_in_turns("chain", {one: chain, other: chain}, 1)) > 0
+        with pytest.raises(SystemExit, match="disagree on chain"):
+            steps.time_in_turns("chain", {one: chain, other: partial(chain, 3)}, 1)
+
+
+def test_a_miss_is_bold_and_only_a_whole_group_has_a_target_for_its_mean(script, times):
+    tables = partial(script("peer_report").tables, groups=script("peers").GROUPS)
+    assert "| 0.25 (1.5) | **2.00** (1.3) | 0.25 (1) | 0.25 (1.5) | 0.35 (1.25) |" in tables(times)
+    part = tables({name: {"lstm": times[name]["lstm"]} for name in ("plugrad", "torch")})
+    assert part.endswith("| plugrad, eager, over PyTorch | **2.00** (1.3) | 2.00 |")
+
+
+def test_publishing_replaces_only_the_figures_and_the_chart_is_to_scale(script, times, tmp_path):
+    (tmp_path / "docs").mkdir()
+    pages = ("README.md", "docs/performance.md")
+    for name in pages:
+        shutil.copy(ROOT / name, tmp_path / name)
+    for tables in ("first tables", "second tables"):
+        script("peers").publish(times, tables, tmp_path)
+    readme, performance = ((tmp_path / name).read_text("utf-8") for name in pages)
+    assert readme.count("| 0.25 | **2.00** | 0.25 |") == 1
+    before, _, rest = (ROOT / pages[1]).read_text("utf-8").partition("bench-peers: begin -->")
+    assert performance.startswith(before) and performance.endswith(rest.partition("<!--")[2])
+    assert "second tables" in performance and "first tables" not in performance
+    bars = ElementTree.parse(tmp_path / "docs" / "peers.svg").findall("{*}rect")
     assert float(bars[1].get("width")) == pytest.approx(4 * float(bars[0].get("width")), 0.01)
+
+
+@pytest.mark.parametrize(("value", "fails"), [(1.0, False), (1.1, True)])
+def test_the_compilers_targets_fail_on_a_miss(value, fails, script, monkeypatch, capsys):
+    def chosen(rounds):
+        yield "case", value, 1.0, ""
+
+    compiler = script("compiler")
+    monkeypatch.setattr(compiler, "MEASURES", {compiler.first_call: 1, chosen: 1})
+    monkeypatch.setattr(sys, "argv", ["compiler.py", "chosen"])
+    assert compiler.main() == fails
+    assert capsys.readouterr().out.split()[:3] == ["chosen", "case", f"{value:.2f}"]
 
 
 @pytest.mark.slow
