@@ -46,7 +46,7 @@ TARGETS: dict[Pair, dict[str, float]] = {
 
 # The chart has no background, so its colours are mid-tones that read on white and on black.
 _INK, _OURS, _THEIRS = "#737b86", "#1f7fe0", "#8b939e"
-_MARGIN, _PANEL, _BAR, _LINE, _COLUMNS = 120, 235, 170, 19, 3
+_MARGIN, _PANEL, _BAR, _LINE, _COLUMNS = 128, 235, 170, 19, 3
 _EAGER, _COMPILED = ("plugrad", "torch"), ("plugrad.function", "torch.compile", "jax.jit")
 
 
