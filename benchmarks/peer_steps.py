@@ -56,11 +56,7 @@ def _plugrad(workload: Workload, compiled: bool = False) -> Step:
     ops.transpose, ops.concat = pg.transpose, pg.concat
     ops.softmax, ops.gelu = pg.nn.softmax, pg.nn.gelu
     ops.fold = pg.foldl if compiled else _python_fold
-    if batch_norm := getattr(pg.nn, "batch_norm", None):
-        ops.layer_norm, ops.batch_norm = vars(pg.nn)["layer_norm"], lambda *x: batch_norm(*x)[0]
-    else:
-        ops.layer_norm = partial(_normalize, pg.reduce_mean, pg.math.rsqrt, -1)
-        ops.batch_norm = partial(_normalize, pg.reduce_mean, pg.math.rsqrt, (0, 1, 2))
+    ops.layer_norm, ops.batch_norm = pg.nn.layer_norm, lambda *x: pg.nn.batch_norm(*x)[0]
     variables, data = [*map(pg.Variable, workload.parameters)], [*map(pg.constant, workload.data)]
     upstream = data[-1] if isinstance(workload, Pullback) else None
 

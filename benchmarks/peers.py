@@ -14,7 +14,7 @@ from pathlib import Path
 
 import peer_report
 from peer_steps import STEPS, Contestant, time_in_turns
-from peer_workloads import BLOCKS, SMALL  # type: ignore[import-not-found]
+from peer_workloads import BLOCKS, SMALL
 
 import plugrad as pg
 

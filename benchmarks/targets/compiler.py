@@ -22,7 +22,7 @@ from plugrad._bench.suite.workloads import Workload, noise
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from peer_steps import STEPS, Contestant, Pullback, time_in_turns
-from peer_workloads import BLOCKS, SMALL  # type: ignore[import-not-found]
+from peer_workloads import BLOCKS, SMALL
 
 Build = Callable[[], Workload]
 Figure = tuple[str, float, float, str]

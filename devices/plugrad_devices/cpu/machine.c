@@ -90,7 +90,9 @@ static void *serve(void *own) {
 }
 
 static void after_fork(void) {
-    started = sleepers = is_busy = 0;
+    started = 0;
+    sleepers = 0;
+    is_busy = 0;
     for (int i = 0; i < threads; i++) ranges[i].ends = 0;
     pthread_mutex_init(&lock, 0);
     pthread_cond_init(&wake, 0);
