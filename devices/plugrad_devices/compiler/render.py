@@ -19,7 +19,7 @@ from plugrad_devices.compiler.values import Constant, Value
 # A sum adds so many terms plainly, and then adds that to a compensated total.
 _ROW_CHUNK, _CHUNK = 512, 16
 _TILE = 256  # Columns that are reduced together.
-_ENOUGH_UNITS = 16
+_ENOUGH_UNITS, _TOTALS_AT_ONCE = 16, 4
 
 
 class Rendered(NamedTuple):
@@ -316,7 +316,11 @@ class _ForGroups(_Form):
         return min(wanted, self.dialect.threads)
 
     def shared_bytes(self) -> int:
-        return 8 * self.dialect.threads if self.totals else 0
+        return 8 * self.dialect.threads * min(len(self.totals), _TOTALS_AT_ONCE)
+
+    def _batches(self) -> list[list[int]]:
+        keys = [*self.totals]
+        return [keys[i : i + _TOTALS_AT_ONCE] for i in range(0, len(keys), _TOTALS_AT_ONCE)]
 
     def loops(self) -> tuple[str, int, int]:
         dialect, units = self.dialect, math.prod(self.extents[axis] for axis in self.kept)
@@ -341,19 +345,20 @@ class _ForGroups(_Form):
             self.start(),
             each_term,
             self.flush(),
-            *(self._across_lanes(k, store) for k, store in self.totals.items()),
+            *map(self._across_lanes, self._batches()),
             block("if (!lane && unit < last)", self.finish()),
         )
         return text, units, threads // self._width()
 
-    def _across_lanes(self, k: int, store: Store) -> str:
-        type_, barrier = f"{self.dialect.local} {c_type(store.buffer.dtype)}", self.dialect.barrier
-        return block(
-            "for (int step = (int)width / 2; step; step /= 2)",
-            f"(({type_} *)shared)[thread] = t{k};",
-            f"{barrier};",
-            block(
-                "if (lane < step)", _combined(store, f"t{k}", f"(({type_} *)shared)[thread + step]")
-            ),
-            f"{barrier};",
-        )
+    def _across_lanes(self, keys: Sequence[int]) -> str:
+        """Sixteen lanes add up the others, and the first adds up those. A tree would have its
+        barriers in a loop, over which a CPU's driver takes many times as long to build."""
+        puts, adds, barrier = [], [], f"{self.dialect.barrier};"
+        for place, k in enumerate(keys):
+            type_ = f"{self.dialect.local} {c_type(self.totals[k].buffer.dtype)}"
+            slots = f"(({type_} *)(shared + {place * self.dialect.threads}) + thread)"
+            puts.append(f"{slots}[0] = t{k};")
+            adds.append(_combined(self.totals[k], f"t{k}", f"{slots}[other]"))
+        others = block("for (int other = 16; lane + other < width; other += 16)", *adds)
+        sixteen = block("for (int other = 1; !lane && other < 16 && other < width; other++)", *adds)
+        return "\n".join([*puts, barrier, block("if (lane < 16)", others, *puts), barrier, sixteen, barrier])
