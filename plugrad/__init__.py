@@ -21,7 +21,7 @@ from plugrad_core.engine import environment as _environment
 
 __version__ = "0.1.0"
 
-_environment.run_compiled = lambda *call: _import("plugrad._graph.formulas").run(*call)
+_environment.compiled = lambda: _import("plugrad._graph.formulas")
 
 _load, __dir__, _names = _lazy_loader.attach_stub(__name__, __file__)
 # `from plugrad import *` leaves Python's own `print` in place.

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from plugrad_devices.compiler.math_functions import FLOAT32, PERIODIC_LIMIT
+from plugrad_devices.compiler.math_functions import FLOAT32
 
 FLAGS = "-O2 -fopenmp-simd -march=native -ffp-contract=off -fno-math-errno -fno-trapping-math"
 PRELUDE = """
@@ -62,8 +62,6 @@ def worst_error(name: str, function: Any, stride: int) -> tuple[float, float]:
     for start in range(0, 2**32, CHUNK * stride):
         bits = np.arange(start, min(start + CHUNK * stride, 2**32), stride)
         x = bits.astype(np.uint32).view(np.float32)
-        if name in ("sin", "cos"):
-            x = np.where(np.isfinite(x) & (abs(x) > PERIODIC_LIMIT), 0, x)
         y = np.empty_like(x)
         function(x.ctypes, y.ctypes, x.size)
         error = errors(name, x, y)

@@ -72,6 +72,11 @@ class Pool(Generic[Block]):
             finally:
                 self._lock.release()
 
+    def release_idle(self) -> None:
+        with self._lock:
+            self._settle()
+            self._shrink_to(0)
+
     def after_fork(self) -> None:
         self._lock = threading.Lock()
 

@@ -1,28 +1,37 @@
 """Runs a large eager call of an op that has only a formula as one compiled graph.
 
-A tape records the call as one op, keeps only its inputs, and compiles its gradient too.
+A tape records the call as one op, keeps only its inputs, and compiles its gradient too. The rule of
+a large elementwise op is such a formula as well. This is the engine's `environment.Compiled`.
 """
 
 from collections.abc import Sequence
 
 from plugrad._autodiff.batched import is_followed
-from plugrad._graph import calls, gradients  # noqa: F401 - it supplies the rules of Call
-from plugrad._graph.derivation import Derived, Mask, cached, closed, gradient_graph, remembered
+from plugrad._graph import calls
+from plugrad._graph import gradients as _rules_of_call  # noqa: F401
+from plugrad._graph.derivation import (
+    Derived,
+    Mask,
+    cached,
+    closed,
+    gradient_graph,
+    picked,
+    remembered,
+)
+from plugrad._graph.flow import scattered
 from plugrad._graph.graph import Graph
 from plugrad._graph.untraceable import Untraceable
-from plugrad_core.engine import scope
+from plugrad_core.engine import dispatch, scope
 from plugrad_core.engine.plan import Plan
-from plugrad_core.extend import Tensor
+from plugrad_core.extend import Record, Tensor, literal_value
+from plugrad_core.frontend.tensor import Dropped
 from plugrad_core.host.compilers import Compilers
 from plugrad_core.types import transfers
 
 
 def run(plan: Plan, inputs: Sequence[Tensor]) -> list[Tensor] | None:
-    """None where the ops must run one by one: for whatever watches or replaces them."""
     active = scope.current()
-    if plan.definitions.hooked or active.overrides or transfers.observers.get():
-        return None
-    if plan.device._first_call.is_on:
+    if not _may_fuse(plan):
         return None
     needs = tuple(
         [x.dtype.is_differentiable and is_followed(x, active.interpreters) for x in inputs]
@@ -36,11 +45,45 @@ def run(plan: Plan, inputs: Sequence[Tensor]) -> list[Tensor] | None:
     return calls.apply_and_trim(found, inputs)
 
 
+def gradients(record: Record, upstream: Tensor) -> Sequence[Tensor | None] | None:
+    plan, known = record._plan, [*record.inputs, *record.outputs]
+    # A rule has shorter formulas for Python numbers, which a graph's inputs are not.
+    if not _may_fuse(plan) or any(literal_value(x) is not None for x in record.inputs):
+        return None
+    try:
+        back = remembered(plan.bindings.setdefault("graphs", {}), plan, _traced_rule, record.needs)
+    except Untraceable:
+        return None
+    if any(isinstance(x, Dropped) for x in picked(known, back.takes)):
+        return None
+    inputs = [*picked(known, back.takes), upstream]
+    return scattered(back.gives, calls.call(back.graph, inputs, lambda why: None))
+
+
+def _may_fuse(plan: Plan) -> bool:
+    """Not while anything watches or replaces single ops, or traces them."""
+    active = scope.current()
+    is_watched = plan.definitions.hooked or transfers.observers.get() or not active.only_tapes
+    return not (is_watched or active.overrides or plan.device._first_call.is_on)
+
+
+def _traced_rule(plan: Plan, needs: Mask) -> Derived:
+    _require_compiler(plan)
+    body = closed(lambda *x: dispatch.proceed(plan, x), plan.inputs, True)
+    back = gradient_graph(body.draft.graph(body.arguments, body.results), needs, (True,), None)
+    _require_worthwhile(back.graph)
+    return back
+
+
+def _require_compiler(plan: Plan) -> None:
+    if Compilers().of(plan.device)[0] is None:
+        raise Untraceable("has no compiler")
+
+
 def _traced(plan: Plan, needs: Mask) -> Derived:
     formula = plan.op.decomposition
     assert formula is not None
-    if Compilers().of(plan.device)[0] is None:
-        raise Untraceable("has no compiler")
+    _require_compiler(plan)
     try:
         body = closed(
             lambda *x: plan.decompose(x, scope.current().interpreters), plan.inputs, True, [formula]

@@ -164,6 +164,8 @@ def _walk(
                 function = partial(rules.in_float32, function)
             if wrapper is not None:
                 function = partial(wrapper, function)
+            elif binding.compiles:
+                function = partial(rules.compiled, function)
             try:
                 if len(ids) == 1:
                     results = function(record, upstream)

@@ -45,13 +45,22 @@ class Resolver(Protocol):
         """A call is about to run on the host in place of its device. This may warn or raise."""
 
 
+class Compiled(Protocol):
+    """Runs the several ops of a large call as one. Each method may give None, to decline."""
+
+    def run(self, plan: Any, inputs: Sequence[Any]) -> list[Any] | None:
+        """The outputs of the op's decomposition."""
+
+    def gradients(self, record: Any, upstream: Any) -> Sequence[Any] | None:
+        """The results of the op's rule."""
+
+
 ignore: Callable[[Edge], None] = deque[Edge](maxlen=0).append
 
 resolver: Resolver
 value_class: type[Value]
 on_unrecorded = ignore
-run_compiled: Callable[[Any, Sequence[Any]], list[Any] | None] | None = None
-"""Given the plan and the inputs of a large call of a formula, its outputs, or None to decline."""
+compiled: Callable[[], Compiled] | None = None
 
 
 def install(

@@ -15,7 +15,7 @@ from plugrad_core.types.ops import Call, Kernel, Op
 from plugrad_core.types.values import TensorType, Value, tensor_type
 
 _DEEPEST_DECOMPOSITION = 24
-_LARGE = 1 << 15  # Elements, from which a formula is worth compiling.
+_LARGE = 1 << 15  # Elements.
 
 
 class Route(NamedTuple):
@@ -134,8 +134,8 @@ class Plan:
         try:
             scope.activate(inner)
             results: Any = None
-            if inner.only_tapes and environment.run_compiled and self._is_large():
-                results = environment.run_compiled(self, inputs)
+            if inner.only_tapes and environment.compiled and self.is_large():
+                results = environment.compiled().run(self, inputs)
             results = results or self.op.decomposition(*inputs, **self.attrs)
             results = list(results) if isinstance(results, list | tuple) else [results]
             specs = [r._type.spec if isinstance(r, Value) else r for r in results]
@@ -145,7 +145,8 @@ class Plan:
         finally:
             scope.activate(outer)
 
-    def _is_large(self) -> bool:
+    def is_large(self) -> bool:
+        """Whether compiling several ops of this size into one is worth a build."""
         types = () if self.op.data_dependent else (*self.inputs, *self.outputs)
         return any(math.prod(type_.spec.shape) >= _LARGE for type_ in types)
 

@@ -25,10 +25,12 @@ class Binding:
         stand_ins: A stand-in for each input that the rule does not read, else None.
         dropped_outputs: Likewise for all the outputs together, or None.
         widens: The rule's `in_float32` applies. It `recomputes` the outputs if it reads them.
+        compiles: The rule is a built-in formula of large elementwise ops, which may run as one.
         joint: The rule's `joint`, where it applies.
     """
 
     __slots__ = (
+        "compiles",
         "decomposes",
         "dropped_outputs",
         "flows",
@@ -75,6 +77,8 @@ class Binding:
             self.widens = rule.in_float32 and any(t.dtype._is_half for t in plan.outputs)
             if rule.joint and True not in needs[1:] and _takes_a_part(plan):
                 self.joint = rule.joint
+        is_own = "exact" in op.traits and gradient.plugin == plan.owner
+        self.compiles = is_own and self.regular and op.family == "elementwise" and plan.is_large()
         if self.widens and "outputs" in read:
             read = {"inputs", "outputs"}
         drop = environment.value_class._dropped

@@ -54,6 +54,11 @@ def with_zeros(upstream: Sequence[Value | None], record: Record) -> list[Value |
     ]
 
 
+def compiled(rule: RuleFunction, record: Record, upstream: Any) -> Any:
+    results = environment.compiled and environment.compiled().gradients(record, upstream)
+    return results or rule(record, upstream)
+
+
 def in_float32(rule: RuleFunction, record: Record, *upstream: Any) -> list[Any]:
     """A rule's results for a call in half precision, computed in float32 and rounded once."""
     plan = record._plan

@@ -56,7 +56,7 @@ def _product(
     shape = np.broadcast_shapes(a.shape, b.shape)
     batch = [axis for axis in range(len(shape)) if axis not in (*rows, column, *axes)]
     m, n, k = (math.prod(shape[axis] for axis in each) for each in (rows, [column], axes))
-    tile = tiles.tile_for(n, a.dtype, dialect)
+    tile = tiles.tile_for(m, n, a.dtype, dialect)
     source, place = layout(
         broadcast(a, tuple([1 if i == column else s for i, s in enumerate(shape)]))
     )

@@ -33,9 +33,9 @@ class Dialect:
         shared: What precedes such memory's declaration, in a kernel.
         kernel: What precedes a kernel's name.
         group: The number of a kernel's work item, or of its group.
-        most_generic: Up to so many elements, a nest takes one source for all strides and ranks.
+        most_generic: Up to so many elements, a short nest has one source for any strides.
         most_serial: Up to so much work, any tasks join a launch for one thread or group.
-        most_operands: The buffers that one kernel can take.
+        most_operands: The buffers of one kernel. Many more also take long to build.
     """
 
     prelude: str

@@ -27,7 +27,7 @@ from plugrad_devices.compiler.values import (
     View,
 )
 
-MOST_COST = 2048
+MOST_COST = 512
 """Of one nest's body. A C compiler's time grows faster than the body."""
 
 _MOST_REPEATED = 12  # The cost that is worth repeating to save a store and its loads.

@@ -1,20 +1,19 @@
 """Elementary functions of a float32, as C that compilers can vectorise.
 
-`FLOAT32` maps a name to the body of `float f(float x)`, valid as C11 and as OpenCL C 1.2. A body
+`FLOAT32` maps a name to the body of `float f(float x)`, as C or OpenCL C for GCC and clang. A body
 has no branch, table or library call. It needs `uint`, `as_float`, `as_uint`, `INFINITY`, `NAN` and
-`FMA(a, b, c)`, and a compiler that does not reassociate. Where `FMA` rounds twice, sin and cos are
-unusable beyond the first few periods, erfc loses up to 70 ulp, and the others lose little.
+`FMA(a, b, c)`, and a compiler that does not reassociate. Where `FMA` rounds twice, erfc loses up to
+70 ulp, and the others lose little.
 
-Each function reduces its argument to a short interval and evaluates a polynomial there. The
-polynomials are minimax fits, weighted for the relative error of the whole function, by Lawson's
+Each function reduces its argument to a short interval and evaluates a polynomial there. Those in
+floats are minimax fits, weighted for the relative error of the whole function, by Lawson's
 algorithm. Their coefficients were rounded to float32 from the lowest up, with the rest fitted again
 each time. benchmarks/targets/math_accuracy.py measures the errors.
 
 Clamps are written so that a NaN, which fails every comparison, passes through.
 """
 
-# The largest magnitude for which sin and cos are right. Beyond it, the caller must use others.
-PERIODIC_LIMIT: float = 2.0**22
+import math
 
 # Floats near this are 1 apart. Adding it rounds to an integer, which is then in the low bits.
 _ROUNDER = 1.5 * 2**23
@@ -178,21 +177,32 @@ _ERFC = _body(
 )
 
 
-def _sine(quarter_turns: int, sign: str) -> str:
-    """sin(|x| + quarter_turns pi / 2), with the sign bit flipped by `sign`.
+# 1 / (2 pi) in parts. All but the last have 29 bits, so their products with a float are exact.
+_TURNS: tuple[str, ...] = (
+    "0x1.45f306dp-3",
+    "0x1.9391054p-32",
+    "0x1.4fe13abp-61",
+    "0x1.d1f534dp-90",
+)
+_TURNS += ("0x1.b81b6c5p-119", "0x1.5993c439041fep-150")
 
-    |x| = r + n pi / 2, with pi / 2 in three parts. The polynomials hold up to |r| = 0.96, beyond
-    pi / 4, because near the limit n comes from a product that is off by a tenth.
+
+def _sine(turns: str, result: str) -> str:
+    """`y` is the sine of so many `turns`, up to a quarter, given x's own in `u`, up to a half.
+
+    Whole turns are dropped from each exact product, in doubles, so no argument is too large.
     """
-    sine = _polynomial("s", -0.16666667, 0.008333359, -0.00019843952, 2.7384472e-06)
-    cosine = _polynomial("s", 1.0, -0.49999997, 0.041666415, -0.0013882116, 2.4072817e-05)
+    series = "0.0"
+    for power in range(13, 0, -2):
+        term = (-1) ** (power // 2) * math.tau**power / math.factorial(power)
+        series = repr(term) if power == 13 else f"({series}) * s + {term!r}"
     return _body(
-        _MAGNITUDE,
-        _nearest("a", 0.63661975, bias=quarter_turns),
-        "float r = FMA(n, 1.7151245e-15f, FMA(n, 4.371139e-08f, FMA(n, -1.5707964f, a)));",
-        "float s = r * r;",
-        f"float odd = FMA(r * s, {sine}, r), even = {cosine};",
-        f"return as_float(as_uint((k & 1u) != 0u ? even : odd) ^ ((k & 2u) << 30) ^ {sign});",
+        "double wide = x, u = 0.0, part;",
+        *(f"part = wide * {each}; u += part - __builtin_rint(part);" for each in _TURNS[:-1]),
+        f"u = u - __builtin_rint(u) + wide * {_TURNS[-1]};",
+        f"double a = __builtin_fabs(u), r = {turns}, s = r * r;",
+        f"float y = (float)(r * ({series}));",
+        f"return {result};",
     )
 
 
@@ -204,8 +214,6 @@ FLOAT32: dict[str, str] = {
     "tanh": _TANH,
     "erf": _ERF,
     "erfc": _ERFC,
-    "sin": _sine(0, sign=_SIGN),
-    "cos": _sine(1, sign="0u"),
+    "sin": _sine("a > 0.25 ? 0.5 - a : a", "x == 0.0f ? x : u < 0.0 ? -y : y"),
+    "cos": _sine("0.25 - a", "y"),
 }
-
-FOR_ANY_ARGUMENT = {name: body for name, body in FLOAT32.items() if name not in ("cos", "sin")}

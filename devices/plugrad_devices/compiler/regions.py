@@ -1,6 +1,6 @@
 """Lowers a region, or one call, for inputs that lie in memory in a given way."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from plugrad_core.extend import Call, Device, Region, Spec
 from plugrad_devices.compiler import lowering, values
@@ -19,13 +19,18 @@ CONTROL = ("Cond", "Scan", "While")
 
 
 def program_for(
-    formula: Formula, specs: Sequence[Spec], layouts: Sequence[Layout], dialect: Dialect
+    formula: Formula,
+    specs: Sequence[Spec],
+    layouts: Sequence[Layout],
+    dialect: Dialect,
+    changing: Collection[int] = (),
 ) -> Program:
+    """Of a loop's body, the inputs at the places `changing` differ from round to round."""
     inputs, views = [], []
     for (shape, dtype), (offset, strides) in zip(specs, layouts, strict=True):
         inputs.append(Input((max(Affine(offset, strides).bounds(shape)[1] + 1, 0),), dtype))
         views.append(values.view(inputs[-1], shape, strides, offset))
-    return schedule(inputs, formula(dialect, views), dialect)
+    return schedule(inputs, formula(dialect, views), dialect, [inputs[i] for i in changing])
 
 
 def contiguous(specs: Sequence[Spec]) -> tuple[Layout, ...]:
@@ -68,7 +73,8 @@ def _control(call: Call, dialect: Dialect, args: Sequence[Value]) -> Sequence[Va
             i for i in range(attrs.get("carries", 0)) if region.inputs[i] == region.outputs[i]
         ]
         formula = of_region(region, call.device, constant)
-        bodies.append(program_for(formula, specs, contiguous(specs), dialect))
+        changing = {*range(attrs.get("carries", 0) + attrs.get("scanned", 0))} - {*constant}
+        bodies.append(program_for(formula, specs, contiguous(specs), dialect, changing))
     buffers = tuple([values.flat(x) if x.size else Input(x.shape, x.dtype) for x in args])
     control = Control(
         (), call.inputs[0].dtype if args else call.outputs[0].dtype, buffers, call.op.name

@@ -6,6 +6,7 @@ equal, and on which of the innermost are one. For a small nest it does not even 
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from textwrap import indent
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from plugrad_devices.compiler.values import Constant, Value
 
 # A sum adds so many terms plainly, and then adds that to a compensated total.
 _ROW_CHUNK, _CHUNK = 512, 16
+_STRIP = 32
+_MOST_INLINED = 256  # A longer body calls the library: with our own math it would build slowly.
 _TILE = 256  # Columns that are reduced together.
 _ENOUGH_UNITS, _TOTALS_AT_ONCE = 16, 4
 
@@ -73,6 +76,8 @@ class _Form:
     """Counter `i0` runs along axis 0, up to `e0`. Node 0 is `v0`."""
 
     def __init__(self, nest: Nest, dialect: Dialect) -> None:
+        self.cost = sum(node.code.cost for node in nest.nodes if isinstance(node, Apply))
+        dialect = dialect if self.cost <= _MOST_INLINED else replace(dialect, float32={})
         self.nest, self.dialect, self.writer = nest, dialect, Writer(dialect)
         self.operands = {v: k for k, v in enumerate(dict.fromkeys(a.buffer for a in nest.accesses))}
         self.totals = {k: store for k, store in enumerate(nest.stores) if store.operator}
@@ -84,7 +89,7 @@ class _Form:
         self.extents, (is_kept, *strides) = coalesce(nest.extents, [row_major(kept), *given])
         if not self.extents:
             self.extents, is_kept, strides = (1,), (1,), [(1,)] * len(given)
-        self.is_generic = math.prod(self.extents) <= dialect.most_generic
+        self.is_generic = math.prod(self.extents) * (1 + self.cost // 32) <= dialect.most_generic
         if self.is_generic:
             order = _generic_axes(is_kept, bool(self.totals))
             is_kept = tuple([kept for _, kept in order])
@@ -94,7 +99,8 @@ class _Form:
         axes = range(len(self.extents))
         self.kept = [axis for axis in axes if is_kept[axis]]
         self.reduced = [axis for axis in axes if not is_kept[axis]]
-        steps = [self.strides[place.strides] for place in places]
+        # To scatter a vector takes longer than to gather one, so stores count twice.
+        steps = [self.strides[p.strides] for p in (*places, *(x.place for x in nest.stores))]
 
         def time_along(axis: int) -> float:
             """For each element: to gather what is not contiguous, and to start the loop."""
@@ -123,8 +129,7 @@ class _Form:
         pointers = [STORED[value.dtype] for value in self.operands]
         body = "\n".join([*self._once, loops])
         function = self.writer.function(body, pointers, self.shared_bytes())
-        cost = sum(node.code.cost for node in self.nest.nodes if isinstance(node, Apply))
-        work = math.prod(self.extents) * (cost + 2 * len(self.nest.accesses))
+        work = math.prod(self.extents) * (self.cost + 2 * len(self.nest.accesses))
         task = Task(function, tuple(self.writer.numbers.values), units, work, grain)
         if (axis := self.rows_axis()) is None:
             return Rendered(task, [*self.operands], 1, set())
@@ -248,6 +253,13 @@ class _ForCores(_Form):
 
         return enough[0] if enough else max([*outer, *self.kept], key=units, default=None)
 
+    def _transposed_axis(self) -> int | None:
+        """One along which an operand is contiguous, if it is not along the innermost. Strips of
+        the two together use all of each line of the cache."""
+        scattered = [each for each in self.strides.values() if abs(each[self.inner]) > 1]
+        found = (axis for each in scattered for axis, stride in enumerate(each) if stride == 1)
+        return None if self.is_generic else next(found, None)
+
     def _ends(self, axis: int) -> tuple[str, str]:
         return ("first", "last") if axis == self.rows_axis() else ("0", f"e{axis}")
 
@@ -273,7 +285,12 @@ class _ForCores(_Form):
 
     def loops(self) -> tuple[str, int, int]:
         axis, piece = self.rows_axis(), ("from", "to")
-        if not self.totals:
+        if not self.totals and (across := self._transposed_axis()) is not None:
+            strip = self._in_pieces(
+                _STRIP, self._nested([across], self._vectors(piece, self.body()))
+            )
+            text = self._nested([each for each in self.kept if each != across], strip)
+        elif not self.totals:
             text = self._nested(self.kept, self._vectors(self._ends(self.inner), self.body()))
         elif self.inner in self.reduced:
             row = self._in_pieces(_ROW_CHUNK, self._vectors(piece, self.body(), True), self.flush())
@@ -361,4 +378,6 @@ class _ForGroups(_Form):
             adds.append(_combined(self.totals[k], f"t{k}", f"{slots}[other]"))
         others = block("for (int other = 16; lane + other < width; other += 16)", *adds)
         sixteen = block("for (int other = 1; !lane && other < 16 && other < width; other++)", *adds)
-        return "\n".join([*puts, barrier, block("if (lane < 16)", others, *puts), barrier, sixteen, barrier])
+        return "\n".join(
+            [*puts, barrier, block("if (lane < 16)", others, *puts), barrier, sixteen, barrier]
+        )

@@ -7,7 +7,7 @@ in the cache when the next loads it, and a normalization and its gradient are on
 import math
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from plugrad_devices.compiler import fusion, nests, values
@@ -61,11 +61,16 @@ class Launch:
 
 @dataclass
 class Program:
-    """Steps that write `outputs`. Those are distinct, and none is an input."""
+    """Steps that write `outputs`. Those are distinct, and none is an input.
+
+    Attributes:
+        invariant: Of a loop's body, how many of the first steps need to run only once.
+    """
 
     inputs: Sequence[Value]
     outputs: Sequence[Value]
     steps: list[Launch | Control]
+    invariant: int = 0
 
     def functions(self) -> Iterator[Function]:
         for step in self.steps:
@@ -84,6 +89,9 @@ class Program:
             for step in self.steps
         ]
         last = {value: index for index, each in enumerate(operands) for value in each}
+        for each in operands[self.invariant :] if self.invariant else ():
+            lasting = {value for early in operands[: self.invariant] for value in early} & {*each}
+            last |= dict.fromkeys(lasting, len(operands) - 1)
         seen, outputs = set[Value](), {*self.outputs}
         for index, (step, each) in enumerate(zip(self.steps, operands, strict=True)):
             own = [v for v in each if not isinstance(v, Input) and v not in outputs]
@@ -91,7 +99,13 @@ class Program:
             seen.update(own)
 
 
-def schedule(inputs: Sequence[Value], results: Sequence[Value], dialect: Dialect) -> Program:
+def schedule(
+    inputs: Sequence[Value],
+    results: Sequence[Value],
+    dialect: Dialect,
+    changing: Collection[Value] = (),
+) -> Program:
+    """Of a loop's body, the `changing` inputs are those that differ from round to round."""
     outputs: dict[Value, None] = {}
     for result in map(values.flat, results):
         if not result.size:
@@ -99,12 +113,24 @@ def schedule(inputs: Sequence[Value], results: Sequence[Value], dialect: Dialect
         elif isinstance(result, Input) or result in outputs:
             result = Map(result.shape, result.dtype, (result,), code=Code("x"))
         outputs[result] = None
-    steps = _steps([value for value in outputs if value.size], dialect)
-    return Program(inputs, [*outputs], _in_order(steps, dialect))
+    steps = _in_order(_steps([value for value in outputs if value.size], dialect), None)
+    varies, once = {*changing, *outputs}, list[Launch | Control]()
+    for step in steps if changing else ():
+        if isinstance(step, Launch) and not step.can_fault and varies.isdisjoint(step.operands):
+            once.append(step)
+        else:
+            varies.update(step.writes if isinstance(step, Launch) else step.results)
+    first = _in_order(once, dialect)
+    return Program(
+        inputs,
+        [*outputs],
+        first + _in_order([s for s in steps if s not in once], dialect),
+        len(first),
+    )
 
 
-def _steps(outputs: Sequence[Value], dialect: Dialect) -> list[list[Launch | Control]]:
-    """The steps of each group. What is not linear is stored, and all is fused again."""
+def _steps(outputs: Sequence[Value], dialect: Dialect) -> list[Launch | Control]:
+    """What is not linear is stored, and all is fused again."""
     ordered, stored, alone = values.in_order(outputs), set[Value](), set[Value]()
     while True:
         groups = fusion.fuse(ordered, outputs, stored, alone, dialect.most_operands)
@@ -116,7 +142,7 @@ def _steps(outputs: Sequence[Value], dialect: Dialect) -> list[list[Launch | Con
             except nests.NotLinearError as error:
                 refused.add(error.value)
         if not refused:
-            return [_steps_of(group, own, dialect) for group, own in found.items()]
+            return [step for pair in found.items() for step in _steps_of(*pair, dialect)]
         assert not refused <= alone, "A value that is alone in its own shape is linear."
         alone |= refused & stored
         stored |= refused
@@ -142,8 +168,10 @@ def _steps_of(
     return steps
 
 
-def _joined(a: Launch, b: Launch, dialect: Dialect) -> Launch | None:
+def _joined(a: Launch, b: Launch, dialect: Dialect | None) -> Launch | None:
     """One launch that runs `a` and then `b`, if that is right and loses no threads."""
+    if dialect is None:
+        return None
     ours, theirs = a.reads | a.writes, b.reads | b.writes
     rows, shared = math.gcd(a.even_rows, b.even_rows), ours & theirs
     by_row = (a.by_row | b.by_row) - (shared - (a.by_row & b.by_row))
@@ -157,11 +185,8 @@ def _joined(a: Launch, b: Launch, dialect: Dialect) -> Launch | None:
     return Launch([*a.tasks, *b.tasks], rows, a.reads | b.reads, a.writes | b.writes, by_row, rows)
 
 
-def _in_order(
-    groups: Sequence[Sequence[Launch | Control]], dialect: Dialect
-) -> list[Launch | Control]:
-    """Keeps to the order given, but first takes any ready step that joins the last launch."""
-    steps = [step for group in groups for step in group]
+def _in_order(steps: Sequence[Launch | Control], dialect: Dialect | None) -> list[Launch | Control]:
+    """Keeps to the order given. With a `dialect`, a step that joins the last launch is first."""
     writers, followers = defaultdict(list), defaultdict(list)
     for index, step in enumerate(steps):
         for value in step.writes if isinstance(step, Launch) else step.results:
@@ -183,6 +208,10 @@ def _in_order(
                 and (both := _joined(last, step, dialect))
             ):
                 chosen, done[-1] = index, both
+                # A step that shared nothing with the launch before it may now be tied to that.
+                before = done[-2] if len(done) > 1 else None
+                if isinstance(before, Launch) and (all_three := _joined(before, both, dialect)):
+                    done[-2:] = [all_three]
                 break
         else:
             done.append(steps[chosen])

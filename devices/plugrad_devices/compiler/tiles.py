@@ -42,7 +42,7 @@ class Tile(NamedTuple):
     columns: int
 
 
-def tile_for(columns: int, dtype: DType, dialect: Dialect) -> Tile:
+def tile_for(rows: int, columns: int, dtype: DType, dialect: Dialect) -> Tile:
     """On a CPU, as many vectors as leave registers for a row of `b` and an element of `a`."""
     if dialect.threads:
         side = math.isqrt(dialect.threads) * _PER_THREAD
@@ -54,7 +54,8 @@ def tile_for(columns: int, dtype: DType, dialect: Dialect) -> Tile:
         return -(-needed // vectors) * (vectors + 0.3)
 
     vectors = min(range(1, dialect.registers // 8 + 1), key=time)
-    return Tile(min((dialect.registers - 2) // vectors - 1, 8), vectors * lanes)
+    most = min((dialect.registers - 2) // vectors - 1, 8)
+    return Tile(4 if rows <= 32 and -rows % 4 < -rows % most else most, vectors * lanes)
 
 
 # The place of element `index` of `rank` axes, whose extents and strides alternate from the last.

@@ -4,7 +4,7 @@ An address is a register and an offset in bytes. The arrays of a call each have 
 other values lie in the arena, where those whose lifetimes do not overlap share memory.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from plugrad_devices.compiler.schedule import SMALL, Launch, Program
@@ -71,7 +71,13 @@ class Assembly:
         self.words += [instruction[0], 0, *instruction[1:]]
         return len(self.words) - len(instruction)
 
-    def _program(self, program: Program, given: Sequence[Address]) -> None:
+    def _program(
+        self,
+        program: Program,
+        given: Sequence[Address],
+        start_round: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`start_round` is called after the steps that a loop runs only once."""
         places = dict(zip((*program.inputs, *program.outputs), given, strict=True))
 
         def place(value: Value) -> Address:
@@ -81,7 +87,9 @@ class Assembly:
                 places[value] = _ZERO, value.array.ctypes.data if value.size else 0
             return places[value]
 
-        for step, born, dying in program.lifetimes():
+        if not program.invariant:
+            start_round()
+        for count, (step, born, dying) in enumerate(program.lifetimes(), 1):
             places |= {value: self._arena.take(_bytes(value)) for value in born}
             if isinstance(step, Launch):
                 self._launch(step, {value: place(value) for value in step.operands})
@@ -90,6 +98,8 @@ class Assembly:
                 write(step, [*map(place, step.args)], [*map(place, step.results)])
             for value in dying:
                 self._arena.free(places.pop(value))
+            if count == program.invariant:
+                start_round()
 
     def _launch(self, launch: Launch, places: Mapping[Value, Address]) -> None:
         is_shared = launch.work > SMALL and self._threads > 1
@@ -148,15 +158,19 @@ class Assembly:
         for i in range(attrs["carries"], attrs["carries"] + attrs.get("scanned", 0)):
             inputs[i] = row_of(args[i], body.inputs[i])
         outputs += map(row_of, results[len(changing) :], body.outputs[len(changing) :])
-        if control.kind == "Scan":
-            goes_on = self._register((_ZERO, attrs["length"]))
-            advance += [_MOVE, goes_on, goes_on, -1]
+        rounds = self._register((_ZERO, attrs.get("length", 0)))
+        advance += [_MOVE, rounds, rounds, -1]
+        top = leave = 0
+
+        def start_round() -> None:
+            nonlocal top, leave
             top = len(self.words)
-        else:
-            top = len(self.words)
-            goes_on = self._load(control.args[0], inputs[0])
-        leave = self._jump(_JUMP_IF_ZERO, goes_on)
-        self._program(body, [*inputs, *outputs])
+            is_scan = control.kind == "Scan"
+            leave = self._jump(
+                _JUMP_IF_ZERO, rounds if is_scan else self._load(control.args[0], inputs[0])
+            )
+
+        self._program(body, [*inputs, *outputs], start_round)
         self.words += [*advance, _JUMP, top]
         self.words[leave] = len(self.words)
         self.words += finish

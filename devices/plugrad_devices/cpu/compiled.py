@@ -23,7 +23,7 @@ from plugrad_devices.memo import Memo
 
 Kernel = Callable[..., Any]
 
-_FAULTED = 1
+_FAULTED, _SHARED_ARENA = 1, 16 << 20
 _strides = operator.attrgetter("strides")
 
 
@@ -50,6 +50,13 @@ def _maker(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], Any]:
     return partial(memory.empty if is_pooled else np.empty, shape, dtype)
 
 
+def _rounded(size: int) -> int:
+    """Arenas of near sizes share a block of the pool. Pages that none touches take no memory."""
+    if size < memory.POOLED_BYTES or size > _SHARED_ARENA:
+        return size
+    return _SHARED_ARENA
+
+
 class CpuCompiler:
     """See `plugrad_compiler`."""
 
@@ -63,6 +70,7 @@ class CpuCompiler:
         inputs, outputs = (
             [region.specs[v] for v in each] for each in (region.inputs, region.outputs)
         )
+        memory.release_idle()  # What the ops took one by one is of no use to an arena.
         runs = self._runs(regions.of_region(region, self._device), inputs, outputs)
         return None if runs is None else lambda *arrays: runs[tuple(map(_strides, arrays))](arrays)
 
@@ -114,7 +122,7 @@ class CpuCompiler:
         count = 1 + len(inputs) + len(outputs)
         header = [tuple.__basicsize__, object.__basicsize__, count, assembly.register_bytes]
         code = array.array("q", [*header, *assembly.words[len(header) :]]).tobytes()
-        scratch = _maker((assembly.scratch_bytes // 8,), np.dtype(np.int64))
+        scratch = _maker((_rounded(assembly.scratch_bytes) // 8,), np.dtype(np.int64))
         makers = [_maker(shape, dtype.dtype) for shape, dtype in outputs]
 
         def run(arrays: tuple[Any, ...], constants: Any = assembly.constants) -> list[Any]:

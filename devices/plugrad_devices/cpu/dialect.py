@@ -77,16 +77,16 @@ def dialect() -> Dialect:
     """For this processor's vectors."""
     flags = build_cache.processor().split()
     width = 64 if "avx512f" in flags else 32 if "avx" in flags else 16
+    faster = ("cos", "sin") if vector_library() else ()
     return Dialect(
         prelude=_PRELUDE,
         function="static inline __attribute__((always_inline))",
         task="static",
         library=_library,
-        float32=math_functions.FOR_ANY_ARGUMENT,
+        float32={name: body for name, body in math_functions.FLOAT32.items() if name not in faster},
         sound_library=True,
         simd=_simd,
         vector_bytes=width,
         registers=32 if width == 64 or platform.machine() in ("aarch64", "arm64") else 16,
         most_generic=16,
-        most_operands=1 << 10,
     )

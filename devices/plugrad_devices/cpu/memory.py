@@ -54,3 +54,7 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     lease.block = block
     _leases[id(lease)] = lease
     return flat.reshape(shape)
+
+
+def release_idle() -> None:
+    _pool.release_idle()

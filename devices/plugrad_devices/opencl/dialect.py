@@ -60,6 +60,12 @@ def dialect_for(device: cl.Device, tiled: bool) -> Dialect:
     }:
         return common
     # A call of PoCL's library keeps a loop from being made of vectors.
+    # Unless told, its compiler splits the widest vectors in two, and runs out of registers.
+    task = f"{task} __attribute__((min_vector_width({8 * common.vector_bytes})))"
     return replace(
-        common, simd=lambda totals: _SIMD, library=_builtin, float32=math_functions.FOR_ANY_ARGUMENT
+        common,
+        task=task,
+        simd=lambda totals: _SIMD,
+        library=_builtin,
+        float32=math_functions.FLOAT32,
     )

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from plugrad_devices.compiler.math_functions import FLOAT32, PERIODIC_LIMIT
+from plugrad_devices.compiler.math_functions import FLOAT32
 from support.requirements import need_program
 
 FLAGS = "-O2 -fopenmp-simd -march=native -ffp-contract=off -fno-math-errno -fno-trapping-math"
@@ -26,7 +26,7 @@ void map_{name}(const float *x, float *y, int size) {{
 }}
 """
 FUSED, UNFUSED = "fmaf(a, b, c)", "((a) * (b) + (c))"
-ULPS = {"exp": 1, "log": 1, "tanh": 2.5, "erfc": 4, "sin": 2.5, "cos": 2.5}  # For the rest, 2.
+ULPS = {"exp": 1, "log": 1, "tanh": 2.5, "erfc": 4}  # For the rest, 2.
 PERIODIC = ("sin", "cos")
 
 
@@ -86,10 +86,7 @@ def check(name, x, y, ulps):
 
 @pytest.mark.parametrize("name", FLOAT32)
 def test_a_function_is_accurate_and_keeps_signs_infinities_and_nans(apply, arguments, name):
-    x = arguments
-    if name in PERIODIC:
-        x = x[~np.isfinite(x) | (abs(x) <= PERIODIC_LIMIT)]
-    check(name, x, apply(name, x), ULPS.get(name, 2))
+    check(name, arguments, apply(name, arguments), ULPS.get(name, 2))
 
 
 @pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "erf"])
@@ -98,8 +95,8 @@ def test_most_functions_need_no_fused_multiply_add(apply, arguments, name):
 
 
 @pytest.mark.parametrize("name", PERIODIC)
-def test_sin_and_cos_are_accurate_at_their_zeros_up_to_the_limit(apply, name):
-    x = (np.arange(1, PERIODIC_LIMIT / (np.pi / 2)) * (np.pi / 2)).astype(np.float32)
+def test_sin_and_cos_are_accurate_at_their_zeros(apply, name):
+    x = (np.arange(1, 2**22 / (np.pi / 2)) * (np.pi / 2)).astype(np.float32)
     x = around(x[abs(np.sin(2 * x.astype(np.float64))) < 1e-3], 1)
     y = apply(name, x)
     check(name, x, y, ULPS.get(name, 2))
@@ -132,4 +129,5 @@ def test_an_exact_value_is_exact(apply, name, x, y):
 
 @pytest.mark.parametrize("name", FLOAT32)
 def test_a_body_has_no_branch_loop_or_library_call(name):
-    assert set(re.findall(r"(\w+) ?\(", FLOAT32[name])) <= {"FMA", "as_float", "as_uint"}
+    instructions = {"FMA", "as_float", "as_uint", "__builtin_fabs", "__builtin_rint"}
+    assert set(re.findall(r"(\w+) ?\(", FLOAT32[name])) <= instructions
