@@ -10,6 +10,7 @@
 Functions have TensorFlow's names and arguments.
 """
 
+from functools import cache as _cache
 from importlib import import_module as _import
 from typing import Any as _Any
 
@@ -21,7 +22,7 @@ from plugrad_core.engine import environment as _environment
 
 __version__ = "0.1.0"
 
-_environment.compiled = lambda: _import("plugrad._graph.formulas")
+_environment.compiled = _cache(lambda: _import("plugrad._graph.formulas"))
 
 _load, __dir__, _names = _lazy_loader.attach_stub(__name__, __file__)
 # `from plugrad import *` leaves Python's own `print` in place.

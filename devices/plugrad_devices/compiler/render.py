@@ -21,7 +21,7 @@ from plugrad_devices.compiler.values import Constant, Value
 _ROW_CHUNK, _CHUNK = 512, 16
 _STRIP = 32
 _MOST_INLINED = 256  # A longer body calls the library: with our own math it would build slowly.
-_TILE = 256  # Columns that are reduced together.
+_TILE = 256  # Columns that are reduced together, or four times that for a few totals.
 _ENOUGH_UNITS, _TOTALS_AT_ONCE = 16, 4
 
 
@@ -297,11 +297,11 @@ class _ForCores(_Form):
             terms = self._nested(self.reduced, row)
             text = self._nested(self.kept, self.declare("atc"), self.start(), terms, self.finish())
         else:
-            at = f"[i{self.inner} - from]"
+            at, columns = f"[i{self.inner} - from]", _TILE if len(self.totals) > 4 else 4 * _TILE
             flush = block(f"if (!(++terms % {_CHUNK}))", self._vectors(piece, self.flush(at)))
             tile = self._in_pieces(
-                _TILE,
-                self.declare("atc", f"[{_TILE}]"),
+                columns,
+                self.declare("atc", f"[{columns}]"),
                 "ulong terms = 0;",
                 self._vectors(piece, self.start(at)),
                 self._nested(self.reduced, self._vectors(piece, self.body(at)), flush),

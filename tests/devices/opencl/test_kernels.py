@@ -96,7 +96,7 @@ def test_products_and_scatters_take_other_dtypes(device, dtype):
 @given(st.lists(st.integers(1, 4), max_size=4), st.data())
 def test_a_reshape_is_a_view_exactly_when_numpy_s_is(shape, data):
     pytest.importorskip("pyopencl")
-    from plugrad_devices.opencl.movement import reshaped
+    from plugrad_devices.opencl.views import reshaped
 
     base = np.arange(math.prod(shape) * 2 ** len(shape)).reshape([2 * size for size in shape])
     cuts = [st.sampled_from([slice(None), slice(n), slice(None, None, -2)]) for n in shape]

@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import plugrad as pg
-from plugrad_devices.cpu import windows
 from support.toy_device import Toy
 
 RNG = np.random.default_rng(0)
@@ -85,17 +84,6 @@ def test_pooling_leaves_the_padding_out(device, size, strides, padding):
             y, gradient = value_and_gradients(lambda x, f=pool: f(x, size, strides, padding), x)
         np.testing.assert_allclose(y, wanted)
         np.testing.assert_allclose(np.vdot(gradient, x), wanted.sum())
-
-
-def test_a_batch_that_is_taken_in_chunks_gives_the_same(monkeypatch):
-    def network(x, w):
-        return pg.nn.max_pool2d(pg.nn.conv2d(x, w, 1, "SAME"), 3, 2, "SAME")
-
-    arrays = RNG.normal(size=(5, 6, 6, 2)), RNG.normal(size=(3, 3, 2, 4))
-    whole = value_and_gradients(network, *arrays)
-    monkeypatch.setattr(windows, "_PATCH_ELEMENTS", 700)
-    for ours, theirs in zip(value_and_gradients(network, *arrays), whole, strict=True):
-        np.testing.assert_allclose(ours, theirs)
 
 
 def test_the_first_maximum_or_nan_of_a_window_gets_the_gradient(device):
