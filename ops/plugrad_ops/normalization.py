@@ -83,7 +83,7 @@ def _standardized_sums(
     return nearly - error, plain, _total(g * nearly, axes) - excess
 
 
-def _epsilon(epsilon: Any) -> float:
+def checked_epsilon(epsilon: Any) -> float:
     require(
         isinstance(epsilon, Real) and 0 <= float(epsilon) < math.inf,
         f"epsilon must be a finite number, 0 or more, not {epsilon!r}.",
@@ -186,7 +186,7 @@ define(
     own_dtype=["scale", "offset"],
     normalize=lambda x, *rest, axis, epsilon: {
         "axis": as_axes(axis, len(x.shape)),
-        "epsilon": _epsilon(epsilon),
+        "epsilon": float(epsilon),
     },
     infer=_layer_norm_infer,
     decomposition=_layer_norm,
@@ -284,7 +284,7 @@ define(
     own_dtype=["scale", "offset"],
     normalize=lambda x, *rest, axis, epsilon: {
         "axis": as_axis(axis, len(x.shape)),
-        "epsilon": _epsilon(epsilon),
+        "epsilon": checked_epsilon(epsilon),
     },
     infer=_batch_norm_infer,
     decomposition=_batch_norm,

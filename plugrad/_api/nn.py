@@ -17,6 +17,7 @@ from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Operand, Tensor, unary
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError, UnimplementedError
+from plugrad_ops.normalization import checked_epsilon
 from plugrad_ops.precision import working_dtype
 
 _SIGMOID_REACH = 800.0  # Beyond it, float64 rounds the sigmoid to 0 or 1.
@@ -190,7 +191,11 @@ def layer_norm(
 
     `axis` may list several. `scale` and `offset` have the sizes of those axes, or are None.
     """
-    x = conversion.convert(x)
+    return layer_norm_along(conversion.convert(x), scale, offset, axis, checked_epsilon(epsilon))
+
+
+def layer_norm_along(x: Tensor, scale: Any, offset: Any, axis: Any, epsilon: float) -> Tensor:
+    """It takes any `epsilon`, as `LayerNormalization` does."""
     axes = as_axes(axis, x.ndim)
     pair = _scale_and_offset(x, scale, offset, axes)
     return raw.LayerNorm(x, *pair, axis=axes, epsilon=epsilon)[0]

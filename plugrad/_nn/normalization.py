@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 from plugrad._api.creation import cast, on_device_of
-from plugrad._api.nn import batch_norm_along, batch_normalization, layer_norm
+from plugrad._api.nn import batch_norm_along, batch_normalization, layer_norm_along
 from plugrad._nn.initializers import initializer_for
 from plugrad._nn.layer import Layer, of_one_tensor
 from plugrad_core.extend import Tensor, as_axes, as_axis, as_int, as_ints
@@ -49,7 +49,9 @@ class LayerNormalization(Layer):
                 f"{self.name} was built for the sizes {self._built_for} at axis {self.axis}, "
                 f"and got the shape {inputs.shape}."
             )
-        return layer_norm(cast(inputs, self.dtype), self.gamma, self.beta, self.axis, self.epsilon)
+        return layer_norm_along(
+            cast(inputs, self.dtype), self.gamma, self.beta, self.axis, self.epsilon
+        )
 
 
 def _number(value: object) -> float:

@@ -96,3 +96,10 @@ def test_results_do_not_depend_on_the_number_of_threads(run_python):
         print(hashlib.sha256(b"".join(each.numpy().tobytes() for each in parts)).hexdigest())
     """
     assert len({run_python(script, OMP_NUM_THREADS=count).stdout for count in "15"}) == 1
+
+
+@pytest.mark.parametrize("dtype", [pg.int32, pg.int64], ids=str)
+def test_an_index_that_is_out_of_range_takes_the_last_branch(dtype):
+    f = pg.function(lambda i: pg.switch_case(i, [lambda n=n: i * 0 + n for n in range(3)]))
+    indices = [0, 1, 2, 3, -1, dtype.min, dtype.max]
+    assert [int(f(pg.constant(i, dtype))) for i in indices] == [0, 1, 2, 2, 2, 2, 2]

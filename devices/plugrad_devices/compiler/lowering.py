@@ -65,7 +65,8 @@ def elementwise(call: Call, dialect: Dialect, *inputs: Value, text: str | None =
         if name in code.tested and isinstance(constant, Constant):
             args[index] = values.broadcast(replace(constant, is_literal=True), args[index].shape)
             if call.op.name == "Pow" and not code.origin and constant.value in (1, 2, 3):
-                return apply(" * ".join("x" * int(constant.value)), args[0])
+                power = apply(" * ".join("x" * int(constant.value)), args[0])
+                return values.broadcast(power, call.outputs[0].shape)
     return apply(code, *args, dtype=call.outputs[0].dtype)
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Collection, Sequence
 
-from plugrad_core.extend import Call, Device, Region, Spec
+from plugrad_core.extend import Call, Device, Region, Spec, dtypes
 from plugrad_devices.compiler import lowering, values
 from plugrad_devices.compiler.affine import Affine, Shape, row_major
 from plugrad_devices.compiler.dialect import Dialect
+from plugrad_devices.compiler.formulas import apply
 from plugrad_devices.compiler.schedule import Program, schedule
 from plugrad_devices.compiler.values import Constant, Control, Input, Result, Value
 
@@ -75,6 +76,9 @@ def _control(call: Call, dialect: Dialect, args: Sequence[Value]) -> Sequence[Va
         formula = of_region(region, call.device, constant)
         changing = {*range(attrs.get("carries", 0) + attrs.get("scanned", 0))} - {*constant}
         bodies.append(program_for(formula, specs, contiguous(specs), dialect, changing))
+    if call.op.name == "Cond":  # Its last argument is the number of the branch.
+        last = values.full((), len(bodies) - 1, dtypes.int64)
+        args = [*args, apply("x < 0 || x > y ? y : x", args[0], last, dtype=dtypes.int32)]
     buffers = tuple([values.flat(x) if x.size else Input(x.shape, x.dtype) for x in args])
     control = Control(
         (), call.inputs[0].dtype if args else call.outputs[0].dtype, buffers, call.op.name

@@ -118,9 +118,8 @@ class Assembly:
         return register
 
     def _branch(self, control: Control, args: list[Address], results: list[Address]) -> None:
-        """An index that is out of range takes the last branch."""
         *others, last = control.attrs["bodies"]
-        index, starts, ends = self._load(control.args[0], args[0]), [], []
+        index, starts, ends = self._load(control.args[-1], args.pop()), [], []
         for _ in others:
             starts.append(self._jump(_JUMP_IF_ZERO, index))
             self.words += [_MOVE, index, index, -1]

@@ -55,3 +55,8 @@ def test_the_compiler_imports_no_backend(run_python):
         from plugrad_devices.compiler import queues
         assert not {"pyopencl", "cupy"} & set(sys.modules)
     """)
+
+
+def test_a_constant_exponent_may_be_the_larger_operand():
+    result = programs.compiled(lambda x: pg.reduce_sum(x ** pg.fill([3, 2], 2.0)), [1.0, 2.0])
+    assert result == 15

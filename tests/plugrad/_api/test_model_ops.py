@@ -264,3 +264,8 @@ X, Q = np.ones((2, 3), np.float32), np.ones((1, 2, 2, 4), np.float32)
 def test_wrong_arguments_are_refused(call, message):
     with pytest.raises(pg.errors.PlugradError, match=message):
         call()
+
+
+def test_the_layer_takes_a_negative_epsilon_as_released():
+    y = pg.layers.LayerNormalization(epsilon=-3.0)(pg.constant([[-2.0, 2.0]]))
+    np.testing.assert_allclose(y, [[-2, 2]], 1e-6)
