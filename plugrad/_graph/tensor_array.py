@@ -119,7 +119,9 @@ class TensorArray:
         shape: Any = self._shape if like is None else like.shape
         if shape is None or None in shape:
             if leading != (0,):
-                raise InvalidArgumentError(f"This TensorArray has no element_shape. {_EMPTY}")
+                raise InvalidArgumentError(
+                    f"This TensorArray has no element_shape. Pass one if it may stay empty. {_EMPTY}"
+                )
             shape = ()
         if like is None and self._was_written:
             locations.warn(f"This TensorArray gives zeros. {_EMPTY}", PlugradWarning)

@@ -50,3 +50,7 @@ def test_with_no_compiler_the_ordinary_kernels_are_replayed_in_silence(run_pytho
 def test_a_compiler_that_fails_costs_one_warning(run_python, tmp_path):
     result = run_python(SCRIPT, CC="false", PLUGRAD_CACHE_DIR=str(tmp_path))
     assert result.stderr.count("could not build") == 1
+
+
+def test_a_compiler_that_is_named_but_missing_costs_one_warning(run_python):
+    assert run_python(SCRIPT, CC="/no/such/cc").stderr.count("/no/such/cc") == 1

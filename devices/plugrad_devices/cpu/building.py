@@ -47,7 +47,7 @@ def find_compiler() -> Command | None:
     for name, *arguments in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
         if path := shutil.which(name):
             return path, *arguments
-    return None
+    return (*chosen,) or None  # One that is named but missing fails at its first build.
 
 
 @cache
@@ -66,7 +66,8 @@ def _compile(compiler: Command, source: str, *arguments: str | Path) -> str:
     )
     if result.returncode:
         raise errors.DeviceError(
-            f"{compiler[0]} could not build a kernel: {result.stderr.strip()[:400]} "
+            f"{compiler[0]} could not build a kernel (status {result.returncode}). "
+            f"{result.stderr.strip()[:400]} "
             "Set CC to a C compiler that works."
         )
     return result.stdout
