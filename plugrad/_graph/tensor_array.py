@@ -120,7 +120,7 @@ class TensorArray:
         if shape is None or None in shape:
             if leading != (0,):
                 raise InvalidArgumentError(
-                    f"This TensorArray has no element_shape. Pass one if it may stay empty. {_EMPTY}"
+                    f"This TensorArray has no element_shape. Pass one if it may be empty. {_EMPTY}"
                 )
             shape = ()
         if like is None and self._was_written:

@@ -74,3 +74,10 @@ def test_an_expression_that_does_not_build_names_its_plugin_and_the_cause(cupy, 
     register(plugin, "careless")
     with pytest.raises(pg.errors.DeviceError, match=r"(?s)does not build.*fabz.*'careless'"):
         op(pg.constant(1.0).to("cuda:1"))
+
+
+def test_a_large_formula_and_its_gradient_agree_with_the_cpu(cupy):
+    def step(x):
+        return pg.value_and_grad(lambda x: pg.reduce_sum(pg.nn.gelu(x)))(x)
+
+    opencl_forms.assert_like_cpu("cuda:1", step, opencl_forms.values(40, 900))
