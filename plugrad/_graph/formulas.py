@@ -24,6 +24,7 @@ from plugrad._graph.untraceable import Untraceable
 from plugrad_core.engine import dispatch, scope
 from plugrad_core.engine.plan import Plan
 from plugrad_core.extend import Record, Tensor, literal_value
+from plugrad_core.frontend.conversion import literal
 from plugrad_core.frontend.tensor import Dropped
 from plugrad_core.host.compilers import Compilers
 from plugrad_core.types import transfers
@@ -47,11 +48,14 @@ def run(plan: Plan, inputs: Sequence[Tensor]) -> list[Tensor] | None:
 
 def gradients(record: Record, upstream: Tensor) -> Sequence[Tensor | None] | None:
     plan, known = record._plan, [*record.inputs, *record.outputs]
-    # A rule has shorter formulas for Python numbers, which a graph's inputs are not.
-    if not _may_fuse(plan) or any(literal_value(x) is not None for x in record.inputs):
+    # A rule has shorter formulas for Python numbers. Each needs a graph, so only a few get one.
+    numbers = tuple(map(literal_value, record.inputs))
+    if not (_may_fuse(plan) and all(each in (None, 2, 3, 4) for each in numbers)):
         return None
     try:
-        back = remembered(plan.bindings.setdefault("graphs", {}), plan, _traced_rule, record.needs)
+        back = remembered(
+            plan.bindings.setdefault("graphs", {}), plan, _traced_rule, record.needs, numbers
+        )
     except Untraceable:
         return None
     if any(isinstance(x, Dropped) for x in picked(known, back.takes)):
@@ -67,9 +71,19 @@ def _may_fuse(plan: Plan) -> bool:
     return not (is_watched or active.overrides or plan.device._first_call.is_on)
 
 
-def _traced_rule(plan: Plan, needs: Mask) -> Derived:
+def _traced_rule(plan: Plan, needs: Mask, numbers: Sequence[float | None]) -> Derived:
+    def call(*inputs: Tensor) -> Sequence[Tensor]:
+        triples = zip(inputs, numbers, needs, strict=True)
+        return dispatch.proceed(
+            plan,
+            [
+                x if n is None or need else literal(n, x.dtype, x._type.device)
+                for x, n, need in triples
+            ],
+        )
+
     _require_compiler(plan)
-    body = closed(lambda *x: dispatch.proceed(plan, x), plan.inputs, True)
+    body = closed(call, plan.inputs, True)
     back = gradient_graph(body.draft.graph(body.arguments, body.results), needs, (True,), None)
     _require_worthwhile(back.graph)
     return back

@@ -91,3 +91,14 @@ def test_a_plugin_that_intercepts_still_sees_what_runs(register):
     register(Watcher())
     derivatives(op, x, x)
     assert {"Mean", "Tanh", "Exp"} <= set(seen)
+
+
+@pytest.mark.parametrize("dtype", [pg.float16, pg.float64], ids=str)
+@pytest.mark.parametrize(
+    "function", [pg.tanh, pg.sigmoid, lambda x: x**3, lambda x: 2**x, lambda x: x / (x * x + 2)]
+)
+def test_a_large_elementwise_rule_gives_what_it_does_for_a_small_part(function, dtype):
+    first = pg.grad(lambda x: pg.reduce_sum(function(x)))
+    x, tolerance = pg.cast(large(), dtype), 1e-2 if dtype is pg.float16 else 1e-12
+    for derivative in (first, pg.grad(lambda x: pg.reduce_sum(first(x)))):
+        np.testing.assert_allclose(derivative(x)[:2], derivative(x[:2]), tolerance, tolerance)
