@@ -24,6 +24,8 @@ def apply(text: str | Code, *args: Value, dtype: DType | None = None) -> Value:
     shape, dtype = np.broadcast_shapes(*(arg.shape for arg in args)), dtype or args[0].dtype
     if not math.prod(shape):
         return full(shape, 0, dtype)
+    if isinstance(text, str) and not args[0].dtype.is_floating:  # Compilers warn of it.
+        text = text.replace(" || x != x", "")
     code = Code(text) if isinstance(text, str) else text
     full_size = [values.broadcast(arg, shape) for arg in args]
     strides = zip(*(values.layout(arg)[1].strides for arg in full_size), strict=True)

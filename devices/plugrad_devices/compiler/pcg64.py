@@ -38,7 +38,8 @@ FUNCTION PcgWide pcg_multiply(PcgWide a, PcgWide b) {
 FUNCTION ulong pcg_next(Pcg *g) {
     g->state = pcg_add(pcg_multiply(g->state, pcg_multiplier()), g->increment);
     ulong folded = g->state.high ^ g->state.low, turn = g->state.high >> 58;
-    return (folded >> turn) | (folded << ((64 - turn) & 63));
+    /* Of the usual rotation, or a wide shift, compilers make an intrinsic that Oclgrind lacks. */
+    return (folded >> turn) + (folded << (63 - turn)) * 2;
 }
 
 /* SeedSequence's hash, whose salt changes with each use. */
@@ -72,7 +73,7 @@ FUNCTION Pcg pcg_at(uint k0, uint k1, uint k2, uint k3, ulong position) {
         seed[i] = (high << 32) | low;
     }
     Pcg g;
-    g.increment = pcg_wide((seed[2] << 1) | (seed[3] >> 63), (seed[3] << 1) | 1);
+    g.increment = pcg_add(pcg_multiply(pcg_wide(seed[2], seed[3]), pcg_wide(0, 2)), pcg_wide(0, 1));
     g.state = pcg_add(pcg_wide(seed[0], seed[1]), g.increment);
     pcg_next(&g);
 
