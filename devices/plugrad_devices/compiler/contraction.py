@@ -16,7 +16,7 @@ from plugrad_devices.compiler.dialect import Dialect
 from plugrad_devices.compiler.formulas import Cut, apply, cast, kept, widened
 from plugrad_devices.compiler.values import Template, Value, broadcast, layout, reshape
 
-_FEWEST = 3  # Rows and columns. With fewer, most of a tile would be wasted.
+FEWEST = 3  # Rows and columns. With fewer, most of a tile would be wasted.
 
 
 def contract(
@@ -32,7 +32,7 @@ def contract(
     rows = [axis for axis in free if b.shape[axis] == 1]
     columns = [axis for axis in free if a.shape[axis] == 1][-1:]
     sizes = [math.prod(shape[axis] for axis in each) for each in (rows, columns, axes)]
-    if not (dtype.is_floating and math.prod(shape) and min(sizes[:2]) >= _FEWEST and sizes[2] > 1):
+    if not (dtype.is_floating and math.prod(shape) and min(sizes[:2]) >= FEWEST and sizes[2] > 1):
         reduce = formulas.reduce_window if window else formulas.reduce
         return cast(reduce("+", apply("x * y", a, b), axes, dialect), dtype)
     results = math.prod(kept(shape, axes))

@@ -67,7 +67,7 @@ def _generic_axes(is_kept: Shape, reduces: bool) -> list[tuple[int | None, bool]
     reduced: list[int | None] = [axis for axis, each in enumerate(is_kept) if not each]
     if reduces:
         kept, reduced = kept + [None] * (2 - len(kept)), [None] * (2 - len(reduced)) + reduced
-    elif len(kept) > 1:
+    else:
         kept[1:1] = [None] * (4 - len(kept))
     return [*((axis, True) for axis in kept), *((axis, False) for axis in reduced)]
 

@@ -7,15 +7,18 @@ instead, once for each phase of the stride, so that no zeros are multiplied.
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from plugrad_core.extend import Call, dtypes
 from plugrad_devices.compiler import formulas, values
 from plugrad_devices.compiler.affine import Shape, row_major
-from plugrad_devices.compiler.contraction import contract
+from plugrad_devices.compiler.contraction import FEWEST, contract
 from plugrad_devices.compiler.dialect import Dialect
 from plugrad_devices.compiler.formulas import apply, cast, reduce_window, widened
 from plugrad_devices.compiler.values import Iota, Value, full, reshape
+
+_MOST_TAPS = 256  # The edges of an image take about one product for each.
 
 
 class _Slide(NamedTuple):
@@ -87,11 +90,11 @@ def _by_group(windows: Value, groups: int) -> Value:
     return values.transpose(split, [*range(len(rest)), len(rest) + 1, len(rest), len(rest) + 2])
 
 
-def _convolve(windows: Value, filter: Value, dialect: Dialect) -> Value:
+def _convolve(windows: Value, filter: Value, dialect: Dialect, window: bool = True) -> Value:
     """`filter` is (taps..., channels of a group, groups, outputs of a group)."""
     rank = len(filter.shape) - 3
     filter, axes = reshape(filter, (1,) * (1 + rank) + filter.shape), range(1 + rank, 2 + 2 * rank)
-    y = contract(_by_group(windows, filter.shape[-2]), filter, axes, dialect, window=True)
+    y = contract(_by_group(windows, filter.shape[-2]), filter, axes, dialect, window)
     return reshape(y, [*windows.shape[: 1 + rank], math.prod(filter.shape[-2:])])
 
 
@@ -127,22 +130,49 @@ def _phases(slide: _Slide, size: int) -> list[tuple[range, _Slide]]:
     return found
 
 
+def _runs(taps: range, back: _Slide, size: int) -> list[tuple[range, _Slide]]:
+    """A phase cut into runs of places, each with only the taps that meet one of `size` elements."""
+
+    def meeting(place: int) -> list[int]:
+        return [t for t in range(back.taps) if 0 <= back.start + place + t * back.dilation < size]
+
+    found = []
+    for met, group in groupby(range(back.places), meeting):
+        places, first = [*group], met[0] if met else 0
+        start = back.start + places[0] + first * back.dilation
+        own = back._replace(start=start, places=len(places), taps=len(met))
+        found.append((taps[first : first + len(met)], own))
+    return found
+
+
 def _transposed(
     shape: Shape,
     slides: Sequence[_Slide],
     outputs: Sequence[Value],
     combine: Callable[..., Value],
+    pads: bool = True,
 ) -> Value:
-    """An image of `shape`, whose elements are `combine(taps by axis, *windows of outputs)`."""
-    phases = [_phases(slide, size) for slide, size in zip(slides, shape[1:], strict=False)]
-    reaches = [[back.reach for taps, back in each if taps] or [(0, 0)] for each in phases]
+    """An image of `shape`, whose elements are `combine(taps by axis, *windows of outputs)`.
+
+    Unless it `pads` the outputs with zeros, its edges have smaller windows of their own.
+    """
+    phases = [
+        [[each] if pads else _runs(*each, slide.places) for each in _phases(slide, size)]
+        for slide, size in zip(slides, shape[1:], strict=False)
+    ]
+    reaches = [
+        [b.reach for runs in each for taps, b in runs if taps] or [(0, 0)] for each in phases
+    ]
     widest = [(min(low for low, _ in each), max(high for _, high in each)) for each in reaches]
     padded = [_padded(each, widest, 0) for each in outputs]
 
     def part(*chosen: tuple[range, _Slide]) -> Value:
         if (axis := len(chosen) + 1) <= len(slides):
-            joined = values.interleave([part(*chosen, each) for each in phases[axis - 1]], axis)
-            return values.sliced(joined, {axis: range(shape[axis])})
+            each = [
+                values.concat([part(*chosen, run) for run in runs], axis)
+                for runs in phases[axis - 1]
+            ]
+            return values.sliced(values.interleave(each, axis), {axis: range(shape[axis])})
         taps, backs = zip(*chosen, strict=True)
         own = [shape[0], *(back.places for back in backs), shape[-1]]
         if not all(taps):
@@ -153,17 +183,25 @@ def _transposed(
 
 
 def input_gradient(call: Call, dialect: Dialect, filter: Value, g: Value) -> Value:
+    """No weight may meet a zero beyond the edge of `g`: an infinite one would give NaN there. So
+    a product leaves such taps out, and where the channels are too few for one they are masked."""
     shape, dtype = call.outputs[0]
     slides = _slides(call, g.shape, filter.shape)
-    rank = len(slides)
-    flipped = values.transpose(
-        _grouped_filter(filter, shape[-1]), [*range(rank), rank + 2, rank + 1, rank]
-    )
+    rank, grouped = len(slides), _grouped_filter(filter, shape[-1])
+    flipped = values.transpose(grouped, [*range(rank), rank + 2, rank + 1, rank])
 
-    def combine(taps: dict[int, range], windows: Value) -> Value:
-        return _convolve(windows, values.sliced(flipped, taps), dialect)
+    def product(taps: dict[int, range], windows: Value) -> Value:
+        return _convolve(windows, values.sliced(flipped, taps), dialect, window=False)
 
-    return cast(_transposed(shape, slides, [widened(g)], combine), dtype)
+    def masked(taps: dict[int, range], windows: Value, inside: Value) -> Value:
+        factors = _by_group(windows, grouped.shape[-2]), values.sliced(flipped, taps)
+        terms = apply("z ? x * y : (T)0", *factors, _by_group(inside, 1))
+        return reduce_window("+", terms, range(1 + rank, 2 + 2 * rank), dialect)
+
+    if filter.shape[-2] >= FEWEST and math.prod(filter.shape[:-2]) <= _MOST_TAPS:
+        return cast(_transposed(shape, slides, [widened(g)], product, pads=False), dtype)
+    ones = full((1, *g.shape[1:-1], 1), 1, dtypes.int32)
+    return cast(_transposed(shape, slides, [widened(g), ones], masked), dtype)
 
 
 def _inside(x: Value, slides: Sequence[_Slide]) -> Value:

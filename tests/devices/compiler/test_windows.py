@@ -91,3 +91,12 @@ def test_a_long_product_stays_accurate_and_keeps_a_nan():
     got = pg.matmul(a, b).numpy()
     np.testing.assert_allclose(got[:3], 0.1 * (1 << 21), 5e-6)
     assert np.isnan(got[3]).all()
+
+
+@pytest.mark.parametrize("channels", [1, 4])
+def test_an_infinite_weight_reaches_only_the_elements_that_it_meets(channels):
+    filter = np.ones((3, channels, 2))
+    filter[0] = np.inf
+    attrs = {"strides": (1,), "dilations": (1,), "padding": ((1, 1),)}
+    got = run("Conv2DBackpropInput", [filter, np.ones((3, 4, 2))], (3, 4, channels), **attrs)
+    np.testing.assert_array_equal(got[0, :, 0], [np.inf, np.inf, np.inf, 4])

@@ -21,7 +21,8 @@ def is_quick(case):
 
 @pytest.mark.parametrize("quick", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_every_op_conforms_on_a_gpu_that_is_not_current(cupy, monkeypatch, quick):
-    monkeypatch.setattr(target, "CUDA", replace(target.CUDA, threads=4))  # Each is a coroutine.
+    # Each thread is a coroutine, and each source two builds.
+    monkeypatch.setattr(target, "CUDA", replace(target.CUDA, threads=4, most_generic=1 << 40))
     # The kit is for CuPy's kernels here. test_target.py compiles formulas, at two builds a launch.
     monkeypatch.setattr(environment, "compiled", None)
     cases = [case for case in conformance_cases("cuda:1") if is_quick(case) is quick]
