@@ -293,7 +293,8 @@ class _ForCores(_Form):
         elif not self.totals:
             text = self._nested(self.kept, self._vectors(self._ends(self.inner), self.body()))
         elif self.inner in self.reduced:
-            row = self._in_pieces(_ROW_CHUNK, self._vectors(piece, self.body(), True), self.flush())
+            chunk = _CHUNK if self.is_generic else _ROW_CHUNK  # Only vectors spread a longer one.
+            row = self._in_pieces(chunk, self._vectors(piece, self.body(), True), self.flush())
             terms = self._nested(self.reduced, row)
             text = self._nested(self.kept, self.declare("atc"), self.start(), terms, self.finish())
         else:

@@ -5,6 +5,7 @@ import ctypes
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from importlib import resources
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from plugrad_core.extend import Call, Device, Region, Spec, errors
 from plugrad_devices.compiler import expressions, failures, lowering, regions
 from plugrad_devices.compiler.affine import row_major
+from plugrad_devices.compiler.dialect import Dialect
 from plugrad_devices.compiler.regions import Formula
 from plugrad_devices.cpu import building, memory, threads
 from plugrad_devices.cpu.assembly import Assembly
@@ -71,21 +73,23 @@ class CpuCompiler:
             [region.specs[v] for v in each] for each in (region.inputs, region.outputs)
         )
         memory.release_idle()  # What the ops took one by one is of no use to an arena.
-        runs = self._runs(regions.of_region(region, self._device), inputs, outputs)
+        runs = self._runs(regions.of_region(region, self._device), inputs, outputs, dialect())
         return None if runs is None else lambda *arrays: runs[tuple(map(_strides, arrays))](arrays)
 
     def for_call(self, call: Call) -> Kernel | None:
         """The kernel of an op with one output."""
-        runs = self._runs(regions.of_call(call), call.inputs, call.outputs)
+        # Beside Python's time for a call, a small nest's slower loops cost less than more builds.
+        eager = replace(dialect(), most_generic=1 << 10)
+        runs = self._runs(regions.of_call(call), call.inputs, call.outputs, eager)
         return (
             None if runs is None else lambda *arrays: runs[tuple(map(_strides, arrays))](arrays)[0]
         )
 
     def _runs(
-        self, formula: Formula, inputs: Sequence[Spec], outputs: Sequence[Spec]
+        self, formula: Formula, inputs: Sequence[Spec], outputs: Sequence[Spec], form: Dialect
     ) -> Memo[Any, Kernel] | None:
         """By the strides of a tuple of arrays, a function of it. None if nothing can be built."""
-        run_for = partial(self._for_strides, formula, inputs, outputs)
+        run_for = partial(self._for_strides, formula, inputs, outputs, form)
         if (plain := run_for([row_major(spec.shape) for spec in inputs])) is None:
             return None
 
@@ -108,9 +112,10 @@ class CpuCompiler:
         formula: Formula,
         inputs: Sequence[Spec],
         outputs: Sequence[Spec],
+        form: Dialect,
         strides: Sequence[Any],
     ) -> Kernel | None:
-        program = regions.program_for(formula, inputs, [(0, each) for each in strides], dialect())
+        program = regions.program_for(formula, inputs, [(0, each) for each in strides], form)
         try:
             machine = _machine(self._command)
             with failures.naming_origins(program):
