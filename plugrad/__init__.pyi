@@ -49,11 +49,17 @@ from ._api.core_names import Variable as Variable
 from ._api.core_names import as_dtype as as_dtype
 from ._api.core_names import bfloat16 as bfloat16
 from ._api.core_names import bool as bool
+from ._api.core_names import complex64 as complex64
+from ._api.core_names import complex128 as complex128
 from ._api.core_names import device as device
 from ._api.core_names import devices as devices
+from ._api.core_names import float8_e4m3fn as float8_e4m3fn
+from ._api.core_names import float8_e5m2 as float8_e5m2
 from ._api.core_names import float16 as float16
 from ._api.core_names import float32 as float32
 from ._api.core_names import float64 as float64
+from ._api.core_names import int8 as int8
+from ._api.core_names import int16 as int16
 from ._api.core_names import int32 as int32
 from ._api.core_names import int64 as int64
 from ._api.core_names import newaxis as newaxis
@@ -64,6 +70,9 @@ from ._api.core_names import (
 from ._api.core_names import string as string
 from ._api.core_names import synchronize as synchronize
 from ._api.core_names import uint8 as uint8
+from ._api.core_names import uint16 as uint16
+from ._api.core_names import uint32 as uint32
+from ._api.core_names import uint64 as uint64
 from ._api.creation import cast as cast
 from ._api.creation import constant as constant
 from ._api.creation import convert_to_tensor as convert_to_tensor

@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 
 from plugrad_core.extend import (
-    ALL_DTYPES,
-    NUMBERS,
     REQUIRED,
     Sample,
     Sampler,
@@ -19,7 +17,10 @@ from plugrad_core.extend import (
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import (
     ANY,
+    BUT_STRINGS,
+    EVERY_DTYPE,
     POSITIVE,
+    REAL,
     SIGNED,
     cast,
     define,
@@ -28,8 +29,6 @@ from plugrad_ops.define import (
     require,
     require_dtype,
 )
-
-CASTABLE = (dtypes.bool, *NUMBERS)
 
 
 def _select_infer(condition: Spec, t: Spec, e: Spec) -> Spec:
@@ -45,7 +44,7 @@ elementwise(
     lambda g, condition: raw.SelectV2(condition, g, 0),
     lambda g, condition: raw.SelectV2(condition, 0, g),
     selects=True,
-    dtypes=ALL_DTYPES,
+    dtypes=EVERY_DTYPE,
     own_dtype=["condition"],
     infer=_select_infer,
     samples=lambda s: [
@@ -57,14 +56,16 @@ elementwise(
 
 
 def _cast_attrs(x: Spec, DstT: Any) -> dict[str, Any]:
-    require_dtype(Spec((), dtypes.as_dtype(DstT)), CASTABLE, "the new dtype")
+    require_dtype(Spec((), dtypes.as_dtype(DstT)), BUT_STRINGS, "the new dtype")
     return {"DstT": dtypes.as_dtype(DstT)}
 
 
 def _cast_samples(s: Sampler) -> list[Sample]:
     # A value outside the range of the integer type has no defined result.
     unsigned = Sample(s.values(s.m, s.n, low=0.0), DstT=dtypes.uint8)
-    others = [dtype for dtype in reversed(CASTABLE) if dtype is not dtypes.uint8]
+    others = [
+        dtype for dtype in reversed((dtypes.bool, *dtypes.NUMBERS)) if dtype is not dtypes.uint8
+    ]
     others.sort(key=lambda dtype: dtype is not dtypes.float32)
     return [*(Sample(s.values(s.m, s.n), DstT=dtype) for dtype in others), unsigned]
 
@@ -73,7 +74,7 @@ define(
     "Cast(x): `x` as another dtype. Floats become integers by dropping the fraction.",
     attrs={"DstT": REQUIRED},
     family="elementwise",
-    dtypes=CASTABLE,
+    dtypes=BUT_STRINGS,
     normalize=_cast_attrs,
     infer=lambda x, DstT: Spec(x.shape, DstT),
     numpy=lambda x, DstT: x.astype(DstT.dtype),
@@ -83,7 +84,7 @@ define(
 )
 
 elementwise(
-    "AddV2(x, y): x + y.", np.add, "x + y", lambda g: g, lambda g: g, dtypes=NUMBERS, primitive=True
+    "AddV2(x, y): x + y.", np.add, "x + y", lambda g: g, lambda g: g, dtypes=REAL, primitive=True
 )
 elementwise(
     "Mul(x, y): x * y.",
@@ -91,7 +92,7 @@ elementwise(
     "x * y",
     lambda g, y: g * y,
     lambda g, x: g * x,
-    dtypes=NUMBERS,
+    dtypes=REAL,
     primitive=True,
 )
 elementwise("Neg(x): -x.", np.negative, "-x", lambda g: -g, formula=lambda x: x * -1, dtypes=SIGNED)
@@ -101,8 +102,8 @@ elementwise(
     "x - y",
     lambda g: g,
     lambda g: -g,
-    formula=lambda x, y: x + y * (255 if y.dtype is dtypes.uint8 else -1),
-    dtypes=NUMBERS,
+    formula=lambda x, y: x + y * (int(y.dtype.max) if y.dtype.is_unsigned else -1),
+    dtypes=REAL,
 )
 elementwise(
     "RealDiv(x, y): x / y.",
@@ -141,7 +142,7 @@ elementwise(
     "x * x",
     lambda g, x: 2 * (g * x),
     formula=lambda x: x * x,
-    dtypes=NUMBERS,
+    dtypes=REAL,
 )
 elementwise(
     "SquaredDifference(x, y): (x - y) ** 2.",
@@ -183,7 +184,7 @@ elementwise(
     lambda g, x: g * raw.Sign(x),
     formula=lambda x: raw.SelectV2(x < 0, 0 - x, x + 0),  # Adding 0 clears the sign of -0.0.
     selects=True,
-    dtypes=NUMBERS,
+    dtypes=REAL,
 )
 elementwise(
     "Sign(x): -1, 0 or 1, and NaN for NaN.",
@@ -202,7 +203,7 @@ elementwise(
     lambda g, x, y: raw.SelectV2(x >= y, 0, g),
     formula=lambda x, y: raw.SelectV2(x < y, y, raw.SelectV2(y == y, x, y)),
     selects=True,
-    dtypes=NUMBERS,
+    dtypes=REAL,
 )
 elementwise(
     "Minimum(x, y): The smaller of the two, and NaN if either is. At a tie the gradient goes to "
@@ -213,7 +214,7 @@ elementwise(
     lambda g, x, y: raw.SelectV2(x <= y, 0, g),
     formula=lambda x, y: raw.SelectV2(y < x, y, raw.SelectV2(y == y, x, y)),
     selects=True,
-    dtypes=NUMBERS,
+    dtypes=REAL,
 )
 
 
@@ -241,7 +242,7 @@ def _add_n_infer(*inputs: Spec) -> Spec:
 define(
     "AddN(*inputs): The sum of tensors of one shape.",
     family="elementwise",
-    dtypes=NUMBERS,
+    dtypes=REAL,
     infer=_add_n_infer,
     decomposition=in_float32(lambda *inputs: reduce(raw.AddV2, inputs)),
     gradient=lambda op, g: (g,) * len(op.inputs),

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from plugrad_core.extend import (
-    ALL_DTYPES,
     FLOATS,
-    NUMBERS,
     DType,
     Sample,
     Sampler,
@@ -18,7 +16,7 @@ from plugrad_core.extend import (
     dtypes,
 )
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import Function, elementwise
+from plugrad_ops.define import EVERY_DTYPE, REAL, Function, elementwise
 
 BOOL = [dtypes.bool]
 
@@ -37,23 +35,21 @@ def predicate(heading: str, takes: Sequence[DType], numpy: Function, c: str, **h
     elementwise(heading, numpy, c, dtypes=takes, infer=infer, samples=samples, **how)
 
 
-predicate("Equal(x, y): x == y.", ALL_DTYPES, np.equal, "x == y", primitive=True)
-predicate("Less(x, y): x < y.", NUMBERS, np.less, "x < y", primitive=True)
+predicate("Equal(x, y): x == y.", EVERY_DTYPE, np.equal, "x == y", primitive=True)
+predicate("Less(x, y): x < y.", REAL, np.less, "x < y", primitive=True)
 predicate(
-    "NotEqual(x, y): x != y.", ALL_DTYPES, np.not_equal, "x != y", formula=lambda x, y: ~(x == y)
+    "NotEqual(x, y): x != y.", EVERY_DTYPE, np.not_equal, "x != y", formula=lambda x, y: ~(x == y)
 )
-predicate(
-    "Greater(x, y): x > y.", NUMBERS, np.greater, "x > y", formula=lambda x, y: raw.Less(y, x)
-)
+predicate("Greater(x, y): x > y.", REAL, np.greater, "x > y", formula=lambda x, y: raw.Less(y, x))
 predicate(
     "LessEqual(x, y): x <= y.",
-    NUMBERS,
+    REAL,
     np.less_equal,
     "x <= y",
     formula=lambda x, y: (x < y) | (x == y),
 )
 predicate(
-    "GreaterEqual(x, y): x >= y.", NUMBERS, np.greater_equal, "x >= y", formula=lambda x, y: y <= x
+    "GreaterEqual(x, y): x >= y.", REAL, np.greater_equal, "x >= y", formula=lambda x, y: y <= x
 )
 predicate("LogicalNot(x): ~x.", BOOL, np.logical_not, "x ^ (T)1", formula=lambda x: raw.Equal(x, 0))
 predicate(

@@ -4,8 +4,6 @@ import math
 from typing import Any
 
 from plugrad_core.extend import (
-    ALL_DTYPES,
-    NUMBERS,
     REQUIRED,
     DType,
     Sample,
@@ -16,7 +14,16 @@ from plugrad_core.extend import (
     errors,
 )
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import cast, define, filled, require, require_dtype
+from plugrad_ops.define import (
+    BUT_STRINGS,
+    EVERY_DTYPE,
+    REAL,
+    cast,
+    define,
+    filled,
+    require,
+    require_dtype,
+)
 from plugrad_ops.shapes import Shape, as_shape
 
 
@@ -45,7 +52,7 @@ def _length(start: float, limit: float, delta: float, dtype: DType) -> int:
 
 
 def _range_infer(start: float, limit: float, delta: float, dtype: DType) -> Spec:
-    require_dtype(Spec((), dtype), NUMBERS, "dtype")
+    require_dtype(Spec((), dtype), REAL, "dtype")
     for bound in (start, limit, delta):
         if not isinstance(bound, int | float) or (dtype.is_integer and bound % 1):
             raise errors.ArgumentTypeError(f"a range of {dtype} cannot have the bound {bound!r}.")
@@ -94,7 +101,7 @@ define(
     "Fill(value): A tensor of shape `dims`, full of a scalar.",
     attrs={"dims": REQUIRED},
     family="linear",
-    dtypes=ALL_DTYPES,
+    dtypes=EVERY_DTYPE,
     normalize=lambda value, dims: {"dims": as_shape(dims)},
     infer=_fill_infer,
     traits=["broadcast"],
@@ -109,7 +116,7 @@ def constant_like(name: str, value: int) -> None:
         f"{name}(x): {value} in the shape and dtype of `x`.",
         family="elementwise",
         traits=["shape_only"],
-        dtypes=[dtypes.bool, *NUMBERS],
+        dtypes=BUT_STRINGS,
         decomposition=lambda x: filled(value, x.shape, x.dtype),
         differentiable=False,
     )

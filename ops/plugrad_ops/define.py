@@ -14,7 +14,12 @@ PRIMITIVES: list[str] = []
 
 Function = Callable[..., Any]
 HALVES = (dtypes.float16, dtypes.bfloat16)
-SIGNED = (dtypes.int32, dtypes.int64, *HALVES, dtypes.float32, dtypes.float64)
+REAL = (*dtypes.EVERY_INTEGER, *dtypes.FLOATS)
+SIGNED = tuple(dtype for dtype in REAL if not dtype.is_unsigned)
+INEXACT = (*dtypes.COMPLEX, *dtypes.FLOATS)
+NUMERIC = (*dtypes.COMPLEX, *REAL)
+EVERY_DTYPE = dtypes.EVERY_DTYPE
+BUT_STRINGS = tuple(dtype for dtype in EVERY_DTYPE if dtype is not dtypes.string)
 INDEX_DTYPES = (dtypes.int32, dtypes.int64)
 ANY, POSITIVE = (-2.0, 2.0), (0.3, 2.5)  # Domains for samples.
 

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plugrad_core.extend import (
-    ALL_DTYPES,
     Call,
     PreparedKernel,
     Spec,
@@ -22,7 +21,7 @@ from plugrad_core.extend import (
     errors,
 )
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import define, plugin, require
+from plugrad_ops.define import EVERY_DTYPE, define, plugin, require
 
 _FILE = "file://"
 
@@ -98,7 +97,7 @@ def _print_batch(inputs: list[Tensor], batched: list[bool], **attrs: Any) -> lis
 _effect(
     "Print(*inputs): Writes the tensors, between `pieces`, to 'stdout', 'stderr' or 'file://path'.",
     attrs={"pieces": None, "summarize": 3, "output_stream": "stderr"},
-    dtypes=ALL_DTYPES,
+    dtypes=EVERY_DTYPE,
     own_dtype=["inputs"],
     normalize=_print_attrs,
     batch=_print_batch,

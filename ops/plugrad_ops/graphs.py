@@ -6,8 +6,8 @@ Only `function` makes graphs, and it supplies the `meanings` that run and transf
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from plugrad_core.extend import ALL_DTYPES, REQUIRED, PreparedKernel, Spec
-from plugrad_ops.define import define, parse, plugin, require
+from plugrad_core.extend import REQUIRED, PreparedKernel, Spec
+from plugrad_ops.define import EVERY_DTYPE, define, parse, plugin, require
 
 meanings: dict[tuple[str, str], Callable[..., Any]] = {}
 """By an op's name and "kernel", "gradient" or "batch"."""
@@ -18,7 +18,7 @@ def _holding(heading: str, attrs: str, infer: Callable[..., list[Spec]]) -> None
     define(
         heading,
         attrs=dict.fromkeys([*attrs.split(), "devices"], REQUIRED),
-        dtypes=ALL_DTYPES,
+        dtypes=EVERY_DTYPE,
         own_dtype=["values"],
         traits=["holds_graphs"],
         infer=lambda *specs, devices, **attrs: infer([*specs], **attrs),

@@ -6,7 +6,6 @@ Their kernel never looks inside a buffer, so it serves every device.
 from typing import Any, NoReturn
 
 from plugrad_core.extend import (
-    ALL_DTYPES,
     REQUIRED,
     PreparedKernel,
     Record,
@@ -16,13 +15,13 @@ from plugrad_core.extend import (
     errors,
 )
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import define, plugin
+from plugrad_ops.define import EVERY_DTYPE, define, plugin
 
 
 def identity(
     name: str, doc: str, inputs: str = "input", trait: str = "identity", **fields: Any
 ) -> None:
-    define(f"{name}({inputs}): {doc}", dtypes=ALL_DTYPES, traits=["identity", trait], **fields)
+    define(f"{name}({inputs}): {doc}", dtypes=EVERY_DTYPE, traits=["identity", trait], **fields)
     plugin.kernel(name, backend=None)(
         PreparedKernel(lambda call: lambda first, *rest: first, direct=True)
     )
@@ -105,7 +104,7 @@ def _with_rule(name: str, doc: str, **fields: Any) -> None:
     define(
         f"{name}(*values): The first `count` values, whose gradient is `rule`: {doc}",
         attrs={"count": REQUIRED, "rule": REQUIRED, "label": "a function"},
-        dtypes=ALL_DTYPES,
+        dtypes=EVERY_DTYPE,
         own_dtype=["values"],
         traits=["identity", "carries_rule"],
         infer=lambda *values, count, **rest: list(values[:count]),

@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 
 from plugrad_core.extend import (
-    ALL_DTYPES,
-    NUMBERS,
     REQUIRED,
     Record,
     Sample,
@@ -21,7 +19,10 @@ from plugrad_core.extend import (
 )
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import (
+    BUT_STRINGS,
+    EVERY_DTYPE,
     INDEX_DTYPES,
+    REAL,
     all_batched,
     cast,
     define,
@@ -35,7 +36,7 @@ from plugrad_ops.shapes import Shape, as_shape
 
 def indexed(heading: str, **fields: Any) -> None:
     """Register an op that is linear in its values, and has an input called `indices`."""
-    fields = {"dtypes": ALL_DTYPES, "own_dtype": ["indices"], **fields}
+    fields = {"dtypes": EVERY_DTYPE, "own_dtype": ["indices"], **fields}
     define(heading, family="linear", **fields)
 
 
@@ -113,7 +114,7 @@ indexed(
     "ScatterAddRows(updates, indices): `rows` rows of zeros, with each update added at its index: "
     "the transpose of Gather. Half precision is summed in float32.",
     attrs={"rows": REQUIRED},
-    dtypes=NUMBERS,
+    dtypes=REAL,
     normalize=lambda updates, indices, rows: {"rows": as_int(rows, "rows")},
     infer=_scatter_infer,
     gradient=lambda op, g: (raw.Gather(g, op.inputs[1]), None),
@@ -259,7 +260,7 @@ def _scatter_nd(tensor: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
 indexed(
     "TensorScatterAdd(tensor, indices, updates): `tensor` with `updates` added at the coordinates "
     "in the last axis of `indices`.",
-    dtypes=NUMBERS,
+    dtypes=REAL,
     infer=_scatter_nd_infer,
     decomposition=_scatter_nd,
     gradient=lambda op, g: (g, None, raw.GatherNd(g, op.inputs[1]) if op.needs[2] else None),
@@ -282,7 +283,7 @@ indexed(
     "UnsortedSegmentSum(data, segment_ids): Sums the rows of each segment. Rows with a negative "
     "id are dropped.",
     attrs={"num_segments": REQUIRED},
-    dtypes=NUMBERS,
+    dtypes=REAL,
     own_dtype=["segment_ids"],
     infer=lambda data, ids, num_segments: _scatter_infer(
         data, ids, as_int(num_segments, "num_segments")
@@ -376,7 +377,7 @@ def _coordinates(condition: Tensor) -> Tensor:
 
 define(
     "Where(condition): The coordinates of the nonzero elements, a row each.",
-    dtypes=[dtypes.bool, *NUMBERS],
+    dtypes=BUT_STRINGS,
     data_dependent=True,
     infer=lambda condition: Spec((None, len(condition.shape)), dtypes.int64),  # type: ignore[arg-type]
     decomposition=_coordinates,

@@ -6,7 +6,6 @@ from typing import Any
 
 from plugrad_core.extend import (
     FLOATS,
-    NUMBERS,
     REQUIRED,
     Record,
     Sample,
@@ -19,7 +18,7 @@ from plugrad_core.extend import (
 )
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops import einsum
-from plugrad_ops.define import define, in_float32, require, reshape
+from plugrad_ops.define import REAL, define, in_float32, require, reshape
 
 MULTIPLIABLE = (dtypes.int32, dtypes.int64, *FLOATS)
 
@@ -141,7 +140,7 @@ def _band(x: Tensor, num_lower: int, num_upper: int) -> Any:
 
 
 def matrix_part(heading: str, **fields: Any) -> None:
-    define(heading, family="linear", dtypes=[dtypes.bool, *NUMBERS], **fields)
+    define(heading, family="linear", dtypes=[dtypes.bool, *REAL], **fields)
 
 
 matrix_part(

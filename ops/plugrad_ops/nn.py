@@ -5,9 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from plugrad_core.extend import NUMBERS, Sample, Sampler, Spec, Tensor, as_axis, errors
+from plugrad_core.extend import Sample, Sampler, Spec, Tensor, as_axis, errors
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import Function, batch_along_axis, define, elementwise, in_float32, require
+from plugrad_ops.define import (
+    REAL,
+    Function,
+    batch_along_axis,
+    define,
+    elementwise,
+    in_float32,
+    require,
+)
 
 # TensorFlow rounds these two to float32 whatever the dtype, and float64 results should match.
 _GELU_CUBIC, _ROOT_HALF = np.array([0.044715, math.sqrt(0.5)], np.float32).tolist()
@@ -21,7 +29,7 @@ elementwise(
     lambda g, out: raw.SelectV2(out > 0, g, 0),
     formula=lambda x: raw.SelectV2(x < 0, 0, x),
     selects=True,
-    dtypes=NUMBERS,
+    dtypes=REAL,
 )
 
 

@@ -5,10 +5,18 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
 
-from plugrad_core.extend import NUMBERS, REQUIRED, Sample, Sampler, Spec, Tensor, dtypes
+from plugrad_core.extend import REQUIRED, Sample, Sampler, Spec, Tensor, dtypes
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops import windows
-from plugrad_ops.define import cast, define, filled, in_float32, require, reshape
+from plugrad_ops.define import (
+    REAL,
+    cast,
+    define,
+    filled,
+    in_float32,
+    require,
+    reshape,
+)
 from plugrad_ops.shapes import Shape
 
 _GEOMETRY = {"ksize": REQUIRED, "strides": 1, "padding": "VALID"}
@@ -136,7 +144,7 @@ def pooling(heading: str, **fields: Any) -> None:
 pooling(
     "MaxPool(input): The maximum of each window, and NaN if it has one. At a tie the first gets "
     "the gradient.",
-    dtypes=NUMBERS,
+    dtypes=REAL,
     infer=_max_pool_infer,
     decomposition=_max_pool,
     gradient=lambda op, g: raw.MaxPoolBackprop(op.inputs[0], g, **op.attrs),

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from plugrad_core.extend import NUMBERS, Sample, Sampler, Tensor, dtypes, errors, literal_value
+from plugrad_core.extend import Sample, Sampler, Tensor, errors, literal_value
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import POSITIVE, Function, elementwise
+from plugrad_ops.define import POSITIVE, REAL, Function, elementwise
 
 _BY_ZERO = "integer division by zero."
 _NEGATIVE_POWER = "Pow: an integer has no negative powers. Cast it to a float."
@@ -60,7 +60,7 @@ def _power(x: Any, y: Any) -> Any:
 
 def _divisor_samples(s: Sampler) -> list[Sample]:
     """Divisors of both signs, and never zero."""
-    below = (-2.5, -0.3) if s.dtype is not dtypes.uint8 else POSITIVE
+    below = POSITIVE if s.dtype.is_unsigned else (-2.5, -0.3)
     return [
         Sample(s.values(s.m, s.n), s.values(s.m, s.n, low=0.3, high=2.5)),
         Sample(s.values(s.m, 1), s.values(s.n, low=below[0], high=below[1])),
@@ -72,7 +72,7 @@ elementwise(
     "FloorDiv(x, y): x // y, as in Python. An integer divisor of zero is an error.",
     _dividing("FloorDiv", np.floor_divide),
     {"f": _FLOAT_QUOTIENT, "iu": _INTEGER_QUOTIENT},
-    dtypes=NUMBERS,
+    dtypes=REAL,
     samples=_divisor_samples,
     primitive=True,
 )
@@ -82,7 +82,7 @@ elementwise(
     {"f": _FLOAT_REMAINDER, "iu": _INTEGER_REMAINDER},
     lambda g: g,
     lambda g, x, y: -g * (x // y),
-    dtypes=NUMBERS,
+    dtypes=REAL,
     samples=_divisor_samples,
     primitive=True,
 )
@@ -117,7 +117,7 @@ elementwise(
     {"f": _FLOAT_POWER, "iu": _INTEGER_POWER},
     _pow_base,
     _pow_exponent,
-    dtypes=NUMBERS,
+    dtypes=REAL,
     domain=[POSITIVE, (0.0, 2.0)],
     primitive=True,
 )

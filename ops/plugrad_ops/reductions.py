@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from plugrad_core.extend import NUMBERS, Record, Sample, Sampler, Spec, Tensor, as_axis, dtypes
+from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, as_axis, dtypes
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import (
     INDEX_DTYPES,
+    REAL,
     Function,
     batch_along_axis,
     cast,
@@ -37,7 +38,7 @@ def _samples(s: Sampler, low: float = -2.0, high: float = 2.0) -> list[Sample]:
 
 def reduction(name: str, doc: str, **fields: Any) -> None:
     """Register a reduction. Its kernels and rule see `axis` as a sorted tuple."""
-    fields = {"dtypes": NUMBERS, "samples": _samples, **fields}
+    fields = {"dtypes": REAL, "samples": _samples, **fields}
     define(
         f"{name}(input): {doc}",
         family="reduction",
@@ -191,7 +192,7 @@ def position(name: str, doc: str, extreme: Function) -> None:
     define(
         f"{name}(input): {doc}",
         attrs={"axis": 0, "output_type": dtypes.int64},
-        dtypes=[dtypes.bool, *NUMBERS],
+        dtypes=[dtypes.bool, *REAL],
         normalize=lambda x, axis, output_type: {
             "axis": as_axis(axis, len(x.shape)),
             "output_type": dtypes.as_dtype(output_type),

@@ -2,9 +2,17 @@
 
 from typing import Any
 
-from plugrad_core.extend import NUMBERS, Record, Sample, Sampler, Tensor, as_axis
+from plugrad_core.extend import Record, Sample, Sampler, Tensor, as_axis
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import Function, batch_along_axis, define, filled, in_float32, narrow
+from plugrad_ops.define import (
+    REAL,
+    Function,
+    batch_along_axis,
+    define,
+    filled,
+    in_float32,
+    narrow,
+)
 
 
 def scan(name: str, doc: str, combine: Function, unit: int, **fields: Any) -> None:
@@ -38,7 +46,7 @@ def scan(name: str, doc: str, combine: Function, unit: int, **fields: Any) -> No
     define(
         f"{name}(x): {doc}",
         attrs={"axis": 0, "exclusive": False, "reverse": False},
-        dtypes=NUMBERS,
+        dtypes=REAL,
         normalize=lambda x, axis, **flags: {"axis": as_axis(axis, len(x.shape))},
         decomposition=in_float32(formula),
         batch=batch_along_axis(name),

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 from plugrad_core.extend import (
-    ALL_DTYPES,
     REQUIRED,
     Record,
     Sample,
@@ -17,14 +16,14 @@ from plugrad_core.extend import (
     unbroadcast,
 )
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import define, narrow, require, reshape
+from plugrad_ops.define import EVERY_DTYPE, define, narrow, require, reshape
 
 Shape = tuple[int, ...]
 
 
 def movement(heading: str, **fields: Any) -> None:
     """Register an op that only moves elements, so it is linear and takes every dtype."""
-    define(heading, family="linear", dtypes=ALL_DTYPES, **fields)
+    define(heading, family="linear", dtypes=EVERY_DTYPE, **fields)
 
 
 def as_shape(shape: Any) -> Shape:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from plugrad_core.extend import (
-    NUMBERS,
     REQUIRED,
     Record,
     Sample,
@@ -23,6 +22,7 @@ from plugrad_core.extend import (
 )
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import (
+    BUT_STRINGS,
     all_batched,
     batch_along_axis,
     cast,
@@ -192,7 +192,7 @@ define(
     "StridedSliceGrad(dy): Zeros of `shape`, with `dy` in the place of a slice.",
     attrs={"shape": REQUIRED, "begin": REQUIRED, "end": REQUIRED, "strides": None},
     family="linear",
-    dtypes=[dtypes.bool, *NUMBERS],
+    dtypes=BUT_STRINGS,
     normalize=lambda dy, shape, **attrs: {
         "shape": as_shape(shape),
         **_slice_attrs(_ranges(as_shape(shape), **attrs)),
@@ -234,7 +234,7 @@ define(
     "Pad(input): Adds zeros before and after each axis.",
     attrs={"paddings": REQUIRED},
     family="linear",
-    dtypes=[dtypes.bool, *NUMBERS],
+    dtypes=BUT_STRINGS,
     normalize=_pad_attrs,
     infer=lambda x, paddings: Spec(_padded(x.shape, paddings), x.dtype),
     decomposition=lambda x, paddings: raw.StridedSliceGrad(

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from plugrad_core.extend import NUMBERS, Sample, Spec, as_int, dtypes
+from plugrad_core.extend import Sample, Spec, as_int, dtypes
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import define, require
+from plugrad_ops.define import REAL, define, require
 
 
 def _attrs(values: Spec, k: Any, descending: Any) -> dict[str, Any]:
@@ -20,7 +20,7 @@ define(
     "ArgSort(values): The positions of the first `k` elements in order along the last axis, by "
     "default of all. Equal elements keep their order, and NaN is the largest.",
     attrs={"k": None, "descending": False},
-    dtypes=NUMBERS,
+    dtypes=REAL,
     normalize=_attrs,
     infer=lambda values, k, descending: Spec((*values.shape[:-1], k), dtypes.int32),
     differentiable=False,

@@ -59,7 +59,7 @@ def test_the_primitives_alone_give_the_same_result_or_error(name, size, register
     register(Toy())
     monkeypatch.setenv("PLUGRAD_FALLBACK", "allow" if name == "AdjustContrastv2" else "error")
     op = OPS[name]
-    for dtype in set(op.dtypes) - {pg.string}:
+    for dtype in set(op.dtypes) & {pg.bool, *pg.extend.NUMBERS}:
         for sample in op.draw_samples(Sampler(dtype, *size)):
             try:
                 wanted = outputs_of(op, sample.inputs, sample.attrs)

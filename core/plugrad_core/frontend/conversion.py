@@ -32,15 +32,10 @@ from plugrad_core.types.values import Source, Value, tensor_type
 if TYPE_CHECKING:
     from plugrad_core.frontend.tensor import Tensor
 
-_PYTHON_LEAVES = frozenset([bool, int, float, str, bytes])
+_PYTHON_LEAVES = frozenset([bool, int, float, complex, str, bytes])
 _SEQUENCES = (list, tuple, range, deque, UserList)
 _MOST_LITERALS = 1024
 _MOST_AXES = 64  # As in NumPy.
-# The dtypes that hold the integers for which plugrad has none.
-_WIDER = {
-    **dict.fromkeys(["int8", "int16", "uint16"], dtypes.int32),
-    **dict.fromkeys(["uint32", "uint64"], dtypes.int64),
-}
 
 # Python numbers that were operands, as the 2 in `x * 2`. They recur, so each is uploaded once.
 _literals: dict[tuple[Any, ...], Tensor] = {}
@@ -157,12 +152,8 @@ def _numpy_dtype_among(values: Any, has_float: bool) -> DType | None:
         return {value.dtype} if isinstance(value, np.ndarray | np.generic) else set()
 
     numbers = [each for each in found(values) if each.kind in "iufV"]
-    dtype = _dtype_for(np.result_type(*numbers)) if numbers else None
+    dtype = as_dtype(np.result_type(*numbers)) if numbers else None
     return dtypes.float32 if has_float and not (dtype and dtype.is_floating) else dtype
-
-
-def _dtype_for(dtype: np.dtype[Any]) -> DType:
-    return (dtype.kind in "iu" and _WIDER.get(dtype.name)) or as_dtype(dtype)
 
 
 def _first_operand(value: Any) -> Any:
@@ -209,25 +200,25 @@ def _to_array(value: Any, dtype: DType | None, leaves: Set[type]) -> tuple[NDArr
     array, from_python = _as_numpy(value, leaves), leaves <= _PYTHON_LEAVES
     if array.dtype.hasobject:
         array = _unboxed(array, dtype)
-    kind = "f" if array.dtype.name == "bfloat16" else array.dtype.kind
+    kind = "f" if "float" in array.dtype.name else array.dtype.kind  # ml_dtypes' are of kind "V".
     if kind in "OSUT":
         return _strings(value, dtype), dtypes.string
-    if kind not in "biuf":
+    if kind not in "biufc":
         raise ArgumentTypeError(f"plugrad has no dtype for {array.dtype} values.")
-    if dtype is None and from_python and kind != "b":
+    if dtype is None and from_python and kind in "iuf":
         whole = kind != "f" or (type(value) is TensorShape and not array.size)
         dtype = dtypes.float32
         if whole:
             dtype = dtypes.int32 if _fits(array, dtypes.int32) else dtypes.int64
-    dtype = dtype or _dtype_for(array.dtype)
+    dtype = dtype or as_dtype(array.dtype)
     if array.dtype == dtype.dtype:
         return array, dtype
-    if array.size and (dtype is dtypes.string or (kind == "f" and not dtype.is_floating)):
+    if array.size and dtype.kind not in {"f": "fc", "c": "c"}.get(kind, "biufc"):
+        what = {"f": "a float", "c": "a complex number"}.get(kind, "a number")
         raise ArgumentTypeError(
-            f"Cannot convert {'a float' if kind == 'f' else 'a number'} to {dtype}: "
-            f"{value!r:.60}. Convert one side with pg.cast."
+            f"Cannot convert {what} to {dtype}: {value!r:.60}. Convert one side with pg.cast."
         )
-    if kind in "iu" and not dtype.is_floating and not _fits(array, dtype):
+    if kind in "iu" and dtype.kind in "biu" and not _fits(array, dtype):
         raise InvalidArgumentError(f"{value!r:.60} does not fit in {dtype}. Use a wider dtype.")
     with np.errstate(all="ignore"):
         return array.astype(dtype.dtype), dtype

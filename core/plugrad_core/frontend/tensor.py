@@ -232,7 +232,7 @@ def true_divide(x: Any, y: Any) -> Tensor:
     if type(x) is not Tensor or type(y) is not Tensor:
         x, y = conversion.operand_pair("RealDiv", x, y)
     if x._type.dtype.is_integer and x.dtype is y.dtype:
-        to = {"DstT": dtypes.float32 if x.dtype is dtypes.uint8 else dtypes.float64}
+        to = {"DstT": dtypes.float32 if x.dtype.size < 4 else dtypes.float64}
         x, y = dispatch.apply("Cast", (x,), to), dispatch.apply("Cast", (y,), to)
     return binary("RealDiv", x, y)
 

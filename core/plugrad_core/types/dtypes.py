@@ -14,8 +14,9 @@ class DType:
 
     Attributes:
         size: The bytes of one element.
-        kind: NumPy's letter: "b", "i", "u", "f" for every real float, or "O" for strings.
+        kind: NumPy's letter: "b", "i", "u", "f" for every real float, "c", or "O" for strings.
         is_floating: It holds real numbers with a fraction.
+        is_complex: It holds complex numbers.
         is_differentiable: Gradients flow through it.
     """
 
@@ -27,16 +28,18 @@ class DType:
         self.is_bool = kind == "b"
         self.is_integer = kind in "iu"
         self.is_floating = kind == "f"
-        self.is_differentiable = self.is_floating
-        self._is_half = self.is_floating and size < 4  # It is only stored, and computed in float32.
+        self.is_unsigned = kind == "u"
+        self.is_complex = kind == "c"
+        self.is_differentiable = kind in "fc" and size > 1  # float8 has no arithmetic.
+        self._is_half = self.is_floating and size == 2  # It is computed in float32.
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
         """The NumPy dtype. NumPy looks for this attribute, so it accepts a `DType`."""
-        if self.name == "bfloat16":
+        if self.name in _OF_ML_DTYPES:
             import ml_dtypes
 
-            extension: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            extension: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.name))
             return extension
         return np.dtype(object if self.name == "string" else self.name)
 
@@ -53,6 +56,11 @@ class DType:
         return self
 
     @property
+    def real_dtype(self) -> "DType":
+        """The dtype of a complex number's parts. For any other dtype, itself."""
+        return {complex64: float32, complex128: float64}.get(self, self)
+
+    @property
     def min(self) -> Any:
         """The lowest finite value."""
         return self._limits().min
@@ -63,7 +71,7 @@ class DType:
         return self._limits().max
 
     def _limits(self) -> Any:
-        if self.name == "bfloat16":
+        if self.name in _OF_ML_DTYPES:
             import ml_dtypes
 
             return ml_dtypes.finfo(self.dtype)  # type: ignore[no-untyped-call]
@@ -94,37 +102,62 @@ class DType:
 
 bool = DType("bool", 1, "b")
 uint8 = DType("uint8", 1, "u")
+uint16 = DType("uint16", 2, "u")
+uint32 = DType("uint32", 4, "u")
+uint64 = DType("uint64", 8, "u")
+int8 = DType("int8", 1, "i")
+int16 = DType("int16", 2, "i")
 int32 = DType("int32", 4, "i")
 int64 = DType("int64", 8, "i")
+float8_e4m3fn = DType("float8_e4m3fn", 1, "f")
+float8_e5m2 = DType("float8_e5m2", 1, "f")
 float16 = DType("float16", 2, "f")
 bfloat16 = DType("bfloat16", 2, "f")
 float32 = DType("float32", 4, "f")
 float64 = DType("float64", 8, "f")
+complex64 = DType("complex64", 8, "c")
+complex128 = DType("complex128", 16, "c")
 string = DType("string", 8, "O")
 
+# These four never grow, as released plugins claim dtypes by them.
 FLOATS = (float16, bfloat16, float32, float64)
 INTEGERS = (uint8, int32, int64)
 NUMBERS = (*INTEGERS, *FLOATS)
 ALL_DTYPES = (bool, *NUMBERS, string)
+
+EVERY_INTEGER = (int8, int16, uint16, uint32, uint64, *INTEGERS)
+FLOAT8 = (float8_e4m3fn, float8_e5m2)
+COMPLEX = (complex64, complex128)
+EVERY_DTYPE = (bool, *EVERY_INTEGER, *FLOAT8, *COMPLEX, *FLOATS, string)
+_OF_ML_DTYPES = {dtype.name for dtype in (bfloat16, *FLOAT8)}
 
 __all__ = [
     "DType",
     "as_dtype",
     "bfloat16",
     "bool",
+    "complex64",
+    "complex128",
+    "float8_e4m3fn",
+    "float8_e5m2",
     "float16",
     "float32",
     "float64",
+    "int8",
+    "int16",
     "int32",
     "int64",
     "string",
     "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
 ]
 __dir__ = __all__.copy
 
-_BY_NAME = {dtype.name: dtype for dtype in ALL_DTYPES}
+_BY_NAME = {dtype.name: dtype for dtype in EVERY_DTYPE}
 _ALIASES = {"half": float16, "float": float32, "double": float64}
-_BY_NUMPY = {dtype.dtype: dtype for dtype in ALL_DTYPES if dtype is not bfloat16}
+_BY_NUMPY = {dtype.dtype: dtype for dtype in EVERY_DTYPE if dtype.name not in _OF_ML_DTYPES}
 
 
 def as_dtype(type_value: Any) -> DType:
@@ -141,7 +174,7 @@ def as_dtype(type_value: Any) -> DType:
         python = {float: float32, int: int32, builtins.bool: bool, str: string, bytes: string}
         if issubclass(type_value, np.generic):
             return as_dtype(np.dtype(type_value))
-        found = python.get(type_value)
+        found = {**python, complex: complex128}.get(type_value)
     if found is None:
         raise ArgumentTypeError(
             f"{type_value!r} is not a plugrad dtype. Use one of {', '.join(_BY_NAME)}."

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plugrad_core.extend import (
-    ALL_DTYPES,
     Backend,
     Device,
     Op,
     PreparedKernel,
     Spec,
+    dtypes,
     hookimpl,
 )
 from plugrad_devices.cpu import memory, routing, threads
@@ -25,7 +25,7 @@ from plugrad_devices.cpu import memory, routing, threads
 class Cpu(Device):
     name = "cpu"
     driver = f"NumPy {np.__version__}"
-    dtypes = ALL_DTYPES
+    dtypes = dtypes.EVERY_DTYPE
 
     @cached_property
     def hardware(self) -> str:  # type: ignore[override]
