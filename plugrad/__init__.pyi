@@ -1,6 +1,7 @@
 # The public names. `__init__.py` reads this file, and imports each at its first use.
 from . import autodiff as autodiff
 from . import benchmarks as benchmarks
+from . import bitwise as bitwise
 from . import data as data
 from . import debugging as debugging
 from . import errors as errors
@@ -16,6 +17,7 @@ from . import nn as nn
 from . import optimizers as optimizers
 from . import queue as queue
 from . import random as random
+from . import signal as signal
 from . import testing as testing
 from . import train as train
 from ._api.arrays import boolean_mask as boolean_mask
@@ -42,6 +44,7 @@ from ._api.arrays import where as where
 from ._api.clipping import clip_by_global_norm as clip_by_global_norm
 from ._api.clipping import clip_by_norm as clip_by_norm
 from ._api.clipping import clip_by_value as clip_by_value
+from ._api.complex import complex as complex
 from ._api.core_names import DType as DType
 from ._api.core_names import Tensor as Tensor
 from ._api.core_names import TensorShape as TensorShape
@@ -126,6 +129,7 @@ from .linalg import norm as norm
 from .linalg import tensordot as tensordot
 from .math import abs as abs
 from .math import acos as acos
+from .math import acosh as acosh
 from .math import add as add
 from .math import add_n as add_n
 from .math import argmax as argmax
@@ -134,6 +138,7 @@ from .math import asin as asin
 from .math import asinh as asinh
 from .math import atan as atan
 from .math import atan2 as atan2
+from .math import atanh as atanh
 from .math import cos as cos
 from .math import cosh as cosh
 from .math import cumsum as cumsum
@@ -163,6 +168,7 @@ from .math import reduce_min as reduce_min
 from .math import reduce_prod as reduce_prod
 from .math import reduce_sum as reduce_sum
 from .math import round as round
+from .math import scalar_mul as scalar_mul
 from .math import sigmoid as sigmoid
 from .math import sign as sign
 from .math import sin as sin

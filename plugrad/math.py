@@ -1,5 +1,6 @@
 """Elementwise functions, reductions and scans. An `axis` is one axis, several, or None for all."""
 
+from plugrad._api.complex import *  # noqa: F403
 from plugrad._api.math import add_n as add_n
 from plugrad._api.math import argmax as argmax
 from plugrad._api.math import argmin as argmin
@@ -18,6 +19,7 @@ from plugrad._api.math import truediv as truediv
 from plugrad._api.math import unsorted_segment_sum as unsorted_segment_sum
 from plugrad._api.namespaces import publish as _publish
 from plugrad._api.op_functions import *  # noqa: F403
+from plugrad._api.segments import *  # noqa: F403
 from plugrad._api.sorting import top_k as top_k
 
 _publish(globals())

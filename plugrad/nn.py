@@ -1,5 +1,6 @@
 """Activations, losses and the other building blocks of neural networks."""
 
+from plugrad._api.convolution import *  # noqa: F403
 from plugrad._api.dropout import dropout as dropout
 from plugrad._api.math import log_softmax as log_softmax
 from plugrad._api.math import softmax as softmax

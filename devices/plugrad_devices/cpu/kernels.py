@@ -12,7 +12,7 @@ import numpy as np
 from plugrad_core.extend import Call, DType, Op, Spec, dtypes, errors
 from plugrad_devices.arrays import structural
 from plugrad_devices.arrays.elementwise import HALVES, Function, widened
-from plugrad_devices.cpu import blocks, factorizations, memory, reductions, sorting
+from plugrad_devices.cpu import blocks, factorizations, memory, reductions, sorting, spectra
 
 
 def preparer(op: Op) -> Callable[[Call], Any] | None:
@@ -205,6 +205,7 @@ _OWN: dict[str, Callable[[Call], Any]] = {
     "ScatterAddRows": _scatter_add,
     "SelectV2": _select_kernel,
     **factorizations.KERNELS,
+    **spectra.KERNELS,
     **reductions.KERNELS,
     **sorting.KERNELS,
 }

@@ -1,0 +1,5 @@
+"""Fourier transforms, through SciPy."""
+
+from typing import Any
+
+KERNELS: dict[str, Any] = {}

@@ -1,0 +1,3 @@
+"""Making complex numbers, and taking them apart."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Convolution and pooling of any rank."""
+
+__all__: list[str] = []

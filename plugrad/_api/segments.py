@@ -1,0 +1,3 @@
+"""Reductions over segments, and counts."""
+
+__all__: list[str] = []

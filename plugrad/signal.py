@@ -1,0 +1,5 @@
+"""Fourier transforms, windows and frames."""
+
+from plugrad._api.namespaces import publish as _publish
+
+_publish(globals())
