@@ -1,6 +1,10 @@
 """Elementwise functions, reductions and scans. An `axis` is one axis, several, or None for all."""
 
 from plugrad._api.complex import *  # noqa: F403
+from plugrad._api.elementwise import scalar_mul as scalar_mul
+from plugrad._api.elementwise import softsign as softsign
+from plugrad._api.euclidean import l2_normalize as l2_normalize
+from plugrad._api.euclidean import reduce_euclidean_norm as reduce_euclidean_norm
 from plugrad._api.math import add_n as add_n
 from plugrad._api.math import argmax as argmax
 from plugrad._api.math import argmin as argmin

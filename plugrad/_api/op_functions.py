@@ -9,9 +9,11 @@ from plugrad_core.frontend import tensor as _tensor
 
 abs = _unary("abs", "Abs")
 acos = _unary("acos", "Acos")
+acosh = _unary("acosh", "Acosh")
 asin = _unary("asin", "Asin")
 asinh = _unary("asinh", "Asinh")
 atan = _unary("atan", "Atan")
+atanh = _unary("atanh", "Atanh")
 ceil = _unary("ceil", "Ceil")
 cos = _unary("cos", "Cos")
 cosh = _unary("cosh", "Cosh")
