@@ -16,13 +16,14 @@ from plugrad_core.extend import (
     as_axis,
     as_int,
     dtypes,
+    errors,
 )
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import (
     BUT_STRINGS,
     EVERY_DTYPE,
     INDEX_DTYPES,
-    REAL,
+    NUMERIC,
     all_batched,
     cast,
     define,
@@ -40,9 +41,23 @@ def indexed(heading: str, **fields: Any) -> None:
     define(heading, family="linear", **fields)
 
 
+def require_integers(spec: Spec, what: str = "indices") -> None:
+    if not spec.dtype.is_integer:
+        raise errors.ArgumentTypeError(f"{what} must be integers, not {spec.dtype}.")
+
+
+def as_index(x: Tensor) -> Tensor:
+    """Any integers as int32 or int64, which the primitives take. None wraps around."""
+    if x.dtype in INDEX_DTYPES:
+        return x
+    if x.dtype is dtypes.uint64:
+        x = raw.Minimum(x, int(dtypes.int64.max))
+    return cast(x, dtypes.int32 if x.dtype.size < 4 else dtypes.int64)
+
+
 def _offsets(indices: Tensor, size: int, stride: int) -> Any:
     """`indices * stride`, by a lookup, so that an index of `size` or more is refused."""
-    return raw.Gather(raw.Iota(size=size) * stride, indices)
+    return raw.Gather(raw.Iota(size=size) * stride, as_index(indices))
 
 
 def _flat_rows(indices: Tensor, batch: Shape, size: int) -> Any:
@@ -114,7 +129,7 @@ indexed(
     "ScatterAddRows(updates, indices): `rows` rows of zeros, with each update added at its index: "
     "the transpose of Gather. Half precision is summed in float32.",
     attrs={"rows": REQUIRED},
-    dtypes=REAL,
+    dtypes=NUMERIC,
     normalize=lambda updates, indices, rows: {"rows": as_int(rows, "rows")},
     infer=_scatter_infer,
     gradient=lambda op, g: (raw.Gather(g, op.inputs[1]), None),
@@ -158,7 +173,7 @@ indexed(
 
 
 def _gather_v2_attrs(params: Spec, indices: Spec, axis: Any, batch_dims: Any) -> dict[str, Any]:
-    require_dtype(indices, INDEX_DTYPES, "indices")
+    require_integers(indices)
     dims = as_int(batch_dims, "batch_dims")
     dims += len(indices.shape) if dims < 0 else 0
     axis = as_axis(dims if axis is None else axis, len(params.shape))
@@ -176,7 +191,7 @@ def _gather_v2(params: Tensor, indices: Tensor, axis: int, batch_dims: int) -> A
         table = reshape(
             table, math.prod(table.shape[: batch_dims + 1]), *table.shape[batch_dims + 1 :]
         )
-    rows = raw.Gather(table, indices)
+    rows = raw.Gather(table, as_index(indices))
     if axis == batch_dims:
         return rows
     order = list(range(rows.ndim))
@@ -204,7 +219,7 @@ indexed(
 
 def _points_shape(shape: Shape, indices: Spec, batch_dims: int = 0) -> Shape:
     """The shape of what `indices` picks, whose last axis holds coordinates."""
-    require_dtype(indices, INDEX_DTYPES, "indices")
+    require_integers(indices)
     require(
         0 <= batch_dims < len(indices.shape) and shape[:batch_dims] == indices.shape[:batch_dims],
         "indices needs a last axis of coordinates, after any batch axes, which must agree.",
@@ -260,7 +275,7 @@ def _scatter_nd(tensor: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
 indexed(
     "TensorScatterAdd(tensor, indices, updates): `tensor` with `updates` added at the coordinates "
     "in the last axis of `indices`.",
-    dtypes=REAL,
+    dtypes=NUMERIC,
     infer=_scatter_nd_infer,
     decomposition=_scatter_nd,
     gradient=lambda op, g: (g, None, raw.GatherNd(g, op.inputs[1]) if op.needs[2] else None),
@@ -272,8 +287,14 @@ indexed(
 )
 
 
+def _segment_sum_infer(data: Spec, ids: Spec, num_segments: Any) -> Spec:
+    require_integers(ids, "segment_ids")
+    return _scatter_infer(data, Spec(ids.shape, dtypes.int64), as_int(num_segments, "num_segments"))
+
+
 def _segment_sum(data: Tensor, segment_ids: Tensor, num_segments: int) -> Any:
     # Row 0 takes the dropped values. An id past the end must stay an error.
+    segment_ids = as_index(segment_ids)
     kept = segment_ids >= 0
     rows = raw.Gather(raw.Iota(size=max(num_segments, 1)), raw.SelectV2(kept, segment_ids, 0))
     return raw.ScatterAddRows(data, raw.SelectV2(kept, rows + 1, 0), rows=num_segments + 1)[1:]
@@ -283,11 +304,9 @@ indexed(
     "UnsortedSegmentSum(data, segment_ids): Sums the rows of each segment. Rows with a negative "
     "id are dropped.",
     attrs={"num_segments": REQUIRED},
-    dtypes=REAL,
+    dtypes=NUMERIC,
     own_dtype=["segment_ids"],
-    infer=lambda data, ids, num_segments: _scatter_infer(
-        data, ids, as_int(num_segments, "num_segments")
-    ),
+    infer=_segment_sum_infer,
     decomposition=_segment_sum,
     samples=lambda s: [Sample(s.values(s.m, s.n), s.indices(4, s.m) - 1, num_segments=3)],
 )
@@ -296,7 +315,7 @@ indexed(
 def _one_hot_attrs(
     indices: Spec, on_value: Spec, off_value: Spec, depth: Any, axis: Any
 ) -> dict[str, Any]:
-    require_dtype(indices, (dtypes.uint8, *INDEX_DTYPES), "indices")
+    require_integers(indices)
     require(on_value.shape == off_value.shape == (), "on_value and off_value must be scalars.")
     return {
         "depth": as_shape(as_int(depth, "depth"))[0],
@@ -305,7 +324,7 @@ def _one_hot_attrs(
 
 
 def _one_hot(indices: Tensor, on_value: Tensor, off_value: Tensor, depth: int, axis: int) -> Any:
-    indices = cast(indices, dtypes.int32) if indices.dtype is dtypes.uint8 else indices
+    indices = as_index(indices)
     classes = reshape(
         cast(raw.Iota(size=depth), indices.dtype), depth, *[1] * (indices.ndim - axis)
     )
@@ -369,7 +388,8 @@ indexed(
 
 
 def _coordinates(condition: Tensor) -> Tensor:
-    flat = reshape(_true_positions(cast(condition, dtypes.bool)), -1, 1)
+    is_true = condition != 0 if condition.dtype.is_complex else cast(condition, dtypes.bool)
+    flat = reshape(_true_positions(is_true), -1, 1)
     shape = [max(size, 1) for size in condition.shape]
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     return cast(flat // strides % shape, dtypes.int64)

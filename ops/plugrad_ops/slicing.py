@@ -23,6 +23,7 @@ from plugrad_core.extend import (
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import (
     BUT_STRINGS,
+    NUMERIC,
     all_batched,
     batch_along_axis,
     cast,
@@ -171,8 +172,9 @@ def _embed_infer(dy: Spec, shape: Shape, **attrs: Any) -> Spec:
 
 
 def _embed(dy: Tensor, shape: Shape, **attrs: Any) -> Tensor:
-    if dy.dtype.is_bool:
-        return cast(_embed(cast(dy, dtypes.int32), shape, **attrs), dtypes.bool)
+    if dy.dtype not in NUMERIC:  # A scatter adds, which bool and float8 cannot.
+        wide = dtypes.int32 if dy.dtype.is_bool else dtypes.float32
+        return cast(_embed(cast(dy, wide), shape, **attrs), dy.dtype)
     for axis, places in enumerate(_ranges(shape, **attrs)):
         if places.step == 1 and len(places) < shape[axis]:
             before, after = (

@@ -31,8 +31,9 @@ def reshape(tensor: Any, shape: Any, name: str | None = None) -> Tensor:
 
 
 def transpose(a: Any, perm: Any = None, conjugate: bool = False, name: str | None = None) -> Tensor:
-    """The axes in the order `perm`, which by default reverses them."""
-    return raw.Transpose(a, perm=perm)
+    """The axes in the order `perm`, which by default reverses them. It may `conjugate` too."""
+    result = raw.Transpose(a, perm=perm)
+    return raw.Conj(result) if conjugate and result.dtype.is_complex else result
 
 
 def squeeze(input: Any, axis: Any = None, name: str | None = None) -> Tensor:

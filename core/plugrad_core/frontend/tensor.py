@@ -137,11 +137,22 @@ class Operand(Source):
     def __bool__(self) -> bool:
         return bool(self._item(False, "a truth value"))
 
+    def _real_item(self, what: str) -> Any:
+        if self.dtype.is_complex:
+            raise ArgumentTypeError(
+                f"As {what}, a {self.dtype} tensor would lose its imaginary part. Use complex(z), "
+                "or take pg.math.real or pg.abs first."
+            )
+        return self._item(True, what)
+
+    def __complex__(self) -> complex:
+        return complex(self._item(True, "a complex value"))
+
     def __float__(self) -> float:
-        return float(self._item(True, "a float value"))
+        return float(self._real_item("a float value"))
 
     def __int__(self) -> int:
-        return int(self._item(True, "an int value"))
+        return int(self._real_item("an int value"))
 
     def __index__(self) -> int:
         if not self.dtype.is_integer or self.shape:
@@ -224,7 +235,7 @@ def _in_foreign_product() -> bool:
 def _comparable(tensor: Operand, other: object) -> bool:
     if isinstance(other, str | bytes):
         return tensor.dtype is dtypes.string
-    return isinstance(other, int | float | Sequence) or foreign.is_array(other)
+    return isinstance(other, int | float | complex | Sequence) or foreign.is_array(other)
 
 
 def true_divide(x: Any, y: Any) -> Tensor:

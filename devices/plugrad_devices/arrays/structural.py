@@ -202,7 +202,7 @@ def scan(xp: Any, call: Call) -> Function:
             first = xp.full_like(x[along(slice(1))], unit)
             x = xp.concatenate([first, x[along(slice(-1))]], axis=axis)
         # One running float32 total would stop growing at 2 ** 24 times its terms.
-        wide = "float64" if x.dtype.kind == "f" else x.dtype
+        wide = {"f": "float64", "c": "complex128"}.get(x.dtype.kind, x.dtype)
         return function(x, axis=axis, dtype=wide).astype(x.dtype, copy=False)[direction]
 
     return widened(run, call)
