@@ -7,18 +7,22 @@ import numpy as np
 
 from plugrad_core.extend import (
     REQUIRED,
+    Record,
     Sample,
     Sampler,
     Spec,
     Tensor,
     broadcast_shapes,
     dtypes,
+    errors,
 )
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import (
     ANY,
     BUT_STRINGS,
     EVERY_DTYPE,
+    INEXACT,
+    NUMERIC,
     POSITIVE,
     REAL,
     SIGNED,
@@ -26,9 +30,12 @@ from plugrad_ops.define import (
     define,
     elementwise,
     in_float32,
+    real_spec,
     require,
     require_dtype,
 )
+
+NEGATABLE = (*dtypes.COMPLEX, *SIGNED)
 
 
 def _select_infer(condition: Spec, t: Spec, e: Spec) -> Spec:
@@ -56,11 +63,23 @@ elementwise(
 
 
 def _cast_attrs(x: Spec, DstT: Any) -> dict[str, Any]:
-    require_dtype(Spec((), dtypes.as_dtype(DstT)), BUT_STRINGS, "the new dtype")
-    return {"DstT": dtypes.as_dtype(DstT)}
+    dtype = dtypes.as_dtype(DstT)
+    require_dtype(Spec((), dtype), BUT_STRINGS, "the new dtype")
+    if x.dtype.is_complex and not dtype.is_complex:
+        raise errors.ArgumentTypeError(
+            f"a cast to {dtype} would drop the imaginary part. Take pg.math.real or pg.abs first."
+        )
+    return {"DstT": dtype}
+
+
+def _cast_gradient(op: Record, g: Tensor) -> Tensor:
+    dtype = op.inputs[0].dtype
+    return cast(raw.Real(g) if g.dtype.is_complex and not dtype.is_complex else g, dtype)
 
 
 def _cast_samples(s: Sampler) -> list[Sample]:
+    if s.dtype.is_complex:
+        return [Sample(s.values(s.m, s.n), DstT=dtype) for dtype in dtypes.COMPLEX]
     # A value outside the range of the integer type has no defined result.
     unsigned = Sample(s.values(s.m, s.n, low=0.0), DstT=dtypes.uint8)
     others = [
@@ -78,13 +97,13 @@ define(
     normalize=_cast_attrs,
     infer=lambda x, DstT: Spec(x.shape, DstT),
     numpy=lambda x, DstT: x.astype(DstT.dtype),
-    gradient=lambda op, g: cast(g, op.inputs[0].dtype),
+    gradient=_cast_gradient,
     samples=_cast_samples,
     primitive=True,
 )
 
 elementwise(
-    "AddV2(x, y): x + y.", np.add, "x + y", lambda g: g, lambda g: g, dtypes=REAL, primitive=True
+    "AddV2(x, y): x + y.", np.add, "x + y", lambda g: g, lambda g: g, dtypes=NUMERIC, primitive=True
 )
 elementwise(
     "Mul(x, y): x * y.",
@@ -92,10 +111,12 @@ elementwise(
     "x * y",
     lambda g, y: g * y,
     lambda g, x: g * x,
-    dtypes=REAL,
+    dtypes=NUMERIC,
     primitive=True,
 )
-elementwise("Neg(x): -x.", np.negative, "-x", lambda g: -g, formula=lambda x: x * -1, dtypes=SIGNED)
+elementwise(
+    "Neg(x): -x.", np.negative, "-x", lambda g: -g, formula=lambda x: x * -1, dtypes=NEGATABLE
+)
 elementwise(
     "Sub(x, y): x - y.",
     np.subtract,
@@ -103,7 +124,7 @@ elementwise(
     lambda g: g,
     lambda g: -g,
     formula=lambda x, y: x + y * (int(y.dtype.max) if y.dtype.is_unsigned else -1),
-    dtypes=REAL,
+    dtypes=NUMERIC,
 )
 elementwise(
     "RealDiv(x, y): x / y.",
@@ -111,6 +132,7 @@ elementwise(
     "x / y",
     lambda g, y: g / y,
     lambda g, y, out: -g * (out / y),
+    dtypes=INEXACT,
     domain=[ANY, POSITIVE],
     primitive=True,
 )
@@ -121,6 +143,7 @@ elementwise(
     lambda g, y: raw.DivNoNan(g, y),
     lambda g, y, out: -g * raw.DivNoNan(out, y),
     formula=lambda x, y: raw.SelectV2(y == 0, 0, x / y),
+    dtypes=INEXACT,
     domain=[ANY, POSITIVE],
 )
 # The rules of Reciprocal, Sqrt and Rsqrt divide with this. As in TensorFlow, an element that the
@@ -132,6 +155,7 @@ elementwise(
     lambda g, y: raw.Xdivy(g, y),
     lambda g, y, out: raw.Xdivy(-g * out, y),
     formula=lambda x, y: raw.SelectV2(x == 0, 0, x / y),
+    dtypes=INEXACT,
     domain=[ANY, POSITIVE],
 )
 
@@ -142,7 +166,7 @@ elementwise(
     "x * x",
     lambda g, x: 2 * (g * x),
     formula=lambda x: x * x,
-    dtypes=REAL,
+    dtypes=NUMERIC,
 )
 elementwise(
     "SquaredDifference(x, y): (x - y) ** 2.",
@@ -159,6 +183,7 @@ elementwise(
     "(T)1 / x",
     lambda g, x: raw.Xdivy(raw.Xdivy(-g, x), x),
     formula=lambda x: 1 / x,
+    dtypes=INEXACT,
     domain=POSITIVE,
 )
 elementwise(
@@ -166,6 +191,7 @@ elementwise(
     np.sqrt,
     "sqrt(x)",
     lambda g, out: raw.Xdivy(0.5 * g, out),
+    dtypes=INEXACT,
     domain=POSITIVE,
     primitive=True,
 )
@@ -175,24 +201,35 @@ elementwise(
     "(T)1 / sqrt(x)",
     lambda g, x: raw.Xdivy(raw.Xdivy(-0.5 * g, x), raw.Sqrt(x)),
     formula=in_float32(lambda x: 1 / raw.Sqrt(x)),
+    dtypes=INEXACT,
     domain=POSITIVE,
 )
+
+
+def _sign_vjp(g: Tensor, x: Tensor) -> Any:
+    """A complex number's sign turns with it, and takes no notice of its length."""
+    sign = raw.Sign(x)
+    return sign * raw.Complex(0, raw.DivNoNan(raw.Imag(g * raw.Conj(sign)), abs(x)))
+
+
 elementwise(
-    "Abs(x): The absolute value.",
+    "Abs(x): The absolute value. That of a complex number is real.",
     np.absolute,
     {"f": "fabs(x)", "iu": "x < (T)0 ? -x : x"},
-    lambda g, x: g * raw.Sign(x),
+    lambda g, x: cast(g, x.dtype) * raw.Sign(x),
     formula=lambda x: raw.SelectV2(x < 0, 0 - x, x + 0),  # Adding 0 clears the sign of -0.0.
     selects=True,
-    dtypes=REAL,
+    dtypes=NUMERIC,
+    infer=real_spec,
 )
 elementwise(
-    "Sign(x): -1, 0 or 1, and NaN for NaN.",
+    "Sign(x): -1, 0 or 1, and NaN for NaN. For a complex number x / abs(x), and 0 at 0.",
     np.sign,
     "x > (T)0 ? (T)1 : x < (T)0 ? (T)-1 : x + (T)0",
-    lambda g: raw.ZerosLike(g),
+    lambda g, x: _sign_vjp(g, x) if g.dtype.is_complex else raw.ZerosLike(g),
     formula=lambda x: raw.SelectV2(x > 0, 1, raw.SelectV2(x < 0, -1, x)),
-    dtypes=SIGNED,
+    selects=True,
+    dtypes=NEGATABLE,
 )
 elementwise(
     "Maximum(x, y): The larger of the two, and NaN if either is. At a tie the gradient goes to "
@@ -242,7 +279,7 @@ def _add_n_infer(*inputs: Spec) -> Spec:
 define(
     "AddN(*inputs): The sum of tensors of one shape.",
     family="elementwise",
-    dtypes=REAL,
+    dtypes=NUMERIC,
     infer=_add_n_infer,
     decomposition=in_float32(lambda *inputs: reduce(raw.AddV2, inputs)),
     gradient=lambda op, g: (g,) * len(op.inputs),

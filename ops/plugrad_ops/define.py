@@ -38,6 +38,7 @@ def define(
     reads: Sequence[str] | Mapping[str, Sequence[str]] = (),
     wide: bool = False,
     joint: Function | None = None,
+    holomorphic: bool = False,
     differentiable: bool = True,
     primitive: bool = False,
     traits: Sequence[Any] = (),
@@ -45,8 +46,8 @@ def define(
 ) -> None:
     """Register an op with its gradient. `heading` is as in "Mul(x, y): The product."
 
-    `reads` and `joint` are the rule's, and `wide` is its `in_float32`. Compilers are offered the
-    ops that are primitives, decompose into them, or vanish from a trace.
+    `reads`, `joint` and `holomorphic` are the rule's, and `wide` is its `in_float32`. Compilers
+    are offered the ops that are primitives, decompose into them, or vanish from a trace.
     """
     vanishes = "identity" in traits and "moves" not in traits and not fields.get("stateful")
     lowers = primitive or vanishes or fields.get("decomposition") is not None
@@ -54,7 +55,8 @@ def define(
     name, inputs, doc = parse(heading)
     plugin.add_op(Op(name, inputs, doc=doc, traits=traits, **fields))
     if gradient is not None:
-        plugin.gradient(name, reads=reads, in_float32=wide, joint=joint)(gradient)
+        how: dict[str, Any] = {"in_float32": wide, "joint": joint, "holomorphic": holomorphic}
+        plugin.gradient(name, reads=reads, **how)(gradient)
     elif not differentiable:
         plugin.no_gradient(name)
     if primitive:
@@ -68,6 +70,7 @@ def elementwise(
     *vjps: Function | None,
     formula: Function | None = None,
     selects: bool = False,
+    holomorphic: bool = True,
     **fields: Any,
 ) -> None:
     """Register an elementwise op. It has a `formula` in other ops, unless it is a `primitive`.
@@ -75,7 +78,8 @@ def elementwise(
     There is one of `vjps` for each input, or none at all if the op is not differentiable. A VJP
     takes the upstream gradient, then by name whatever it reads: inputs, attributes, or `out`.
     The tape keeps just those. Half precision is computed in float32, unless the VJPs read
-    nothing, or each only `selects` or changes a sign.
+    nothing, or each only `selects` or changes a sign. The VJPs of a `holomorphic` op are written
+    as for real numbers, and serve complex ones too.
     """
     name, names, _ = parse(heading)
     if (formula is None) != fields.get("primitive", False):
@@ -109,6 +113,7 @@ def elementwise(
         gradient=gradient if vjps else None,
         reads=reads,
         wide=any(taken) and not selects,
+        holomorphic=holomorphic and any(taken) and not selects,
         differentiable=bool(vjps),
         decomposition=formula,
         numpy=numpy,
@@ -135,6 +140,19 @@ def _reading(vjp: Function | None, slots: Sequence[int]) -> Function:
 
 def cast(x: Tensor, dtype: dtypes.DType) -> Tensor:
     return x if x.dtype is dtype else raw.Cast(x, DstT=dtype)
+
+
+def conj(x: Tensor) -> Tensor:
+    return raw.Conj(x) if x.dtype.is_complex else x
+
+
+def complex_dtype(dtype: dtypes.DType) -> dtypes.DType:
+    """The narrowest complex dtype that holds the float or complex `dtype`."""
+    return dtypes.complex128 if dtype.real_dtype is dtypes.float64 else dtypes.complex64
+
+
+def real_spec(x: Spec) -> Spec:
+    return Spec(x.shape, x.dtype.real_dtype)
 
 
 def reshape(x: Tensor, *shape: int) -> Tensor:

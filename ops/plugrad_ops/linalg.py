@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from plugrad_core.extend import (
-    FLOATS,
     REQUIRED,
     Record,
     Sample,
@@ -18,9 +17,9 @@ from plugrad_core.extend import (
 )
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops import einsum
-from plugrad_ops.define import REAL, define, in_float32, require, reshape
+from plugrad_ops.define import INEXACT, NUMERIC, define, in_float32, require, reshape
 
-MULTIPLIABLE = (dtypes.int32, dtypes.int64, *FLOATS)
+MULTIPLIABLE = (dtypes.int32, dtypes.int64, *INEXACT)
 
 
 def _matmul_infer(a: Spec, b: Spec, transpose_a: bool, transpose_b: bool) -> Spec:
@@ -86,6 +85,7 @@ define(
     infer=_matmul_infer,
     gradient=_matmul_gradient,
     reads={"a": ["b"], "b": ["a"]},
+    holomorphic=True,
     batch=_matmul_batch,
     samples=lambda s: [
         Sample(s.values(s.m, s.n), s.values(s.n, s.m)),
@@ -140,7 +140,7 @@ def _band(x: Tensor, num_lower: int, num_upper: int) -> Any:
 
 
 def matrix_part(heading: str, **fields: Any) -> None:
-    define(heading, family="linear", dtypes=[dtypes.bool, *REAL], **fields)
+    define(heading, family="linear", dtypes=[dtypes.bool, *NUMERIC], **fields)
 
 
 matrix_part(

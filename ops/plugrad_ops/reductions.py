@@ -8,6 +8,7 @@ from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, as_axis, 
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import (
     INDEX_DTYPES,
+    NUMERIC,
     REAL,
     Function,
     batch_along_axis,
@@ -69,7 +70,7 @@ def _count(shape: Sequence[int], axis: Axes) -> int:
 
 def _mean(x: Tensor, axis: Axes, keep_dims: bool) -> Any:
     count = _count(x.shape, axis)
-    if x.dtype.is_floating:
+    if not x.dtype.is_integer:
         return raw.Sum(x, axis=axis, keep_dims=keep_dims) / count
     total = raw.Sum(cast(x, dtypes.int64), axis=axis, keep_dims=keep_dims)
     return cast(raw.Sign(total) * (abs(total) // max(count, 1)), x.dtype)
@@ -124,14 +125,21 @@ def _prod_gradient(op: Record, g: Tensor) -> Any:
 
 def _near_one(s: Sampler) -> list[Sample]:
     """Factors whose product stays in range, however many there are."""
-    spread = min(0.8, 4 / max(s.m * s.n, 1)) if s.dtype.is_floating else 0.5
+    spread = min(0.8, 4 / max(s.m * s.n, 1)) if s.dtype.is_differentiable else 0.5
     return _samples(s, 1 - spread, 1 + spread)
 
 
-reduction("Sum", "The sum. Half precision is summed in float32.", gradient=_spread, primitive=True)
+reduction(
+    "Sum",
+    "The sum. Half precision is summed in float32.",
+    dtypes=NUMERIC,
+    gradient=_spread,
+    primitive=True,
+)
 reduction(
     "Mean",
     "The mean. That of integers drops the fraction.",
+    dtypes=NUMERIC,
     decomposition=in_float32(_mean),
     gradient=_mean_gradient,
 )
@@ -152,9 +160,11 @@ reduction(
 reduction(
     "Prod",
     "The product.",
+    dtypes=NUMERIC,
     decomposition=in_float32(_prod),
     gradient=_prod_gradient,
     wide=True,
+    holomorphic=True,
     reads=["input"],
     samples=_near_one,
 )

@@ -5,7 +5,7 @@ from typing import Any
 from plugrad_core.extend import Record, Sample, Sampler, Tensor, as_axis
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import (
-    REAL,
+    NUMERIC,
     Function,
     batch_along_axis,
     define,
@@ -34,7 +34,7 @@ def scan(name: str, doc: str, combine: Function, unit: int, **fields: Any) -> No
 
     def samples(s: Sampler) -> list[Sample]:
         # A long product must stay in range.
-        spread = min(1.5, 6 / max(s.m, s.n, 1)) if unit and s.dtype.is_floating else 2.0
+        spread = min(1.5, 6 / max(s.m, s.n, 1)) if unit and s.dtype.is_differentiable else 2.0
         calls: list[dict[str, Any]] = [
             {"axis": 1},
             {"exclusive": True},
@@ -46,7 +46,7 @@ def scan(name: str, doc: str, combine: Function, unit: int, **fields: Any) -> No
     define(
         f"{name}(x): {doc}",
         attrs={"axis": 0, "exclusive": False, "reverse": False},
-        dtypes=REAL,
+        dtypes=NUMERIC,
         normalize=lambda x, axis, **flags: {"axis": as_axis(axis, len(x.shape))},
         decomposition=in_float32(formula),
         batch=batch_along_axis(name),

@@ -6,6 +6,7 @@ from typing import Any
 
 from plugrad._api import op_functions as pm
 from plugrad._api.arrays import check_scalar, listed, pad, reshape, transpose
+from plugrad._api.complex import conj
 from plugrad._api.creation import at_least_float32, cast, in_one_float
 from plugrad._api.scaling import scaled_norm
 from plugrad_core.engine import dispatch
@@ -34,6 +35,9 @@ def matmul(
         raise InvalidArgumentError("matmul: ask for either the transpose or the adjoint, not both.")
     if output_type is not None:
         a, b = cast(a, output_type), cast(b, output_type)
+    if adjoint_a or adjoint_b:
+        a, b = conversion.operand_pair("MatMul", a, b)
+        a, b = conj(a) if adjoint_a else a, conj(b) if adjoint_b else b
     return raw.MatMul(
         a, b, transpose_a=transpose_a or adjoint_a, transpose_b=transpose_b or adjoint_b
     )
@@ -56,8 +60,9 @@ def matvec(
 
 
 def matrix_transpose(a: Any, name: str | None = None, conjugate: bool = False) -> Tensor:
-    """With the last two axes swapped."""
+    """With the last two axes swapped, and with `conjugate` the adjoint."""
     a = conversion.convert(a)
+    a = conj(a) if conjugate and a.dtype.is_complex else a
     return transpose(a, [*range(a.ndim - 2), -1, -2])
 
 

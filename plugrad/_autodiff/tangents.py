@@ -40,7 +40,9 @@ def push_forward(record: Record, tangents: Sequence[Tangent]) -> Sequence[Tangen
     if plan.op.name in own_rules:
         return own_rules[plan.op.name](record, tangents)
     family, own = plan.op.family, rules.is_own(plan, binding)
-    pointwise = family == "elementwise" and len(record.outputs) == 1
+    # The Jacobian of one complex element is a 2 by 2 matrix, which is not its own transpose.
+    is_real = not any(type_.dtype.is_complex for type_ in (*plan.inputs, *plan.outputs))
+    pointwise = family == "elementwise" and len(record.outputs) == 1 and is_real
     multilinear = family in ("linear", "bilinear") and not plan.op.stateful
     if pointwise and own and len(tangents) <= _FEW_INPUTS:
         return [_by_symmetry(record, tangents)]

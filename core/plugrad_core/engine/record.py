@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from plugrad_core.engine import environment
+from plugrad_core.engine import dispatch, environment
 from plugrad_core.engine.plan import Plan
 from plugrad_core.types import locations
 from plugrad_core.types.errors import InvalidArgumentError, PluginError
-from plugrad_core.types.ops import Gradient
+from plugrad_core.types.ops import Gradient, Rule
 from plugrad_core.types.values import Value
 
 _id_of = attrgetter("_id")
@@ -53,7 +54,7 @@ class Binding:
         self.input_types, self.output_types = plan.inputs, plan.outputs
         self.needs = needs
         self.gradient = gradient
-        self.function: Callable[..., Any] | None = rule.function if rule else None
+        self.function = function_of(rule, plan) if rule else None
         differentiable = any(type_.dtype.is_differentiable for type_ in plan.outputs)
         self.flows = differentiable and gradient.state != "non-differentiable"
         self.decomposes = self.flows and gradient.state == "decomposition"
@@ -91,6 +92,23 @@ class Binding:
         self.recomputes = self.widens and "outputs" in read
         if ("outputs" not in read or self.recomputes) and not op.data_dependent:
             self.dropped_outputs = tuple(drop(type_, f"{who} 'outputs'") for type_ in plan.outputs)
+
+
+def function_of(rule: Rule, plan: Plan) -> Callable[..., Any]:
+    if rule.holomorphic and any(type_.dtype.is_complex for type_ in plan.outputs):
+        return partial(_conjugated, rule.function)
+    return rule.function
+
+
+def _conjugated(function: Callable[..., Any], record: Record, *upstream: Any) -> Any:
+    """g * conj(f'(z)), from a function that gives g * f'(z)."""
+    results = function(record, *map(_conjugate, upstream))
+    return [*map(_conjugate, results)] if isinstance(results, list | tuple) else _conjugate(results)
+
+
+def _conjugate(x: Any) -> Any:
+    is_complex = x is not None and getattr(getattr(x, "dtype", None), "kind", "") == "c"
+    return dispatch.unary("Conj", x) if is_complex else x
 
 
 def _takes_a_part(plan: Plan) -> bool:

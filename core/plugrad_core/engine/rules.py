@@ -6,7 +6,7 @@ from typing import Any
 
 from plugrad_core.engine import dispatch, environment
 from plugrad_core.engine.dispatch import V
-from plugrad_core.engine.record import Record, with_values
+from plugrad_core.engine.record import Record, function_of, with_values
 from plugrad_core.types.dtypes import DType, float32
 from plugrad_core.types.errors import (
     ArgumentTypeError,
@@ -33,7 +33,7 @@ def late_rule(record: Record) -> RuleFunction:
     """The rule of an op that had none when it was recorded."""
     gradient = environment.resolver.definitions().gradient(record.name)
     if gradient.rule is not None:
-        return gradient.rule.function
+        return function_of(gradient.rule, record._plan)
     if gradient.state == "non-differentiable":
         return lambda op, *upstream: None
     raise MissingGradientError(

@@ -131,13 +131,14 @@ class Plugin:
         reads: Reads | None = None,
         in_float32: bool = False,
         joint: Callable[..., Any] | None = None,
+        holomorphic: bool = False,
     ) -> Callable[[Function], Function]:
         """Decorate `rule(op, *upstream)` to be the gradient of `op`. See `Rule` for the rest."""
         name = _name_of(op)
 
         def register(function: Function) -> Function:
             self._changing()._rules[name] = Rule(
-                function, reads, in_float32=in_float32, joint=joint
+                function, reads, in_float32=in_float32, joint=joint, holomorphic=holomorphic
             )
             self._entered((name,))
             return function

@@ -250,9 +250,9 @@ class Op:
         return self.inputs[min(index, len(self.inputs) - 1)].removeprefix("*")
 
     def expression_for(self, dtype: DType) -> str | None:
-        """The op's C for inputs of `dtype`, if it has any."""
+        """The op's C for inputs of `dtype`, if it has any. It has none for complex numbers."""
         if not isinstance(self.expression, Mapping):
-            return self.expression
+            return None if dtype.is_complex else self.expression
         return next((text for kinds, text in self.expression.items() if dtype.kind in kinds), None)
 
     def draw_samples(self, sampler: Sampler) -> list[Sample]:
@@ -293,9 +293,11 @@ class Op:
         inputs = [np.asarray(x) for x in sample.inputs]
         for index, x in enumerate(inputs if self.inputs else ()):
             if self.input_name(index) not in self.own_dtype and x.dtype != dtype.dtype:
+                if x.dtype.kind == "c" and not dtype.is_complex:
+                    return None
                 with np.errstate(all="ignore"):
                     inputs[index] = cast = x.astype(dtype.dtype)
-                kept = np.isfinite(cast) == np.isfinite(x) if dtype.is_floating else cast == x
+                kept = np.isfinite(cast) == np.isfinite(x) if dtype.kind in "fc" else cast == x
                 if not kept.all():
                     return None
         return Sample(*inputs, **sample.attrs)
@@ -323,6 +325,9 @@ class Rule:
 
     `joint(ops, upstreams)` is for an op that takes a part of its first input. It gives the sum
     of that input's gradients for several calls at once, so that none costs the input's size.
+
+    With `holomorphic`, the function is written as for real numbers. In a complex call its upstream
+    gradients and its results are conjugated, which gives the gradient of a holomorphic op.
     """
 
     function: Callable[..., Any]
@@ -330,6 +335,7 @@ class Rule:
     _: KW_ONLY
     in_float32: bool = False
     joint: Callable[..., Any] | None = None
+    holomorphic: bool = False
 
     def __post_init__(self) -> None:
         if not callable(self.function):

@@ -36,14 +36,20 @@ class Sampler:
     rng: "np.random.Generator" = field(default_factory=lambda: np.random.default_rng(0))
 
     def values(self, *shape: int, low: float = -2.0, high: float = 2.0) -> NDArray[Any]:
-        """An array of `dtype` between `low` and `high`. Integers span four times that range."""
+        """An array of `dtype` between `low` and `high`. Integers span four times that range.
+
+        Complex numbers have their real parts there, and imaginary ones within a fifth of it of 0.
+        """
         if self.dtype.is_bool:
             return self.mask(*shape)
         if self.dtype.is_integer:
             least = max(int(np.ceil(4 * low)), self.dtype.min)
             most = max(least, min(int(4 * high), self.dtype.max))
             return self.rng.integers(least, most, shape, endpoint=True).astype(self.dtype.dtype)
-        return self.rng.uniform(low, high, shape).astype(self.dtype.dtype)
+        drawn = self.rng.uniform(low, high, shape)
+        if self.dtype.is_complex:
+            drawn = np.asarray(drawn + 0.2j * (high - low) * self.rng.uniform(-1, 1, shape))
+        return drawn.astype(self.dtype.dtype)
 
     def indices(self, bound: int, *shape: int) -> NDArray[Any]:
         """An int32 array of indices below `bound`, with repeats."""

@@ -85,7 +85,7 @@ def _checked(function: Function, call: Call, dtype: DType) -> Function:
 def _converted(result: Any, op: Op, spec: Spec) -> Any:
     """`result` in the dtype of `spec`, if that only rounds a float or keeps every value."""
     array, dtype = np.asarray(result), spec.dtype
-    kinds = {"b": "b", "f": "biuf", "O": "OSU"}.get(dtype.kind, "biu")
+    kinds = {"b": "b", "f": "biuf", "c": "biufc", "O": "OSU"}.get(dtype.kind, "biu")
     if result is None:
         problem = "None, and must return its result"
     elif array.dtype != dtype.dtype and array.dtype.kind not in kinds:
@@ -119,7 +119,7 @@ def _power(general: Any, x: Any, y: Any, out: Any = None) -> Any:
 
 
 def _select_kernel(call: Call) -> Function:
-    if _is_large(call):
+    if _is_large(call) and call.outputs[0].dtype.size <= 8:
         return blocks.blockwise(_select, call, takes_out=True)
     return _elementwise(call, widens=False)
 

@@ -66,7 +66,7 @@ def _sum(call: Call) -> Any:
     (shape, dtype), keywords = call.inputs[0], structural.reducing(call)
     count = math.prod(shape[axis] for axis in keywords["axis"])
     averages = call.op.name == "Mean"
-    if averages and not dtype.is_floating:
+    if averages and dtype.is_integer:
         return NotImplemented
     if _is_small_column_sum(call):  # NumPy's own loop over rows is three times slower here.
         ones, kept = np.ones(count, dtype.dtype), call.outputs[0].shape
