@@ -41,6 +41,8 @@ from ._api.arrays import tile as tile
 from ._api.arrays import transpose as transpose
 from ._api.arrays import unstack as unstack
 from ._api.arrays import where as where
+from ._api.bits import bitcast as bitcast
+from ._api.bits import saturate_cast as saturate_cast
 from ._api.clipping import clip_by_global_norm as clip_by_global_norm
 from ._api.clipping import clip_by_norm as clip_by_norm
 from ._api.clipping import clip_by_value as clip_by_value

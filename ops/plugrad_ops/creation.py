@@ -73,6 +73,8 @@ def _range(start: float, limit: float, delta: float, dtype: DType) -> Tensor:
     if dtype.is_integer:
         start, delta = int(start), int(delta)
     wide = dtype if dtype.size >= 4 else dtypes.float32 if dtype.is_floating else dtypes.int32
+    if wide.is_unsigned:  # A step down wraps around.
+        delta %= 2 ** (8 * wide.size)
     return cast(cast(steps, wide) * delta + start, dtype)
 
 

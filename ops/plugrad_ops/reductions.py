@@ -72,6 +72,8 @@ def _mean(x: Tensor, axis: Axes, keep_dims: bool) -> Any:
     count = _count(x.shape, axis)
     if not x.dtype.is_integer:
         return raw.Sum(x, axis=axis, keep_dims=keep_dims) / count
+    if x.dtype is dtypes.uint64:
+        return raw.Sum(x, axis=axis, keep_dims=keep_dims) // max(count, 1)
     total = raw.Sum(cast(x, dtypes.int64), axis=axis, keep_dims=keep_dims)
     return cast(raw.Sign(total) * (abs(total) // max(count, 1)), x.dtype)
 

@@ -25,25 +25,25 @@ class _Reduction(Protocol):
 _DOCS = {op.name: op.doc for op in _built_in.plugrad_ops()}
 
 
-def _named(function: Any, public: str, op: str) -> Any:
+def _named(function: Any, public: str, op: str, module: str = "math") -> Any:
     function.__name__ = function.__qualname__ = public
-    function.__module__ = "plugrad.math"
+    function.__module__ = f"plugrad.{module}"
     function.__doc__ = _DOCS[op]
     return function
 
 
-def unary_function(public: str, op: str) -> _Unary:
+def unary_function(public: str, op: str, module: str = "math") -> _Unary:
     def function(x: Any, name: str | None = None) -> Tensor:
         return unary(op, x)
 
-    return _named(function, public, op)
+    return _named(function, public, op, module)
 
 
-def binary_function(public: str, op: str) -> _Binary:
+def binary_function(public: str, op: str, module: str = "math") -> _Binary:
     def function(x: Any, y: Any, name: str | None = None) -> Tensor:
         return binary(op, x, y)
 
-    return _named(function, public, op)
+    return _named(function, public, op, module)
 
 
 def reduction_function(public: str, op: str) -> _Reduction:

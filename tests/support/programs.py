@@ -6,7 +6,7 @@ import plugrad as pg
 from plugrad_ops import plugin
 
 OPS = {op.name: op for op in plugin.plugrad_ops() if op.expression}
-DTYPES = [pg.bool, *pg.extend.NUMBERS]
+DTYPES = [pg.bool, *pg.extend.dtypes.EVERY_INTEGER, *pg.extend.FLOATS]
 _SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 2, -2, 3, 0.5, -0.5, 1.5, 2.5, 1e-6, -1e-20]
 _SPECIAL += [7.25, -30, 900, 6e4, 1e30]
 _ULPS = {"float16": 1, "bfloat16": 1, "float32": 8, "float64": 64}
@@ -20,7 +20,8 @@ def pairs(dtype):
     elif dtype.is_bool:
         xs = ys = np.array([False, True])
     else:
-        xs = np.array([0, 1, -1, 2, -7, 7, 100, dtype.min, dtype.max], np.int64).astype(dtype.dtype)
+        xs = np.array([0, 1, -1, 2, -7, 7, 100]).astype(dtype.dtype)
+        xs = np.append(xs, np.array([dtype.min, dtype.max], dtype.dtype))
         ys = xs[xs != 0]
     return [grid.ravel() for grid in np.meshgrid(xs, ys)]
 

@@ -232,7 +232,7 @@ def _unboxed(array: NDArray[Any], dtype: DType | None) -> NDArray[Any]:
     if (dtype and dtype.is_floating) or not all(isinstance(x, Integral | np.bool_) for x in items):
         return array.astype(np.float64)
     try:
-        return array.astype(np.int64)
+        return array.astype(np.uint64 if dtype is dtypes.uint64 else np.int64)
     except OverflowError:
         raise _IntegerOverflowError(
             f"Cannot convert {max(items, key=abs)}: a tensor takes integers of at most 64 bits, "

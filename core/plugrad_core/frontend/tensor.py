@@ -42,6 +42,13 @@ def _reflected(name: str) -> Callable[[Operand, Any], Tensor]:
     return lambda self, other: binary(name, other, self)
 
 
+def _on_bits(name: str) -> Callable[[Operand, Any], Tensor]:
+    bitwise, logical = f"Bitwise{name}", f"Logical{name}"
+    return lambda self, other: binary(
+        bitwise if self._type.dtype.is_integer else logical, self, other
+    )
+
+
 class Operand(Source):
     """What tensors and variables have in common. Each operator dispatches an op by name."""
 
@@ -191,7 +198,7 @@ class Operand(Source):
         return unary("Abs", self)
 
     def __invert__(self) -> Tensor:
-        return unary("LogicalNot", self)
+        return unary("Invert" if self._type.dtype.is_integer else "LogicalNot", self)
 
     __add__, __radd__ = _operator("AddV2"), _reflected("AddV2")
     __sub__, __rsub__ = _operator("Sub"), _reflected("Sub")
@@ -200,9 +207,11 @@ class Operand(Source):
     __mod__, __rmod__ = _operator("FloorMod"), _reflected("FloorMod")
     __pow__, __rpow__ = _operator("Pow"), _reflected("Pow")
     __matmul__, __rmatmul__ = _operator("MatMul"), _reflected("MatMul")
-    __and__, __rand__ = _operator("LogicalAnd"), _reflected("LogicalAnd")
-    __or__, __ror__ = _operator("LogicalOr"), _reflected("LogicalOr")
-    __xor__, __rxor__ = _operator("LogicalXor"), _reflected("LogicalXor")
+    __and__ = __rand__ = _on_bits("And")
+    __or__ = __ror__ = _on_bits("Or")
+    __xor__ = __rxor__ = _on_bits("Xor")
+    __lshift__, __rlshift__ = _operator("LeftShift"), _reflected("LeftShift")
+    __rshift__, __rrshift__ = _operator("RightShift"), _reflected("RightShift")
     __lt__, __le__ = _operator("Less"), _operator("LessEqual")
     __gt__, __ge__ = _operator("Greater"), _operator("GreaterEqual")
 

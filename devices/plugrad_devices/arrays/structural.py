@@ -32,6 +32,13 @@ def reshape(xp: Any, call: Call) -> Function:
     return lambda x: x.reshape(shape)
 
 
+@kernel("Bitcast")
+def bitcast(xp: Any, call: Call) -> Function:
+    shape, dtype = call.outputs[0]
+    # The copy is contiguous, and aligned for a wider dtype.
+    return lambda x: x.copy().reshape(-1).view(dtype.dtype).reshape(shape)
+
+
 @kernel("Transpose")
 def transpose(xp: Any, call: Call) -> Function:
     perm = call.attrs["perm"]

@@ -70,8 +70,8 @@ class Code:
 
 
 def computed_as(dtype: DType) -> DType:
-    """Half precision is computed in float32, and rounded."""
-    return dtypes.float32 if dtype in (dtypes.float16, dtypes.bfloat16) else dtype
+    """A smaller float is computed in float32, and rounded."""
+    return dtypes.float32 if dtype.is_floating and dtype.size < 4 else dtype
 
 
 def code_for(call: Call, text: str | None = None) -> tuple[Code, list[tuple[float, DType]]] | None:
@@ -112,9 +112,8 @@ def _number(op: str, name: str, value: Any, involved: Sequence[DType]) -> tuple[
         )
     floating = next((dtype for dtype in involved if dtype.is_floating), None)
     if floating is None and isinstance(value, int):
-        return value, dtypes.int64 if dtypes.int64 in involved or abs(
-            value
-        ) >= 2**31 else dtypes.int32
+        is_wide = any(dtype.size == 8 for dtype in involved) or abs(value) >= 2**31
+        return value, dtypes.int64 if is_wide else dtypes.int32
     return value, computed_as(floating or dtypes.float32)
 
 

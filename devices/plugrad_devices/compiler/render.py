@@ -205,7 +205,7 @@ class _Form:
             if store.operator:
                 lines.append(_combined(store, f"a{k}{accumulator}", value))
             else:
-                moved = isinstance(node, Load) and node.dtype.size == 2
+                moved = isinstance(node, Load) and node.dtype.size <= 2
                 value = elements[store.node] if moved else writer.narrow(value, node.dtype)
                 lines.append(f"{self.element(store)} = {value};")
         return "\n".join(lines)

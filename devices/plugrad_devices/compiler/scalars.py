@@ -11,50 +11,28 @@ from plugrad_core.extend import DType, dtypes
 from plugrad_devices.compiler import expressions
 from plugrad_devices.compiler.dialect import Dialect
 from plugrad_devices.compiler.expressions import Code, computed_as
+from plugrad_devices.compiler.small_floats import CONVERSIONS
 from plugrad_devices.compiler.tasks import Function, Numbers, name_for
 
 STORED = {
     dtypes.bool: "uchar",
     dtypes.uint8: "uchar",
+    dtypes.uint16: "ushort",
+    dtypes.uint32: "uint",
+    dtypes.uint64: "ulong",
+    dtypes.int8: "signed char",
+    dtypes.int16: "short",
     dtypes.int32: "int",
     dtypes.int64: "long",
+    dtypes.float8_e4m3fn: "uchar",
+    dtypes.float8_e5m2: "uchar",
     dtypes.float16: "ushort",
     dtypes.bfloat16: "ushort",
     dtypes.float32: "float",
     dtypes.float64: "double",
 }
-"""The C type of a buffer's elements. A bool is 0 or 1, and half precision is bare bits."""
+"""The C type of a buffer's elements. A bool is 0 or 1, and a small float is bare bits."""
 
-# From the bits of a half to a float.
-_WIDEN = {
-    dtypes.bfloat16: "as_float(x << 16)",
-    dtypes.float16: """\
-uint size = (x & 0x7fffu) << 13;
-uint tiny = as_uint(as_float(size + 0x38800000u) - 6.103515625e-5f);
-uint other = size + (size >= 0x0f800000u ? 0x70000000u : 0x38000000u);
-return as_float((x & 0x8000u) << 16 | (size < 0x00800000u ? tiny : other));""",
-}
-# From a float to the nearest that a half can hold, and to the even one at a tie.
-_ROUND = {
-    dtypes.bfloat16: """\
-uint bits = as_uint(x);
-return as_float(x != x ? 0x7fc00000u : (bits + 0x7fffu + (bits >> 16 & 1u)) & 0xffff0000u);""",
-    dtypes.float16: """\
-uint size = as_uint(x) & 0x7fffffffu, power = size & 0x7f800000u;
-float big = as_float((power < 0x38800000u ? 0x38800000u : power) + 0x06800000u);
-uint rounded = as_uint(as_float(size) + big - big);
-uint huge = size > 0x7f800000u ? 0x7fc00000u : 0x7f800000u;
-return as_float((as_uint(x) & 0x80000000u) | (size >= 0x477ff000u ? huge : rounded));""",
-}
-# From such a float to the half's bits.
-_NARROW = {
-    dtypes.bfloat16: "as_uint(x) >> 16",
-    dtypes.float16: """\
-uint size = as_uint(x) & 0x7fffffffu;
-uint tiny = as_uint(as_float(size) + 0.5f) - 0x3f000000u;
-uint other = (size - (size >= 0x7f800000u ? 0x70000000u : 0x38000000u)) >> 13;
-return (as_uint(x) >> 16 & 0x8000u) | (size < 0x38800000u ? tiny : other);""",
-}
 _FRACTION = re.compile(r"(?<![\w.])((?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)(?![\w.])")
 
 
@@ -71,7 +49,7 @@ def _exact(value: float, dtype: DType) -> np.ndarray:
 def literal(value: float, dtype: DType) -> str:
     if not dtype.is_floating:
         whole = int(value)  # The lowest long has no literal.
-        text = f"{whole + 1}L - 1" if whole < 0 else f"{whole}L"
+        text = f"{whole + 1}L - 1" if whole < 0 else f"{whole}{'U' * dtype.is_unsigned}L"
     else:
         value, suffix = float(_exact(value, dtype)), "" if dtype is dtypes.float64 else "f"
         special = "NAN" if math.isnan(value) else "-INFINITY" if value < 0 else "INFINITY"
@@ -106,22 +84,24 @@ class Writer:
     def constant(self, value: float, dtype: DType) -> str:
         """A number that the task is passed."""
         if not dtype.is_floating:
-            return f"({c_type(dtype)}){self.numbers.add(int(value))}"
+            signed = (int(value) + 2**63) % 2**64 - 2**63
+            return f"({c_type(dtype)}){self.numbers.add(signed)}"
         exact = _exact(value, dtype)
         bits = self.numbers.add(int(exact.view(f"i{exact.itemsize}")))
         return f"as_double({bits})" if dtype is dtypes.float64 else f"as_float((uint){bits})"
 
     def widen(self, stored: str, dtype: DType) -> str:
         """A stored element in the type that it is computed in."""
-        if dtype not in _WIDEN:
+        if dtype not in CONVERSIONS:
             return stored
-        return f"{self.define('widen', 'float', ['uint x'], _WIDEN[dtype])}({stored})"
+        return f"{self.define('widen', 'float', ['uint x'], CONVERSIONS[dtype].widen)}({stored})"
 
     def narrow(self, value: str, dtype: DType) -> str:
         """A value of `dtype` as it is stored."""
-        if dtype not in _NARROW:
+        if dtype not in CONVERSIONS:
             return value
-        return f"(ushort){self.define('narrow', 'uint', ['float x'], _NARROW[dtype])}({value})"
+        narrow = self.define("narrow", "uint", ["float x"], CONVERSIONS[dtype].narrow)
+        return f"({STORED[dtype]}){narrow}({value})"
 
     def apply(self, code: Code, args: Sequence[tuple[str, DType]], dtype: DType) -> str:
         """Half precision is rounded each time, so a value is the same whether stored or not."""
@@ -132,9 +112,9 @@ class Writer:
         return self.rounded(f"{self._applied[key]}({', '.join(passed)})", dtype)
 
     def rounded(self, value: str, dtype: DType) -> str:
-        if dtype not in _ROUND:
+        if dtype not in CONVERSIONS:
             return value
-        return f"{self.define('round', 'float', ['float x'], _ROUND[dtype])}({value})"
+        return f"{self.define('round', 'float', ['float x'], CONVERSIONS[dtype].round)}({value})"
 
     def _op(self, code: Code, given: Sequence[DType], dtype: DType) -> str:
         if code.origin:

@@ -6,7 +6,7 @@ from importlib import import_module
 
 import numpy as np
 
-from plugrad_core.extend import NUMBERS, dtypes, errors
+from plugrad_core.extend import FLOATS, dtypes, errors
 from plugrad_devices.cuda.device import INSTALL, CudaDevice
 
 _OLDEST_CUPY = 14  # Older ones promote Python numbers by other rules than NumPy 2.
@@ -53,7 +53,7 @@ def discover() -> list[CudaDevice]:
         raise errors.DeviceError(
             f"CuPy finds no NVRTC to build kernels with ({error}). To get it, {INSTALL}."
         ) from error
-    held = [dtypes.bool, *NUMBERS]
+    held = [dtypes.bool, *dtypes.EVERY_INTEGER, *FLOATS]
     if compiler < (12, 2) or np.lib.NumpyVersion(np.__version__) < "2.1.2":
         held.remove(dtypes.bfloat16)  # CuPy's own conditions for it.
     major, minor = divmod(runtime.driverGetVersion() // 10, 100)

@@ -10,7 +10,8 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from plugrad_core.extend import NUMBERS, Call, Device, Spec, as_ints, dtypes, errors
+from plugrad_core.extend import Call, Device, Spec, as_ints, dtypes, errors
+from plugrad_devices.compiler.scalars import STORED
 from plugrad_devices.opencl import arguments
 from plugrad_devices.opencl.buffers import Buffer
 from plugrad_devices.opencl.runtime import Runtime
@@ -26,7 +27,7 @@ class OpenClDevice(Device):
         self.driver = f"{device.platform.name} {device.driver_version}"
         self.is_gpu = bool(device.type & cl.device_type.GPU)
         lacking = () if "cl_khr_fp64" in device.extensions else (dtypes.float64,)
-        self.dtypes = tuple(dtype for dtype in (dtypes.bool, *NUMBERS) if dtype not in lacking)
+        self.dtypes = tuple(dtype for dtype in STORED if dtype not in lacking)
         self._device = device
         self._tiled = not device.type & cl.device_type.CPU if tiled is None else tiled
         self._opened: Runtime | None = None

@@ -14,6 +14,7 @@ _OWN: dict[str, Callable[[OpenClDevice, Call], Any]] = {
     **dict.fromkeys(("Cumprod", "Cumsum"), scans.scan),
     **dict.fromkeys(("ExpandDims", "Reshape", "Squeeze"), views.reshape),
     **dict.fromkeys(("OnesLike", "ZerosLike"), views.constant_like),
+    "Bitcast": views.bitcast,
     "ScatterAddRows": scatter.scatter_add,
     "StridedSlice": views.strided_slice,
     "Transpose": views.transpose,

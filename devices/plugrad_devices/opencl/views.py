@@ -52,6 +52,17 @@ def reshape(device: OpenClDevice, call: Call) -> Function:
     return kernel
 
 
+def bitcast(device: OpenClDevice, call: Call) -> Function:
+    shape, dtype = call.outputs[0]
+
+    def kernel(x: Buffer) -> Buffer:
+        view = device.contiguous(x)._view(shape, (0, row_major(shape)))
+        view.dtype = dtype
+        return view
+
+    return kernel
+
+
 def transpose(device: OpenClDevice, call: Call) -> Function:
     perm = call.attrs["perm"]
     return _viewing(call.outputs[0].shape, lambda at: (at[0], tuple(at[1][i] for i in perm)))

@@ -18,18 +18,26 @@ def test_every_op_agrees_with_numpy(dtype):
     programs.check_every_op("cpu", dtype)
 
 
-@pytest.mark.parametrize("dtype", [pg.float16, pg.bfloat16], ids=str)
-def test_every_half_converts_exactly_and_ties_round_to_even(dtype):
-    halves = np.arange(1 << 16, dtype=np.uint16).view(dtype.dtype)
+@pytest.mark.parametrize(
+    "dtype", [pg.float16, pg.bfloat16, pg.float8_e4m3fn, pg.float8_e5m2], ids=str
+)
+def test_every_small_float_converts_exactly_and_ties_round_to_even(dtype):
+    every = np.arange(1 << 8 * dtype.size, dtype=f"u{dtype.size}").view(dtype.dtype)
     with np.errstate(all="ignore"):
-        wide = halves.astype(np.float32)
-        np.testing.assert_array_equal(pg.cast(halves, pg.float32), wide)
+        wide = every.astype(np.float32)
+        np.testing.assert_array_equal(
+            programs.compiled(lambda x: pg.cast(x, pg.float32), every), wide
+        )
         ordered = np.sort(wide[np.isfinite(wide)])
-        ties = np.append(ordered[:-1] / 2 + ordered[1:] / 2, np.float32([65520, -65520, 3.4e38]))
+        beyond = ordered[-1] + (ordered[-1] - ordered[-2]) / 2
+        ties = np.append(ordered[:-1] / 2 + ordered[1:] / 2, np.float32([beyond, -beyond, 3.4e38]))
         near = np.concatenate([wide, ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf)])
-        got, wanted = pg.cast(near, dtype).numpy(), near.astype(dtype.dtype)
+        got = programs.compiled(lambda x: pg.cast(x, dtype), near).numpy()
+        wanted = near.astype(dtype.dtype)
     np.testing.assert_array_equal(got.astype(np.float32), wanted.astype(np.float32))
-    np.testing.assert_array_equal(*(np.signbit(each[near == near]) for each in (got, wanted)))
+    np.testing.assert_array_equal(
+        *(np.signbit(each[near == near].astype(np.float32)) for each in (got, wanted))
+    )
 
 
 def test_half_precision_is_rounded_after_each_op():
@@ -38,6 +46,7 @@ def test_half_precision_is_rounded_after_each_op():
 
 def test_literals_keep_their_sign_and_range():
     assert programs.compiled(lambda x: x // -(2**63) + 1, np.int64(-(2**63))) == 2
+    assert programs.compiled(lambda x: x // (2**64 - 2), np.uint64(2**64 - 1)) == 1
     assert programs.compiled(lambda x: 1 + x**-np.inf, 0.5) == np.inf
 
 

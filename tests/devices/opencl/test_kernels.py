@@ -29,7 +29,7 @@ def test_each_kind_of_kernel_agrees_with_the_cpu(device, name):
 
 
 def _marked(dtype):
-    slow = dtype in (pg.float16, pg.bfloat16, pg.float64)
+    slow = dtype not in (pg.bool, pg.int8, pg.uint64, pg.int32, pg.float32)
     return pytest.param(dtype, marks=[pytest.mark.slow] * slow, id=str(dtype))
 
 
