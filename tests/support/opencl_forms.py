@@ -19,9 +19,12 @@ def opencl():
 
 
 class Forms:
-    """A plugin whose devices `vector:0` and `tiled:0` are the first OpenCL device in each form."""
+    """A plugin whose devices `vector:0` and `tiled:0` are the first OpenCL device in each form.
 
-    def __init__(self, hardware=None):
+    PoCL takes ten times as long over a kernel with barriers if it is `optimized`.
+    """
+
+    def __init__(self, hardware=None, optimized=False):
         from plugrad_devices.opencl.device import OpenClDevice
 
         hardware = hardware or opencl()._device
@@ -29,6 +32,8 @@ class Forms:
             form: OpenClDevice(f"{form}:0", hardware, form == "tiled")
             for form in ("vector", "tiled")
         }
+        if "PoCL" in hardware.platform.version and not optimized:
+            self.devices["tiled"]._runtime.compiler._options.append("-cl-opt-disable")
 
     @hookimpl
     def plugrad_backends(self):

@@ -46,7 +46,7 @@ def test_on_threads(seed):
 @pytest.mark.parametrize("seed", range(200, 203))
 @pytest.mark.parametrize("form", ["vector", "tiled"])
 def test_on_opencl(register, form, seed):
-    register(Forms())
+    register(Forms(optimized=seed == 200))
     random_programs.check(seed, 20_000, form, "toy")
 
 
