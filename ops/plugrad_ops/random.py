@@ -141,6 +141,14 @@ plugin.kernel("NextKey")(PreparedKernel(lambda call: _next_key, direct=True))
 Draw = Callable[..., Any]
 
 
+def generator_of(key: NDArray[Any]) -> np.random.Generator:
+    return np.random.default_rng(key.astype(np.uint32))
+
+
+def sample_key(s: Sampler) -> NDArray[Any]:
+    return s.rng.integers(99, size=4, dtype=np.int32)
+
+
 def distribution(
     name: str, doc: str, draw: Draw, allowed: tuple[DType, ...] = FLOATS, **bounds: int
 ) -> None:
@@ -160,18 +168,13 @@ def distribution(
 
     def prepare(call: Call) -> Draw:
         def kernel(key: NDArray[Any]) -> NDArray[Any]:
-            generator = np.random.default_rng(key.astype(np.uint32))
-            return np.asarray(draw(generator, **call.attrs), call.outputs[0].dtype.dtype)
+            return np.asarray(draw(generator_of(key), **call.attrs), call.outputs[0].dtype.dtype)
 
         return kernel
 
     def samples(s: Sampler) -> list[Sample]:
         dtype = dtypes.float32 if allowed is FLOATS else dtypes.int32
-        return [
-            Sample(
-                s.rng.integers(99, size=4, dtype=np.int32), shape=(s.m, s.n), dtype=dtype, **bounds
-            )
-        ]
+        return [Sample(sample_key(s), shape=(s.m, s.n), dtype=dtype, **bounds)]
 
     define(
         f"{name}(key): {doc}",

@@ -1,15 +1,14 @@
 """Random tensors, each drawn from the next key of a stream."""
 
+# mypy: disable-error-code="no-any-return"
 from typing import Any
 
-from plugrad._api.creation import on_device_of, span_divisor
-from plugrad_core.engine import dispatch, scope
+from plugrad._api import draws
+from plugrad._api.creation import on_device_of
+from plugrad_core.engine import scope
 from plugrad_core.extend import Tensor, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
-from plugrad_core.host import placement
-from plugrad_core.types.dtypes import as_dtype
-from plugrad_core.types.errors import InvalidArgumentError
 from plugrad_ops import random as _keys
 
 
@@ -19,18 +18,9 @@ def set_seed(seed: int | None) -> None:
     _keys.set_seed(seed)
 
 
-def _draw(op: str, seed: int | None, **attrs: Any) -> Tensor:
-    with scope.Changed(device=placement.host()):  # So a device that draws on the host never waits.
-        key = raw.RandomKey(seed=seed)
-    with scope.Changed(device=placement.default_device()):
-        drawn: Tensor = dispatch.apply(op, (key,), attrs)
-    return drawn
-
-
-def _scaled(op: str, shape: Any, dtype: Any, seed: int | None, scale: Any, offset: Any) -> Tensor:
-    with on_device_of(scale, offset):
-        scaled: Tensor = _draw(op, seed, shape=shape, dtype=dtype) * scale + offset
-    return scaled
+def _key(seed: int | None) -> Tensor:
+    with draws.on_host():
+        return raw.RandomKey(seed=seed)
 
 
 def normal(
@@ -42,7 +32,7 @@ def normal(
     name: str | None = None,
 ) -> Tensor:
     """Normally distributed numbers."""
-    return _scaled("StatelessRandomNormal", shape, dtype, seed, stddev, mean)
+    return draws.normal(_key(seed), shape, mean, stddev, dtype)
 
 
 def truncated_normal(
@@ -54,7 +44,7 @@ def truncated_normal(
     name: str | None = None,
 ) -> Tensor:
     """Like `normal`, with those more than two `stddev` from the mean drawn again."""
-    return _scaled("StatelessTruncatedNormal", shape, dtype, seed, stddev, mean)
+    return draws.normal(_key(seed), shape, mean, stddev, dtype, truncated=True)
 
 
 def uniform(
@@ -66,30 +56,32 @@ def uniform(
     name: str | None = None,
 ) -> Tensor:
     """Numbers from `minval` up to `maxval`, which is 1 by default. Integers need it given."""
-    if as_dtype(dtype).is_integer:
-        if maxval is None:
-            raise InvalidArgumentError("uniform: integers need a maxval.")
-        return _draw(
-            "StatelessRandomUniformInt",
-            seed,
-            shape=shape,
-            dtype=dtype,
-            minval=minval,
-            maxval=maxval,
-        )
-    if maxval is None and type(minval) is int and not minval:
-        return _draw("StatelessRandomUniform", seed, shape=shape, dtype=dtype)
-    with on_device_of(minval, maxval):
-        low, high = (
-            conversion.convert(each, dtype) for each in (minval, 1 if maxval is None else maxval)
-        )
-        unit, divisor = (
-            _draw("StatelessRandomUniform", seed, shape=shape, dtype=dtype),
-            span_divisor(low, high),
-        )
-        drawn = (unit * (high / divisor - low / divisor) + low / divisor) * divisor
-        below: Tensor = raw.SelectV2(drawn == high, low, drawn)  # Rounding can reach `maxval`.
-    return below
+    return draws.uniform(_key(seed), shape, minval, maxval, dtype)
+
+
+def categorical(
+    logits: Any,
+    num_samples: Any,
+    dtype: Any = None,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`num_samples` classes, as int64 by default, for each row of a matrix of log-probabilities.
+
+    The rows need not be normalized. A class at -inf is never drawn. NaN and inf are errors.
+    """
+    return draws.categorical(_key(seed), logits, num_samples, dtype)
+
+
+def poisson(
+    shape: Any,
+    lam: Any,
+    dtype: Any = dtypes.float32,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Poisson counts with the rates `lam`, from 0 to 1e18. The shape is `shape + lam.shape`."""
+    return draws.poisson(_key(seed), shape, lam, dtype)
 
 
 def shuffle(value: Any, seed: int | None = None, name: str | None = None) -> Tensor:
@@ -98,7 +90,7 @@ def shuffle(value: Any, seed: int | None = None, name: str | None = None) -> Ten
     if not x.shape:
         return x
     with on_device_of(x):
-        shuffled: Tensor = raw.Gather(
-            x, _draw("StatelessPermutation", seed, shape=x.shape[:1], dtype=dtypes.int32)
+        order = draws.draw(
+            "StatelessPermutation", _key(seed), shape=x.shape[:1], dtype=dtypes.int32
         )
-    return shuffled
+        return raw.Gather(x, order)
