@@ -30,7 +30,7 @@ def _route(op: Op, device: Device) -> str:
     return "none" if route is None else route.kind
 
 
-def _describe(name: str, devices: Sequence[Device]) -> dict[str, Any]:
+def describe(name: str, devices: Sequence[Device]) -> dict[str, Any]:
     found = registry.current()
     row: dict[str, Any] = {
         "name": name,
@@ -59,7 +59,7 @@ def _describe(name: str, devices: Sequence[Device]) -> dict[str, Any]:
 
 def run(args: argparse.Namespace) -> int:
     devices = [*map(placement.find_device, args.device)] if args.device else placement.all_devices()
-    rows = [_describe(name, devices) for name in args.names or registry.current().op_names()]
+    rows = [describe(name, devices) for name in args.names or registry.current().op_names()]
     if args.json:
         print_json(rows)
         return 0
