@@ -1,11 +1,12 @@
 """Convolution, and its transposes in the input and in the filter.
 
-Each of the three has its gradients among the other two. Kernels see `strides` and `dilations` as
-(height, width), and `padding` as ((top, bottom), (left, right)).
+Each of the three has its gradients among the other two. Kernels see `strides` and `dilations` as a
+number for each spatial axis, and `padding` as a pair for each: ((top, bottom), (left, right)).
 """
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from plugrad_core.extend import REQUIRED, Record, Sample, Sampler, Spec, Tensor
@@ -18,39 +19,41 @@ _GEOMETRY = {"strides": 1, "padding": "VALID", "dilations": 1}
 
 
 def _geometry(
-    images: Shape, filter: Shape, strides: Any, padding: Any, dilations: Any
+    rank: int, images: Shape, filter: Shape, strides: Any, padding: Any, dilations: Any
 ) -> dict[str, Any]:
-    windows.require_images(images, "the input")
+    windows.require_images(images, rank)
     require(
-        len(filter) == 4 and min(filter[:3]) > 0,
-        "the filter needs the axes (height, width, in channels, out channels), "
-        "and the first three cannot be empty.",
+        len(filter) == rank + 2 and min(filter[:-1]) > 0,
+        f"the filter needs the axes ({windows.AXES[rank]}, in channels, out channels), "
+        "and only the last can be empty.",
     )
-    groups, rest = divmod(images[3], filter[2])
+    groups, rest = divmod(images[-1], filter[-2])
     require(
         groups and not rest,
-        f"the input's {images[3]} channels are no multiple of the filter's {filter[2]}.",
+        f"the input's {images[-1]} channels are no multiple of the filter's {filter[-2]}.",
     )
     require(
-        not filter[3] % groups,
-        f"the filter's {filter[3]} output channels do not divide into {groups} groups.",
+        not filter[-1] % groups,
+        f"the filter's {filter[-1]} output channels do not divide into {groups} groups.",
     )
-    strides, dilations = (
-        windows.as_pair(strides, "strides"),
-        windows.as_pair(dilations, "dilations"),
-    )
-    padding = windows.as_padding(padding, images[1:3], filter[:2], strides, dilations)
+    strides = windows.as_sizes(strides, rank, "strides")
+    dilations = windows.as_sizes(dilations, rank, "dilations")
+    padding = windows.as_padding(padding, images[1:-1], filter[:-2], strides, dilations)
     return {"strides": strides, "padding": padding, "dilations": dilations}
 
 
 def _output_shape(images: Sequence[int], filter: Sequence[int], **geometry: Any) -> Shape:
-    down, across = windows.slides(images, tuple(filter[:2]), **geometry)
-    return (images[0], down.steps, across.steps, filter[3])
+    slides = windows.slides(images, tuple(filter[:-2]), **geometry)
+    return (images[0], *(slide.steps for slide in slides), filter[-1])
 
 
 def _transposed(result: Shape, images: Shape, filter: Shape, g: Spec, **geometry: Any) -> Spec:
     wanted = _output_shape(images, filter, **geometry)
-    require(g.shape == wanted, f"out_backprop must have the output's shape, {wanted}.")
+    require(
+        g.shape == wanted,
+        f"out_backprop must have the output's shape: a convolution of {images} gives {wanted}, "
+        f"so its transpose cannot take {g.shape}.",
+    )
     return Spec(result, g.dtype)
 
 
@@ -69,106 +72,122 @@ def _joined(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def _convolve(x: Tensor, filter: Tensor, **geometry: Any) -> Tensor:
-    groups = x.shape[3] // filter.shape[2]
-    patches = windows.patches(x, *windows.slides(x.shape, filter.shape[:2], **geometry))
-    product = _by_group(patches, groups, 3) @ _by_group(filter, groups, 3)
-    return _joined(product, (*patches.shape[:3], filter.shape[3]))
+    split = partial(_by_group, groups=x.shape[-1] // filter.shape[-2], row_axes=x.ndim - 1)
+    patches = windows.patches(x, windows.slides(x.shape, filter.shape[:-2], **geometry))
+    return _joined(split(patches) @ split(filter), (*patches.shape[: x.ndim - 1], filter.shape[-1]))
 
 
 def _for_input(filter: Tensor, g: Tensor, input_sizes: Shape, **geometry: Any) -> Tensor:
-    groups = input_sizes[3] // filter.shape[2]
-    product = raw.MatMul(_by_group(g, groups, 3), _by_group(filter, groups, 3), transpose_b=True)
-    patches = _joined(product, (*g.shape[:3], *filter.shape[:2], input_sizes[3]))
-    return windows.overlap_add(patches, *windows.slides(input_sizes, filter.shape[:2], **geometry))
+    split = partial(_by_group, groups=input_sizes[-1] // filter.shape[-2], row_axes=g.ndim - 1)
+    product = raw.MatMul(split(g), split(filter), transpose_b=True)
+    patches = _joined(product, (*g.shape[:-1], *filter.shape[:-2], input_sizes[-1]))
+    return windows.overlap_add(patches, windows.slides(input_sizes, filter.shape[:-2], **geometry))
 
 
 def _for_filter(x: Tensor, g: Tensor, filter_sizes: Shape, **geometry: Any) -> Tensor:
-    groups = x.shape[3] // filter_sizes[2]
-    patches = windows.patches(x, *windows.slides(x.shape, filter_sizes[:2], **geometry))
-    product = raw.MatMul(_by_group(patches, groups, 3), _by_group(g, groups, 3), transpose_a=True)
-    return _joined(product, filter_sizes)
+    split = partial(_by_group, groups=x.shape[-1] // filter_sizes[-2], row_axes=x.ndim - 1)
+    patches = windows.patches(x, windows.slides(x.shape, filter_sizes[:-2], **geometry))
+    return _joined(raw.MatMul(split(patches), split(g), transpose_a=True), filter_sizes)
 
 
-def _gradient(op: Record, g: Tensor) -> list[Tensor | None]:
-    """The upstream gradient takes the role of the op's output, and each input's is solved for."""
-    roles = {"Conv2D": "xw", "Conv2DBackpropInput": "wy", "Conv2DBackpropFilter": "xy"}[op.name]
+def _gradient(name: str, roles: str, op: Record, g: Tensor) -> list[Tensor | None]:
+    """The upstream gradient takes the role of the op's output, and each input's is solved for.
+
+    `roles` are those of the op's inputs in the convolution `name`, which is `y = name(x, w)`.
+    """
     known = dict(zip(roles, op.inputs, strict=True))
     x, w, y = (known.get(role, g) for role in "xwy")
-    geometry = {name: op.get_attr(name) for name in _GEOMETRY}
+    geometry = {each: op.get_attr(each) for each in _GEOMETRY}
 
     def solve(role: str) -> Any:
         if role == "x":
-            return raw.Conv2DBackpropInput(w, y, input_sizes=tuple(x.shape), **geometry)
+            transpose = getattr(raw, f"{name}BackpropInput")
+            return transpose(w, y, input_sizes=tuple(x.shape), **geometry)
         if role == "w":
-            return raw.Conv2DBackpropFilter(x, y, filter_sizes=tuple(w.shape), **geometry)
-        return raw.Conv2D(x, w, **geometry)
+            transpose = getattr(raw, f"{name}BackpropFilter")
+            return transpose(x, y, filter_sizes=tuple(w.shape), **geometry)
+        return getattr(raw, name)(x, w, **geometry)
 
     return [solve(role) if need else None for role, need in zip(roles, op.needs, strict=True)]
 
 
-def _layouts(s: Sampler) -> Iterator[tuple[Shape, Shape, Shape, dict[str, Any]]]:
+def _layouts(rank: int, s: Sampler) -> Iterator[tuple[Shape, Shape, Shape, dict[str, Any]]]:
     """The shapes of the input, the filter and the output, with the attributes."""
+    uneven = {"strides": (1, 1, 2), "dilations": (2, 1, 1), "padding": ((1, 0), (0, 0), (0, 1))}
     calls: list[tuple[Shape, Shape, dict[str, Any]]] = [
         ((1, s.m, s.n, 2), (3, 3, 2, 3), {"padding": "SAME"}),
         ((1, s.m + 2, s.n + 1, 2), (3, 2, 1, 4), {"strides": 2}),
         ((s.m, 3, 4, 1), (2, 2, 1, 2), {"dilations": (1, 2), "padding": ((1, 0), (2, 1))}),
+        ((1, 2, s.m, s.n, 2), (2, 1, 2, 2, 3), {"padding": "SAME"}),
+        ((s.m, 3, 2, 3, 2), (2, 2, 1, 1, 2), uneven),
     ]
     for images, filter, attrs in calls:
-        geometry = _geometry(images, filter, **{**_GEOMETRY, **attrs})
-        yield images, filter, _output_shape(images, filter, **geometry), attrs
+        if len(images) == rank + 2:
+            geometry = _geometry(rank, images, filter, **{**_GEOMETRY, **attrs})
+            yield images, filter, _output_shape(images, filter, **geometry), attrs
 
 
-def convolution(heading: str, formula: Any, **fields: Any) -> None:
-    _, (first, second), _ = parse(heading)
-    define(
-        heading,
-        family="bilinear",
-        decomposition=in_float32(formula),
-        gradient=_gradient,
-        reads={first: [second], second: [first]},
-        **fields,
+def _define_convolutions(name: str, rank: int, images: str) -> None:
+    geometry, layouts = partial(_geometry, rank), partial(_layouts, rank)
+
+    def bilinear(heading: str, roles: str, formula: Any, **fields: Any) -> None:
+        _, (first, second), _ = parse(heading)
+        define(
+            heading,
+            family="bilinear",
+            decomposition=in_float32(formula),
+            gradient=lambda op, g: _gradient(name, roles, op, g),
+            reads={first: [second], second: [first]},
+            **fields,
+        )
+
+    bilinear(
+        f"{name}(input, filter): Slides a filter over {images} with their channels last. If it has "
+        "fewer input channels than they do, it takes them in groups.",
+        "xw",
+        _convolve,
+        attrs=_GEOMETRY,
+        normalize=lambda x, w, **attrs: geometry(x.shape, w.shape, **attrs),
+        infer=lambda x, w, **attrs: Spec(_output_shape(x.shape, w.shape, **attrs), x.dtype),
+        samples=lambda s: [
+            Sample(s.values(*x), s.values(*w), **attrs) for x, w, _, attrs in layouts(s)
+        ],
+    )
+    bilinear(
+        f"{name}BackpropInput(filter, out_backprop): The transpose of {name} in its input.",
+        "wy",
+        _for_input,
+        attrs={"input_sizes": REQUIRED, **_GEOMETRY},
+        normalize=lambda filter, g, input_sizes, **attrs: {
+            "input_sizes": as_shape(input_sizes),
+            **geometry(as_shape(input_sizes), filter.shape, **attrs),
+        },
+        infer=lambda filter, g, input_sizes, **attrs: _transposed(
+            input_sizes, input_sizes, filter.shape, g, **attrs
+        ),
+        samples=lambda s: [
+            Sample(s.values(*w), s.values(*y), input_sizes=x, **attrs)
+            for x, w, y, attrs in layouts(s)
+        ],
+    )
+    bilinear(
+        f"{name}BackpropFilter(input, out_backprop): The transpose of {name} in its filter.",
+        "xy",
+        _for_filter,
+        attrs={"filter_sizes": REQUIRED, **_GEOMETRY},
+        normalize=lambda x, g, filter_sizes, **attrs: {
+            "filter_sizes": as_shape(filter_sizes),
+            **geometry(x.shape, as_shape(filter_sizes), **attrs),
+        },
+        infer=lambda x, g, filter_sizes, **attrs: _transposed(
+            filter_sizes, x.shape, filter_sizes, g, **attrs
+        ),
+        samples=lambda s: [
+            Sample(s.values(*x), s.values(*y), filter_sizes=w, **attrs)
+            for x, w, y, attrs in layouts(s)
+        ],
     )
 
 
-convolution(
-    "Conv2D(input, filter): Slides a filter over images with their channels last. If it has fewer "
-    "input channels than they do, it takes them in groups.",
-    _convolve,
-    attrs=_GEOMETRY,
-    normalize=lambda x, filter, **attrs: _geometry(x.shape, filter.shape, **attrs),
-    infer=lambda x, filter, **attrs: Spec(_output_shape(x.shape, filter.shape, **attrs), x.dtype),
-    samples=lambda s: [
-        Sample(s.values(*x), s.values(*w), **attrs) for x, w, _, attrs in _layouts(s)
-    ],
-)
-convolution(
-    "Conv2DBackpropInput(filter, out_backprop): The transpose of Conv2D in its input.",
-    _for_input,
-    attrs={"input_sizes": REQUIRED, **_GEOMETRY},
-    normalize=lambda filter, g, input_sizes, **attrs: {
-        "input_sizes": as_shape(input_sizes),
-        **_geometry(as_shape(input_sizes), filter.shape, **attrs),
-    },
-    infer=lambda filter, g, input_sizes, **attrs: _transposed(
-        input_sizes, input_sizes, filter.shape, g, **attrs
-    ),
-    samples=lambda s: [
-        Sample(s.values(*w), s.values(*y), input_sizes=x, **attrs) for x, w, y, attrs in _layouts(s)
-    ],
-)
-convolution(
-    "Conv2DBackpropFilter(input, out_backprop): The transpose of Conv2D in its filter.",
-    _for_filter,
-    attrs={"filter_sizes": REQUIRED, **_GEOMETRY},
-    normalize=lambda x, g, filter_sizes, **attrs: {
-        "filter_sizes": as_shape(filter_sizes),
-        **_geometry(x.shape, as_shape(filter_sizes), **attrs),
-    },
-    infer=lambda x, g, filter_sizes, **attrs: _transposed(
-        filter_sizes, x.shape, filter_sizes, g, **attrs
-    ),
-    samples=lambda s: [
-        Sample(s.values(*x), s.values(*y), filter_sizes=w, **attrs)
-        for x, w, y, attrs in _layouts(s)
-    ],
-)
+_define_convolutions("Conv2D", 2, "images")
+_define_convolutions("Conv3D", 3, "volumes")

@@ -1,8 +1,8 @@
-"""Pooling. Kernels see `ksize` and `strides` as (height, width), and `padding` as two pairs."""
+"""Pooling. Kernels see `ksize` and `strides` for each spatial axis, and `padding` as pairs."""
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from plugrad_core.extend import REQUIRED, Sample, Sampler, Spec, Tensor, dtypes
@@ -23,22 +23,23 @@ _GEOMETRY = {"ksize": REQUIRED, "strides": 1, "padding": "VALID"}
 _MOST_TAPS = 1 << 20  # Of a window that is larger than it need be.
 
 
-def _geometry(images: Shape, ksize: Any, strides: Any, padding: Any) -> dict[str, Any]:
-    windows.require_images(images, "the input")
-    ksize, strides = windows.as_pair(ksize, "ksize"), windows.as_pair(strides, "strides")
-    padding = windows.as_padding(padding, images[1:3], ksize, strides, (1, 1))
+def _geometry(rank: int, images: Shape, ksize: Any, strides: Any, padding: Any) -> dict[str, Any]:
+    windows.require_images(images, rank)
+    ksize = windows.as_sizes(ksize, rank, "ksize")
+    strides = windows.as_sizes(strides, rank, "strides")
+    padding = windows.as_padding(padding, images[1:-1], ksize, strides, (1,) * rank)
     require(
         all(max(pair) < size for pair, size in zip(padding, ksize, strict=True)),
         f"the padding {padding} must be smaller than the window {ksize}.",
     )
     require(
-        math.prod(ksize) <= max(_MOST_TAPS, 4 * images[1] * images[2]),
+        math.prod(ksize) <= max(_MOST_TAPS, 2**rank * math.prod(images[1:-1])),
         f"the window {ksize} is far larger than the image, which "
-        f"{tuple(2 * size - 1 for size in images[1:3])} covers from every place.",
+        f"{tuple(2 * size - 1 for size in images[1:-1])} covers from every place.",
     )
-    down, across = map(_trimmed, windows.slides(images, ksize, strides, padding))
-    padding = (down.before, down.after), (across.before, across.after)
-    return {"ksize": (down.taps, across.taps), "strides": strides, "padding": padding}
+    slides = [*map(_trimmed, windows.slides(images, ksize, strides, padding))]
+    padding = tuple((slide.before, slide.after) for slide in slides)
+    return {"ksize": tuple(slide.taps for slide in slides), "strides": strides, "padding": padding}
 
 
 def _trimmed(slide: windows.Slide) -> windows.Slide:
@@ -58,14 +59,13 @@ def _slides(images: Sequence[int], ksize: Shape, **geometry: Any) -> Sequence[wi
 
 
 def _output_shape(images: Shape, **geometry: Any) -> Shape:
-    down, across = _slides(images, **geometry)
-    return (images[0], down.steps, across.steps, images[3])
+    return (images[0], *(slide.steps for slide in _slides(images, **geometry)), images[-1])
 
 
 def _max_pool_infer(x: Spec, **geometry: Any) -> Spec:
     shape = _output_shape(x.shape, **geometry)
     require(
-        all(shape[1:3]) or not all(x.shape[1:3]),
+        all(shape[1:-1]) or not all(x.shape[1:-1]),
         f"the window {geometry['ksize']} does not fit in the image.",
     )
     return Spec(shape, x.dtype)
@@ -85,29 +85,28 @@ def _inside(slide: windows.Slide) -> Any:
 
 
 def _average_pool(x: Tensor, **geometry: Any) -> Any:
-    down, across = _slides(x.shape, **geometry)
-    for slide in (down, across):
+    slides = _slides(x.shape, **geometry)
+    for slide in slides:
         x = reduce(raw.AddV2, slide.views(x))
     if not any(map(any, geometry["padding"])):
-        return x / (down.taps * across.taps)
-    return x / cast(_inside(down)[:, None, None] * _inside(across)[:, None], x.dtype)
+        return x / math.prod(geometry["ksize"])
+    counts = (reshape(_inside(s), s.steps, *[1] * (x.ndim - 1 - s.axis)) for s in slides)
+    return x / cast(reduce(raw.Mul, counts), x.dtype)
 
 
 def _to_maxima(x: Tensor, g: Tensor, **geometry: Any) -> Tensor:
-    down, across = _slides(x.shape, **geometry)
-    patches = windows.patches(raw.StopGradient(x), down, across, -math.inf)
-    taps, places, channels = down.taps * across.taps, g.shape[:3], g.shape[3]
+    slides, taps = _slides(x.shape, **geometry), math.prod(geometry["ksize"])
+    *places, channels = g.shape
+    patches = windows.patches(raw.StopGradient(x), slides, -math.inf)
     patches = reshape(patches, *places, taps, channels)
-    winners = raw.ArgMax(patches, axis=3, output_type=dtypes.int32)
+    winners = raw.ArgMax(patches, axis=-2, output_type=dtypes.int32)
     if any(map(any, geometry["padding"])):  # It ties with an image's -inf, and must not win.
-        inside = windows.patches(filled(1, (1, *x.shape[1:3], 1), dtypes.int32), down, across)
-        first = raw.ArgMax(reshape(inside, *places[1:], taps, 1), axis=2, output_type=dtypes.int32)
-        winners = raw.SelectV2(raw.Max(patches, axis=3) == -math.inf, first, winners)
-    hit = reshape(winners, *places, 1, 1, channels) == reshape(
-        raw.Iota(size=taps), down.taps, across.taps, 1
-    )
-    routed = raw.SelectV2(hit, reshape(g, *places, 1, 1, channels), 0)
-    return windows.overlap_add(routed, down, across)
+        inside = windows.patches(filled(1, (1, *x.shape[1:-1], 1), dtypes.int32), slides)
+        first = raw.ArgMax(reshape(inside, *places[1:], taps, 1), axis=-2, output_type=dtypes.int32)
+        winners = raw.SelectV2(raw.Max(patches, axis=-2) == -math.inf, first, winners)
+    hit = reshape(winners, *places, 1, channels) == reshape(raw.Iota(size=taps), taps, 1)
+    routed = raw.SelectV2(hit, reshape(g, *places, 1, channels), 0)
+    return windows.overlap_add(reshape(routed, *places, *geometry["ksize"], channels), slides)
 
 
 def _backprop_infer(x: Spec, g: Spec, **geometry: Any) -> Spec:
@@ -116,49 +115,53 @@ def _backprop_infer(x: Spec, g: Spec, **geometry: Any) -> Spec:
     return x
 
 
-def _layouts(s: Sampler) -> Iterator[tuple[Shape, Shape, dict[str, Any]]]:
+def _layouts(rank: int, s: Sampler) -> Iterator[tuple[Shape, Shape, dict[str, Any]]]:
     """The shapes of the input and the output, with the attributes."""
     calls: list[tuple[Shape, dict[str, Any]]] = [
         ((1, s.m + 2, s.n + 2, 2), {"ksize": 2, "strides": 2, "padding": "VALID"}),
         ((1, s.m, s.n, 1), {"ksize": 3, "strides": (2, 1), "padding": "SAME"}),
         ((s.m, 3, 4, 1), {"ksize": (2, 3), "strides": 1, "padding": ((1, 0), (0, 2))}),
+        ((1, 2, s.m + 2, s.n + 2, 1), {"ksize": 2, "strides": 2, "padding": "VALID"}),
+        ((s.m, 3, 2, 3, 2), {"ksize": (3, 1, 2), "strides": (2, 1, 1), "padding": "SAME"}),
     ]
     for images, attrs in calls:
-        yield images, _output_shape(images, **_geometry(images, **attrs)), attrs
+        if len(images) == rank + 2:
+            yield images, _output_shape(images, **_geometry(rank, images, **attrs)), attrs
 
 
-def pooling(heading: str, **fields: Any) -> None:
-    fields = {
-        "infer": lambda x, **attrs: Spec(_output_shape(x.shape, **attrs), x.dtype),
-        "samples": lambda s: [Sample(s.values(*x), **attrs) for x, _, attrs in _layouts(s)],
-        **fields,
-    }
-    define(
-        heading,
+def _define_pools(suffix: str, rank: int, window: str) -> None:
+    layouts, backprop = partial(_layouts, rank), f"MaxPool{suffix}Backprop"
+    pooling = partial(
+        define,
         attrs=_GEOMETRY,
-        normalize=lambda x, *others, **attrs: _geometry(x.shape, **attrs),
-        **fields,
+        normalize=lambda x, *others, **attrs: _geometry(rank, x.shape, **attrs),
+        samples=lambda s: [Sample(s.values(*x), **attrs) for x, _, attrs in layouts(s)],
+    )
+    pooling(
+        f"MaxPool{suffix}(input): The maximum of each {window}, and NaN if it has one. At a tie "
+        "the first gets the gradient.",
+        dtypes=REAL,
+        infer=_max_pool_infer,
+        decomposition=_max_pool,
+        gradient=lambda op, g: getattr(raw, backprop)(op.inputs[0], g, **op.attrs),
+        reads=["input"],
+    )
+    pooling(
+        f"{backprop}(input, out_backprop): Adds each element of `out_backprop` at the first "
+        f"maximum of its {window} of `input`.",
+        infer=_backprop_infer,
+        decomposition=in_float32(_to_maxima),
+        samples=lambda s: [
+            Sample(s.values(*x), s.values(*y), **attrs) for x, y, attrs in layouts(s)
+        ],
+    )
+    pooling(
+        f"AvgPool{suffix}(value): The mean of each {window}. Padding does not count.",
+        family="linear",
+        infer=lambda x, **attrs: Spec(_output_shape(x.shape, **attrs), x.dtype),
+        decomposition=in_float32(_average_pool),
     )
 
 
-pooling(
-    "MaxPool(input): The maximum of each window, and NaN if it has one. At a tie the first gets "
-    "the gradient.",
-    dtypes=REAL,
-    infer=_max_pool_infer,
-    decomposition=_max_pool,
-    gradient=lambda op, g: raw.MaxPoolBackprop(op.inputs[0], g, **op.attrs),
-    reads=["input"],
-)
-pooling(
-    "MaxPoolBackprop(input, out_backprop): Adds each element of `out_backprop` at the first "
-    "maximum of its window of `input`.",
-    infer=_backprop_infer,
-    decomposition=in_float32(_to_maxima),
-    samples=lambda s: [Sample(s.values(*x), s.values(*y), **attrs) for x, y, attrs in _layouts(s)],
-)
-pooling(
-    "AvgPool(value): The mean of each window. Padding does not count.",
-    family="linear",
-    decomposition=in_float32(_average_pool),
-)
+_define_pools("", 2, "window")
+_define_pools("3D", 3, "3-D window")

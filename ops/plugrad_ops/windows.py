@@ -1,4 +1,7 @@
-"""The geometry of a window that slides over images of shape (batch, height, width, channels)."""
+"""The geometry of a window that slides over images of shape (batch, places..., channels).
+
+The rank of a window, or of an image, is the number of its spatial axes.
+"""
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
@@ -8,45 +11,58 @@ from plugrad_core.extend import Tensor, as_ints
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import filled, narrow, require
 
-Pair = tuple[int, ...]
-Padding = tuple[Pair, ...]
+Sizes = tuple[int, ...]
+Padding = tuple[Sizes, ...]
+
+AXES = {1: "width", 2: "height, width", 3: "depth, height, width"}
 
 
-def as_pair(value: Any, what: str) -> Pair:
-    """(height, width), from one number, two, or one for each of the four axes."""
+def as_sizes(value: Any, rank: int, what: str) -> Sizes:
+    """A number for each spatial axis, from those, one for them all, or one for every axis."""
     sizes = as_ints(value, what)
-    require(len(sizes) in (1, 2, 4), f"{what} must have 1, 2 or 4 entries, not {len(sizes)}.")
+    counts = f"1, {rank}" if rank > 1 else "1"
+    require(
+        len(sizes) in (1, rank, rank + 2),
+        f"{what} must have {counts} or {rank + 2} entries, not {len(sizes)}.",
+    )
     require(min(sizes) > 0, f"{what} must be positive, not {sizes}.")
-    if len(sizes) == 4:
-        require(sizes[0] == sizes[3] == 1, f"{what} must be 1 for the batch and the channels.")
-        return sizes[1:3]
-    return (sizes[0], sizes[-1])
+    if len(sizes) == rank + 2:
+        require(sizes[0] == sizes[-1] == 1, f"{what} must be 1 for the batch and the channels.")
+        return sizes[1:-1]
+    return sizes * (rank // len(sizes))
 
 
-def require_images(shape: Sequence[int], what: str) -> None:
-    require(len(shape) == 4, f"{what} needs the axes (batch, height, width, channels).")
+def require_images(shape: Sequence[int], rank: int) -> None:
+    require(len(shape) == rank + 2, f"the input needs the axes (batch, {AXES[rank]}, channels).")
 
 
-def as_padding(padding: Any, image: Pair, window: Pair, strides: Pair, dilations: Pair) -> Padding:
-    """((top, bottom), (left, right)), from that, "SAME", "VALID", or a pair for each axis."""
+def as_padding(
+    padding: Any, image: Sizes, window: Sizes, strides: Sizes, dilations: Sizes
+) -> Padding:
+    """(before, after) for each spatial axis, from "SAME", "VALID" or explicit pairs."""
     if isinstance(padding, str) and padding.upper() == "VALID":
-        return ((0, 0), (0, 0))
+        return ((0, 0),) * len(image)
     if isinstance(padding, str) and padding.upper() == "SAME":
         totals = [
             max((-(-size // stride) - 1) * stride + (taps - 1) * dilation + 1 - size, 0)
             for size, taps, stride, dilation in zip(image, window, strides, dilations, strict=True)
         ]
         return tuple((total // 2, total - total // 2) for total in totals)
+    return as_pairs(padding, len(image))
+
+
+def as_pairs(padding: Any, rank: int) -> Padding:
+    """Explicit padding, as (before, after) for each spatial axis."""
     problem = (
         f'padding must be "SAME", "VALID" or a (before, after) pair for each axis: {padding!r}.'
     )
     require(isinstance(padding, Iterable) and not isinstance(padding, str), problem)
     pairs = tuple(as_ints(pair, "padding") for pair in padding)
-    require(len(pairs) in (2, 4) and all(len(pair) == 2 for pair in pairs), problem)
+    require(len(pairs) in (rank, rank + 2) and all(len(pair) == 2 for pair in pairs), problem)
     require(min(map(min, pairs)) >= 0, f"padding cannot be negative: {pairs}.")
-    if len(pairs) == 4:
-        require(pairs[0] == pairs[3] == (0, 0), "the batch and the channels cannot be padded.")
-        return pairs[1:3]
+    if len(pairs) > rank:
+        require(pairs[0] == pairs[-1] == (0, 0), "the batch and the channels cannot be padded.")
+        return pairs[1:-1]
     return pairs
 
 
@@ -101,21 +117,25 @@ class Slide(NamedTuple):
 
 
 def slides(
-    images: Sequence[int], window: Pair, strides: Pair, padding: Padding, dilations: Pair = (1, 1)
-) -> tuple[Slide, Slide]:
-    """The window's way down, and its way across."""
-    down, across = (
-        Slide(i + 1, images[i + 1], window[i], strides[i], dilations[i], *padding[i])
-        for i in range(2)
-    )
-    return down, across
+    images: Sequence[int], window: Sizes, strides: Sizes, padding: Padding, dilations: Sizes = ()
+) -> list[Slide]:
+    """The window's way along each spatial axis."""
+    dilations = dilations or (1,) * len(window)
+    return [
+        Slide(i + 1, images[i + 1], taps, strides[i], dilations[i], *padding[i])
+        for i, taps in enumerate(window)
+    ]
 
 
-def patches(x: Tensor, down: Slide, across: Slide, fill: float = 0) -> Any:
-    """Every window, with the axes (batch, down, across, window's rows, its columns, channels)."""
-    return raw.Pack(*across.views(raw.Pack(*down.views(x, fill), axis=3), fill), axis=4)
+def patches(x: Tensor, slides: Sequence[Slide], fill: float = 0) -> Tensor:
+    """Every window, with the axes (batch, places..., taps..., channels)."""
+    for slide in slides:
+        x = raw.Pack(*slide.views(x, fill), axis=x.ndim - 1)
+    return x
 
 
-def overlap_add(windows: Tensor, down: Slide, across: Slide) -> Tensor:
+def overlap_add(windows: Tensor, slides: Sequence[Slide]) -> Tensor:
     """The transpose of `patches`."""
-    return down.spread(raw.Unpack(across.spread(raw.Unpack(windows, axis=4)), axis=3))
+    for slide in reversed(slides):
+        windows = slide.spread(raw.Unpack(windows, axis=windows.ndim - 2))
+    return windows

@@ -8,6 +8,7 @@ from functools import reduce as fold
 from itertools import accumulate, pairwise
 
 from plugrad_core.extend import Call, Spec, dtypes
+from plugrad_devices import window_ops
 from plugrad_devices.arrays.structural import LONG_SUM
 from plugrad_devices.compiler import expressions, formulas, templates, values, windows
 from plugrad_devices.compiler.contraction import contract
@@ -187,18 +188,18 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("LogSoftmax", "Softmax"), _softmax),
     **dict.fromkeys(("OnesLike", "ZerosLike"), _like),
     **dict.fromkeys(("SplitV", "Unpack"), _split),
+    **dict.fromkeys(window_ops.AVERAGE_POOLS, windows.average_pool),
+    **dict.fromkeys(window_ops.CONVOLUTIONS, windows.convolution),
+    **dict.fromkeys(window_ops.FILTER_GRADIENTS, windows.filter_gradient),
+    **dict.fromkeys(window_ops.INPUT_GRADIENTS, windows.input_gradient),
+    **dict.fromkeys(window_ops.MAX_POOLS, windows.max_pool),
+    **dict.fromkeys(window_ops.MAX_POOL_GRADIENTS, windows.max_pool_gradient),
     "AddN": _add_all,
-    "AvgPool": windows.average_pool,
     "Cast": lambda call, dialect, x: cast(x, call.outputs[0].dtype),
     "ConcatV2": lambda call, dialect, *parts: values.concat(parts, call.attrs["axis"]),
-    "Conv2D": windows.convolution,
-    "Conv2DBackpropFilter": windows.filter_gradient,
-    "Conv2DBackpropInput": windows.input_gradient,
     "Gather": _gather,
     "Iota": lambda call, dialect: Iota(*call.outputs[0]),
     "MatMul": _matmul,
-    "MaxPool": windows.max_pool,
-    "MaxPoolBackprop": windows.max_pool_gradient,
     "Mean": _mean,
     "Pack": _pack,
     "ScatterAddRows": _scatter_add,
@@ -209,5 +210,5 @@ RULES: dict[str, Rule] = {
     "StridedSliceGrad": _embed,
     "Transpose": lambda call, dialect, x: values.transpose(x, call.attrs["perm"]),
 }
-WINDOWS = {name for name, rule in RULES.items() if rule.__module__ == windows.__name__}
+WINDOWS = window_ops.WINDOWS
 _BILINEAR = {_matmul, windows.convolution, windows.filter_gradient, windows.input_gradient}

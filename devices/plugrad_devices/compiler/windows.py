@@ -7,7 +7,7 @@ instead, once for each phase of the stride, so that no zeros are multiplied.
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from itertools import pairwise
 from typing import NamedTuple
 
 from plugrad_core.extend import Call, dtypes
@@ -132,15 +132,14 @@ def _phases(slide: _Slide, size: int) -> list[tuple[range, _Slide]]:
 
 def _runs(taps: range, back: _Slide, size: int) -> list[tuple[range, _Slide]]:
     """A phase cut into runs of places, each with only the taps that meet one of `size` elements."""
-
-    def meeting(place: int) -> list[int]:
-        return [t for t in range(back.taps) if 0 <= back.start + place + t * back.dilation < size]
-
+    starts = [back.start + tap * back.dilation for tap in range(back.taps)]
+    cuts = {cut for start in starts for cut in (-start, size - start) if 0 < cut < back.places}
     found = []
-    for met, group in groupby(range(back.places), meeting):
-        places, first = [*group], met[0] if met else 0
-        start = back.start + places[0] + first * back.dilation
-        own = back._replace(start=start, places=len(places), taps=len(met))
+    for low, high in pairwise([0, *sorted(cuts), back.places]):
+        met = [tap for tap, start in enumerate(starts) if 0 <= start + low < size]
+        first = met[0] if met else 0
+        start = back.start + low + first * back.dilation
+        own = back._replace(start=start, places=high - low, taps=len(met))
         found.append((taps[first : first + len(met)], own))
     return found
 

@@ -12,9 +12,8 @@ from typing import Any
 from plugrad_core.extend import Call, Device, Op
 from plugrad_devices.arrays.elementwise import HALVES
 from plugrad_devices.cpu import blocks, kernels
+from plugrad_devices.window_ops import WINDOWS
 
-_WINDOWS = {"AvgPool", "Conv2D", "Conv2DBackpropFilter", "Conv2DBackpropInput"}
-_WINDOWS |= {"MaxPool", "MaxPoolBackprop"}
 _VIEWS = {"BroadcastTo", "ExpandDims", "Fill", "OnesLike", "Reshape", "SplitV", "Squeeze"}
 _VIEWS |= {"StridedSlice", "Transpose", "Unpack", "ZerosLike"}
 _LARGE_PRODUCT = 1 << 18
@@ -33,7 +32,7 @@ def compiler_of(device: Device) -> Any:
 def preparer(op: Op) -> Callable[[Call], Any] | None:
     """The `prepare` function of the op's kernel, if it has one."""
     on_numpy = kernels.preparer(op)
-    if "exact" not in op.traits or op.name in _VIEWS or not (on_numpy or op.name in _WINDOWS):
+    if "exact" not in op.traits or op.name in _VIEWS or not (on_numpy or op.name in WINDOWS):
         return on_numpy
     return partial(_prepare, on_numpy)
 

@@ -14,7 +14,7 @@ from support.requirements import need_program
 
 
 def run(name, arrays, shape, **attrs):
-    """The compiler's kernel for an op, whose own checks allow only two spatial axes."""
+    """The compiler's kernel for an op, without the op's own check of the rank."""
     need_program("cc")
     specs = tuple(Spec(x.shape, pg.as_dtype(x.dtype)) for x in arrays)
     host = placement.host()
@@ -67,10 +67,10 @@ def test_pooling_of_three_axes(size):
     x = np.random.default_rng(0).normal(size=(2, 4, 8, 4, 3))
     split = x.reshape(2, -1, size[0], 8 // size[1], size[1], 4 // size[2], size[2], 3)
     attrs, peaks = {"ksize": size, "strides": size, "padding": ((0, 0),) * 3}, split.max((2, 4, 6))
-    np.testing.assert_array_equal(run("MaxPool", [x], peaks.shape, **attrs), peaks)
-    np.testing.assert_allclose(run("AvgPool", [x], peaks.shape, **attrs), split.mean((2, 4, 6)))
+    np.testing.assert_array_equal(run("MaxPool3D", [x], peaks.shape, **attrs), peaks)
+    np.testing.assert_allclose(run("AvgPool3D", [x], peaks.shape, **attrs), split.mean((2, 4, 6)))
     routed = np.where(split == split.max((2, 4, 6), keepdims=True), split, 0).reshape(x.shape)
-    np.testing.assert_array_equal(run("MaxPoolBackprop", [x, peaks], x.shape, **attrs), routed)
+    np.testing.assert_array_equal(run("MaxPool3DBackprop", [x, peaks], x.shape, **attrs), routed)
 
 
 @pytest.mark.parametrize(("vector_bytes", "registers"), [(16, 32), (32, 16), (64, 32)])
