@@ -1,10 +1,14 @@
 """Elementwise functions, reductions and scans. An `axis` is one axis, several, or None for all."""
 
 from plugrad._api.complex import *  # noqa: F403
+from plugrad._api.elementwise import log_sigmoid as log_sigmoid
+from plugrad._api.elementwise import polyval as polyval
+from plugrad._api.elementwise import reciprocal_no_nan as reciprocal_no_nan
 from plugrad._api.elementwise import scalar_mul as scalar_mul
 from plugrad._api.elementwise import softsign as softsign
 from plugrad._api.euclidean import l2_normalize as l2_normalize
 from plugrad._api.euclidean import reduce_euclidean_norm as reduce_euclidean_norm
+from plugrad._api.log_scan import cumulative_logsumexp as cumulative_logsumexp
 from plugrad._api.math import add_n as add_n
 from plugrad._api.math import argmax as argmax
 from plugrad._api.math import argmin as argmin
@@ -25,5 +29,12 @@ from plugrad._api.namespaces import publish as _publish
 from plugrad._api.op_functions import *  # noqa: F403
 from plugrad._api.segments import *  # noqa: F403
 from plugrad._api.sorting import top_k as top_k
+from plugrad._api.special import betainc as betainc
+from plugrad._api.special import erfcinv as erfcinv
+from plugrad._api.special import igamma as igamma
+from plugrad._api.special import igammac as igammac
+from plugrad._api.special import lbeta as lbeta
+from plugrad._api.special import polygamma as polygamma
+from plugrad._api.special import zeta as zeta
 
 _publish(globals())

@@ -7,7 +7,7 @@ import numpy as np
 
 from plugrad_core.extend import Tensor
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import elementwise, in_float32
+from plugrad_ops.define import INEXACT, elementwise, in_float32
 
 
 def _leg(x: Tensor) -> Any:
@@ -34,6 +34,7 @@ elementwise(
     "acosh(x)",
     lambda g, x: g / _leg(x),
     formula=in_float32(_acosh),
+    dtypes=INEXACT,
     domain=(1.3, 3.5),
 )
 elementwise(
@@ -42,5 +43,6 @@ elementwise(
     "atanh(x)",
     _atanh_vjp,
     formula=in_float32(_atanh),
+    dtypes=INEXACT,
     domain=(-0.9, 0.9),
 )

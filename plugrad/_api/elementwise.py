@@ -1,13 +1,15 @@
 """The elementwise functions of `plugrad.math` that are a few other ops."""
 
 # mypy: disable-error-code="no-any-return"
+from collections.abc import Sequence
 from typing import Any
 
 from plugrad._api.arrays import where
-from plugrad._api.creation import at_least_float32, cast
+from plugrad._api.creation import at_least_float32, cast, zeros_like
 from plugrad_core.extend import Tensor
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
+from plugrad_core.frontend.tensor import Operand
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
 
 
@@ -35,3 +37,32 @@ def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Tensor:
     if factor.ndim:
         raise InvalidArgumentError(f"scalar_mul takes a scalar, not the shape {factor.shape}.")
     return factor * x
+
+
+def log_sigmoid(x: Any, name: str | None = None) -> Tensor:
+    """log(sigmoid(x)), without its underflow."""
+    return -raw.Softplus(-floats("log_sigmoid", x))
+
+
+def reciprocal_no_nan(x: Any, name: str | None = None) -> Tensor:
+    """1 / x, and 0 where x is 0."""
+    return raw.DivNoNan(1, conversion.convert(x))
+
+
+def polyval(coeffs: Sequence[Any], x: Any, name: str | None = None) -> Tensor:
+    """A polynomial at `x`, given a list of its coefficients from the highest power down."""
+    if not isinstance(coeffs, list | tuple):
+        raise InvalidArgumentError(
+            f"polyval takes a list of coefficients, not {type(coeffs).__name__}. "
+            "pg.unstack makes one of a tensor."
+        )
+    if not coeffs:
+        return zeros_like(x)
+    leader = next((each for each in coeffs if isinstance(each, Operand)), coeffs[0])
+    x = conversion.operand_pair("polyval", x, leader)[0]
+    if len(coeffs) == 1:
+        return raw.AddV2(coeffs[0], zeros_like(x))
+    total = coeffs[0]
+    for coefficient in coeffs[1:]:
+        total = raw.AddV2(raw.Mul(total, x), coefficient)
+    return total
