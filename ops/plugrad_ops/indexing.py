@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from plugrad_ops.define import (
     cast,
     define,
     move_axis,
+    parse,
     require,
     require_dtype,
     reshape,
@@ -36,9 +38,9 @@ from plugrad_ops.shapes import Shape, as_shape
 
 
 def indexed(heading: str, **fields: Any) -> None:
-    """Register an op that is linear in its values, and has an input called `indices`."""
-    fields = {"dtypes": EVERY_DTYPE, "own_dtype": ["indices"], **fields}
-    define(heading, family="linear", **fields)
+    """Register an op that has an input called `indices`. By default it is linear in its values."""
+    fields = {"family": "linear", "dtypes": EVERY_DTYPE, "own_dtype": ["indices"], **fields}
+    define(heading, **fields)
 
 
 def require_integers(spec: Spec, what: str = "indices") -> None:
@@ -55,15 +57,16 @@ def as_index(x: Tensor) -> Tensor:
     return cast(x, dtypes.int32 if x.dtype.size < 4 else dtypes.int64)
 
 
-def _offsets(indices: Tensor, size: int, stride: int) -> Any:
-    """`indices * stride`, by a lookup, so that an index of `size` or more is refused."""
-    return raw.Gather(raw.Iota(size=size) * stride, as_index(indices))
+def in_range(indices: Tensor, size: int, stride: int = 1) -> Any:
+    """`indices * stride` as int32, by a lookup, so that one outside `range(size)` is refused."""
+    table = raw.Iota(size=size)
+    return raw.Gather(table if stride == 1 else table * stride, as_index(indices))
 
 
 def _flat_rows(indices: Tensor, batch: Shape, size: int) -> Any:
     """Rows of a table whose leading axes `(*batch, size)` have been merged into one."""
     starts = raw.Iota(size=math.prod(batch)) * size
-    return reshape(starts, *batch, *[1] * (indices.ndim - len(batch))) + _offsets(indices, size, 1)
+    return reshape(starts, *batch, *[1] * (indices.ndim - len(batch))) + in_range(indices, size)
 
 
 def _gather_infer(params: Spec, indices: Spec) -> Spec:
@@ -118,28 +121,41 @@ def _scatter_infer(updates: Spec, indices: Spec, rows: int) -> Spec:
     return Spec((*as_shape(rows), *updates.shape[rank:]), updates.dtype)
 
 
-def _scatter_batch(inputs: list[Tensor], batched: list[bool], rows: int) -> Any:
-    updates, indices = all_batched(inputs, batched)
-    size = len(indices)
-    flat = raw.ScatterAddRows(updates, _flat_rows(indices, (size,), rows), rows=size * rows)
-    return reshape(flat, size, rows, *flat.shape[1:])
+def row_samples(s: Sampler, **domain: float) -> list[Sample]:
+    values = partial(s.values, **domain)
+    return [
+        Sample(values(s.m, s.n), s.indices(s.m // 2 + 1, s.m), rows=s.m // 2 + 1),
+        Sample(values(s.m, s.n), s.indices(5, s.m, s.n).astype(np.int64), rows=5),
+        Sample(values(s.n), s.indices(2), rows=2),
+    ]
 
 
-indexed(
+def row_scatter(heading: str, **fields: Any) -> None:
+    """Register an op that combines the updates for each of `rows` rows."""
+
+    def batch(inputs: list[Tensor], batched: list[bool], rows: int) -> Any:
+        updates, indices = all_batched(inputs, batched)
+        size, op = len(indices), getattr(raw, parse(heading)[0])
+        flat = op(updates, _flat_rows(indices, (size,), rows), rows=size * rows)
+        return reshape(flat, size, rows, *flat.shape[1:])
+
+    indexed(
+        heading,
+        attrs={"rows": REQUIRED},
+        normalize=lambda updates, indices, rows: {"rows": as_int(rows, "rows")},
+        infer=_scatter_infer,
+        batch=batch,
+        **{"family": "other", "samples": row_samples, **fields},
+    )
+
+
+row_scatter(
     "ScatterAddRows(updates, indices): `rows` rows of zeros, with each update added at its index: "
     "the transpose of Gather. Half precision is summed in float32.",
-    attrs={"rows": REQUIRED},
+    family="linear",
     dtypes=NUMERIC,
-    normalize=lambda updates, indices, rows: {"rows": as_int(rows, "rows")},
-    infer=_scatter_infer,
     gradient=lambda op, g: (raw.Gather(g, op.inputs[1]), None),
     reads=["indices"],
-    batch=_scatter_batch,
-    samples=lambda s: [
-        Sample(s.values(s.m, s.n), s.indices(s.m // 2 + 1, s.m), rows=s.m // 2 + 1),
-        Sample(s.values(s.m, s.n), s.indices(5, s.m, s.n).astype(np.int64), rows=5),
-        Sample(s.values(s.n), s.indices(2), rows=2),
-    ],
     primitive=True,
 )
 
@@ -217,7 +233,7 @@ indexed(
 )
 
 
-def _points_shape(shape: Shape, indices: Spec, batch_dims: int = 0) -> Shape:
+def points_shape(shape: Shape, indices: Spec, batch_dims: int = 0) -> Shape:
     """The shape of what `indices` picks, whose last axis holds coordinates."""
     require_integers(indices)
     require(
@@ -229,7 +245,7 @@ def _points_shape(shape: Shape, indices: Spec, batch_dims: int = 0) -> Shape:
     return (*indices.shape[:-1], *shape[depth:])
 
 
-def _as_table(x: Tensor, indices: Tensor, batch_dims: int = 0) -> tuple[Tensor, Any]:
+def as_table(x: Tensor, indices: Tensor, batch_dims: int = 0) -> tuple[Tensor, Any]:
     """`x` with its indexed axes merged into one, and the rows that the coordinates come to."""
     depth = batch_dims + indices.shape[-1]
     batch, sizes = x.shape[:batch_dims], x.shape[batch_dims:depth]
@@ -237,11 +253,11 @@ def _as_table(x: Tensor, indices: Tensor, batch_dims: int = 0) -> tuple[Tensor, 
     rows = reshape(starts, *batch, *[1] * (indices.ndim - 1 - batch_dims))
     rows = raw.BroadcastTo(rows, shape=indices.shape[:-1])
     for axis, size in enumerate(sizes):
-        rows = rows + _offsets(indices[..., axis], size, math.prod(sizes[axis + 1 :]))
+        rows = rows + in_range(indices[..., axis], size, math.prod(sizes[axis + 1 :]))
     return reshape(x, math.prod(x.shape[:depth]), *x.shape[depth:]), rows
 
 
-def _points(s: Sampler, sizes: Sequence[int], *shape: int) -> Any:
+def points(s: Sampler, sizes: Sequence[int], *shape: int) -> Any:
     return np.stack([s.indices(size, *shape) for size in sizes], axis=-1)
 
 
@@ -249,40 +265,14 @@ indexed(
     "GatherNd(params, indices): Gathers at the coordinates in the last axis of `indices`.",
     attrs={"batch_dims": 0},
     infer=lambda params, indices, batch_dims: Spec(
-        _points_shape(params.shape, indices, as_int(batch_dims, "batch_dims")), params.dtype
+        points_shape(params.shape, indices, as_int(batch_dims, "batch_dims")), params.dtype
     ),
     decomposition=lambda params, indices, batch_dims: raw.Gather(
-        *_as_table(params, indices, batch_dims)
+        *as_table(params, indices, batch_dims)
     ),
     samples=lambda s: [
-        Sample(s.values(s.m, s.n), _points(s, (s.m, s.n), s.m)),
-        Sample(s.values(2, s.m, s.n), _points(s, (s.m,), 2, s.m), batch_dims=1),
-    ],
-)
-
-
-def _scatter_nd_infer(tensor: Spec, indices: Spec, updates: Spec) -> Spec:
-    wanted = _points_shape(tensor.shape, indices)
-    require(updates.shape == wanted, f"updates must have shape {wanted}.")
-    return tensor
-
-
-def _scatter_nd(tensor: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    table, rows = _as_table(tensor, indices)
-    return tensor + reshape(raw.ScatterAddRows(updates, rows, rows=len(table)), *tensor.shape)
-
-
-indexed(
-    "TensorScatterAdd(tensor, indices, updates): `tensor` with `updates` added at the coordinates "
-    "in the last axis of `indices`.",
-    dtypes=NUMERIC,
-    infer=_scatter_nd_infer,
-    decomposition=_scatter_nd,
-    gradient=lambda op, g: (g, None, raw.GatherNd(g, op.inputs[1]) if op.needs[2] else None),
-    reads=["indices"],
-    samples=lambda s: [
-        Sample(s.values(s.m, s.n), _points(s, (s.m,), s.m), s.values(s.m, s.n)),
-        Sample(s.values(s.m, s.n), _points(s, (s.m, s.n), s.n), s.values(s.n)),
+        Sample(s.values(s.m, s.n), points(s, (s.m, s.n), s.m)),
+        Sample(s.values(2, s.m, s.n), points(s, (s.m,), 2, s.m), batch_dims=1),
     ],
 )
 
@@ -292,12 +282,17 @@ def _segment_sum_infer(data: Spec, ids: Spec, num_segments: Any) -> Spec:
     return _scatter_infer(data, Spec(ids.shape, dtypes.int64), as_int(num_segments, "num_segments"))
 
 
+def segment_rows(segment_ids: Tensor, num_segments: int) -> Any:
+    """Each id plus 1. Row 0 takes the values that are dropped. An id past the end is an error."""
+    ids = as_index(segment_ids)
+    kept = ids >= 0
+    rows = in_range(raw.SelectV2(kept, ids, 0), max(num_segments, 1))
+    return raw.SelectV2(kept, rows + 1, 0)
+
+
 def _segment_sum(data: Tensor, segment_ids: Tensor, num_segments: int) -> Any:
-    # Row 0 takes the dropped values. An id past the end must stay an error.
-    segment_ids = as_index(segment_ids)
-    kept = segment_ids >= 0
-    rows = raw.Gather(raw.Iota(size=max(num_segments, 1)), raw.SelectV2(kept, segment_ids, 0))
-    return raw.ScatterAddRows(data, raw.SelectV2(kept, rows + 1, 0), rows=num_segments + 1)[1:]
+    rows = segment_rows(segment_ids, num_segments)
+    return raw.ScatterAddRows(data, rows, rows=num_segments + 1)[1:]
 
 
 indexed(

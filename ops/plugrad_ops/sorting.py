@@ -1,10 +1,13 @@
-"""Sorting. The op gives positions, and gathering at those is what is differentiated."""
+"""Sorting and searching. The ops give positions, and gathering at those is differentiated."""
 
+import math
 from typing import Any
 
-from plugrad_core.extend import Sample, Spec, as_int, dtypes
+import numpy as np
+
+from plugrad_core.extend import Sample, Sampler, Spec, Tensor, as_int, dtypes
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import REAL, define, require
+from plugrad_ops.define import EVERY_DTYPE, REAL, all_batched, define, filled, require, reshape
 
 
 def _attrs(values: Spec, k: Any, descending: Any) -> dict[str, Any]:
@@ -31,4 +34,84 @@ define(
         Sample(s.values(s.n), descending=True),
         Sample(s.values(2, s.m, s.n), k=min(s.n, 2), descending=True),
     ],
+)
+
+
+def _search_infer(sorted_sequence: Spec, values: Spec, right: bool) -> Spec:
+    require(sorted_sequence.shape, "a scalar is no sequence.")
+    *batch, size = sorted_sequence.shape
+    require(
+        not batch or (values.shape and [*values.shape[:-1]] == batch),
+        "the sequences and the values must agree in all axes but the last.",
+    )
+    require(size <= dtypes.int32.max, f"{size} elements are too many for int32.")
+    return Spec(values.shape, dtypes.int32)
+
+
+def _precedes(x: Tensor, y: Tensor) -> Any:
+    return (x < y) | (raw.IsNan(y) & (x == x)) if x.dtype.is_floating else x < y
+
+
+def _search(sorted_sequence: Tensor, values: Tensor, right: bool) -> Any:
+    """A binary search, which finds one bit of all the positions in each round."""
+    *batch, size = sorted_sequence.shape
+    table = reshape(sorted_sequence, math.prod(batch) * size)
+    before_start = reshape(raw.Iota(size=math.prod(batch)) * size - 1, *batch, *[1] * bool(batch))
+    found = filled(0, values.shape, dtypes.int32)
+    for power in reversed(range(size.bit_length())):
+        tried = raw.Minimum(found + (1 << power), size)
+        last = raw.Gather(table, before_start + tried)
+        passes = ~_precedes(values, last) if right else _precedes(last, values)
+        found = raw.SelectV2(passes, tried, found)
+    return found
+
+
+def _search_batch(inputs: list[Tensor], batched: list[bool], right: bool) -> Any:
+    if inputs[0].ndim == 1 and not batched[0]:
+        return raw.SearchSorted(*inputs, right=right)
+    sequences, values = all_batched(inputs, batched)
+    leading = sequences.shape[:-1]
+    rows = reshape(values, *leading, math.prod(values.shape[len(leading) :]))
+    return reshape(raw.SearchSorted(sequences, rows, right=right), *values.shape)
+
+
+def _search_samples(s: Sampler) -> list[Sample]:
+    rows = s.values(s.m, s.n)
+    rows = np.take_along_axis(rows, np.argsort(rows.astype(float)), -1)
+    return [
+        Sample(rows, s.values(s.m, 2)),
+        Sample(rows, rows[:, ::-1], right=True),
+        *[Sample(row, s.values(s.m, s.n)) for row in rows[:1]],
+    ]
+
+
+define(
+    "SearchSorted(sorted_sequence, values): How many of a sequence lie below each value, or with "
+    "`right` not above it. NaN is the largest. The axes before the last are a batch.",
+    attrs={"right": False},
+    dtypes=REAL,
+    normalize=lambda *specs, right: {"right": bool(right)},
+    infer=_search_infer,
+    decomposition=_search,
+    differentiable=False,
+    batch=_search_batch,
+    samples=_search_samples,
+)
+
+
+def _distinct_infer(x: Spec) -> list[Spec]:
+    require(len(x.shape) == 1, "it takes a vector.")
+    open_shape: Any = (None,)
+    return [Spec(open_shape, dtypes.int32), Spec(x.shape, dtypes.int32)]
+
+
+define(
+    "ArgUnique(x): The position at which each distinct element first appears, in order, and for "
+    "each element the number of its own among those. No NaN equals another.",
+    dtypes=EVERY_DTYPE,
+    data_dependent=True,
+    infer=_distinct_infer,
+    differentiable=False,
+    on_host=True,
+    samples=lambda s: [Sample(s.values(s.n + 1)[s.indices(s.n + 1, s.m * s.n)])],
 )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from plugrad._api.creation import cast, on_device_of
+from plugrad._api.scatters import scatter
 from plugrad_core.engine import dispatch
 from plugrad_core.extend import as_axis, as_int, as_ints, dtypes
 from plugrad_core.frontend import conversion, foreign
@@ -207,10 +208,15 @@ def gather_nd(params: Any, indices: Any, batch_dims: int = 0, name: str | None =
 
 
 def tensor_scatter_nd_add(
-    tensor: Any, indices: Any, updates: Any, name: str | None = None
+    tensor: Any,
+    indices: Any,
+    updates: Any,
+    name: str | None = None,
+    *,
+    bad_indices_policy: str = "",
 ) -> Tensor:
     """`tensor` with `updates` added at the coordinates in the last axis of `indices`."""
-    return raw.TensorScatterAdd(tensor, indices, updates)
+    return scatter("TensorScatterAdd", tensor, indices, updates, bad_indices_policy)
 
 
 def boolean_mask(

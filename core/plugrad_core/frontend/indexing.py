@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from plugrad_core.engine import dispatch
 from plugrad_core.frontend import conversion, foreign
+from plugrad_core.types import dtypes
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError, OutOfRangeError
 from plugrad_core.types.shapes import as_int
 from plugrad_core.types.values import Source
 
 if TYPE_CHECKING:
     from plugrad_core.frontend.tensor import Tensor
+    from plugrad_core.types.devices import Device
 
 Ops = list[tuple[str, dict[str, Any]]]
 _BOUNDS = frozenset([int, np.int32, np.int64, type(None)])
+_WHOLE = slice(None)
+_KINDS = "An array in an index holds integers or bools"
 
 
 class Selection(NamedTuple):
@@ -72,41 +78,133 @@ def _ops(key: Any, shape: tuple[int, ...]) -> Ops:
 
 
 def _get_by_any_key(tensor: Tensor, key: Any) -> Tensor:
-    if isinstance(key, list) or (not isinstance(key, np.generic) and foreign.is_array(key)):
-        if not isinstance(key, Source):
-            key = conversion.convert(key, device=tensor._type.device)
-        if key.dtype.is_bool:
-            masked: Tensor = dispatch.apply("BooleanMask", (tensor, key), {})
-            return masked
-    parts = _expand(key, tensor.ndim)
+    given = [
+        _as_array(part, tensor._type.device) for part in (key if isinstance(key, tuple) else (key,))
+    ]
+    if len(given) == 1 and _is_mask(given[0]):
+        return _apply("BooleanMask", tensor, given[0])
+    parts, scalars = list[Any](), list[tuple[int, Source]]()
+    arrays: dict[int, Any] = {}  # By their axes among those that the other parts have `kept`.
+    axis = kept = 0
+    for part in _expand(tuple(given), tensor.ndim):
+        sizes = tensor.shape[axis : axis + _width(part)]
+        if _is_array(part):
+            for index in _coordinates(part, sizes) if _is_mask(part) else [part]:
+                arrays[kept], kept = index, kept + 1
+                parts.append(_WHOLE if sizes else None)
+        elif isinstance(part, Source) and part.dtype.is_integer:
+            scalars.append((axis, part))
+        else:
+            parts.append(part)
+            kept += part is None or isinstance(part, slice)
+        axis += len(sizes)
     # A scalar tensor is gathered, not read, so that it needs no wait and can be batched.
-    axes = [i for i, part in enumerate(parts) if part is not None]
-    for axis, i in reversed(list(enumerate(axes))):
-        if isinstance(parts[i], Source) and parts[i].dtype.is_integer and not parts[i].shape:
-            index, size = parts[i], tensor.shape[axis]
-            if index.dtype.min < 0:
-                wraps = (index < 0) & (index >= -size)
-                index = dispatch.apply("SelectV2", (wraps, index + size, index), {})
-            if index.device != tensor.device:
-                index = index.to(tensor.device)
-            tensor = dispatch.apply("GatherV2", (tensor, index), {"axis": axis})
-            del parts[i]
-    for name, attrs in _ops(tuple(parts), tensor._type.spec.shape):
-        tensor = dispatch.unary(name, tensor, attrs)
-    return tensor
+    for axis, index in reversed(scalars):
+        tensor = _apply("GatherV2", tensor, _from_front(index, tensor, axis), axis=axis)
+    if not arrays or not all(part is _WHOLE for part in parts):
+        for name, attrs in _ops(tuple(parts), tensor._type.spec.shape):
+            tensor = dispatch.unary(name, tensor, attrs)
+    return _gather(tensor, arrays, _are_adjacent(given)) if arrays else tensor
+
+
+def _apply(name: str, *inputs: Any, **attrs: Any) -> Tensor:
+    result: Tensor = dispatch.apply(name, inputs, attrs)
+    return result
+
+
+def has_arrays(key: Any, device: Device) -> bool:
+    """Whether `key` holds a mask or an array of positions, so that `select` cannot take it."""
+    parts = key if isinstance(key, tuple) else (key,)
+    return any(_is_array(_as_array(part, device)) for part in parts)
+
+
+def _as_array(part: Any, device: Device) -> Any:
+    """A list or another library's array as a tensor. Any other part stays as it is."""
+    is_listed = isinstance(part, list | tuple | range)
+    if isinstance(part, np.ndarray) and not part.ndim and part.dtype.kind in "iu":
+        return int(part)
+    if not isinstance(part, Source | np.generic) and (is_listed or foreign.is_array(part)):
+        try:
+            part = conversion.convert(part, device=device)
+        except ArgumentTypeError as error:
+            raise ArgumentTypeError(f"{_KINDS}, not {part!r:.60}.") from error
+        if is_listed and not part.size and part.dtype.is_floating:
+            return _apply("Cast", part, DstT=dtypes.int32)
+    if isinstance(part, Source) and not (part.dtype.is_integer or part.dtype.is_bool):
+        raise ArgumentTypeError(f"{_KINDS}, not {part.dtype}.")
+    return part
+
+
+def _is_mask(part: Any) -> bool:
+    return isinstance(part, Source) and part.dtype.is_bool
+
+
+def _is_array(part: Any) -> bool:
+    return isinstance(part, Source) and (part.dtype.is_bool or bool(part.shape))
+
+
+def _width(part: Any) -> int:
+    """How many axes a part of a key indexes."""
+    return len(part.shape) if _is_mask(part) else part is not None and part is not Ellipsis
+
+
+def _coordinates(mask: Any, sizes: tuple[int, ...]) -> list[Tensor]:
+    """The positions at which `mask` is true, on each of its axes. A scalar has one axis of 1."""
+    if mask.shape != sizes:
+        raise OutOfRangeError(f"A mask of shape {mask.shape} cannot index axes of sizes {sizes}.")
+    found = _apply("Where", mask if sizes else mask[None])
+    return [found[:, axis] for axis in range(found.shape[1])]
+
+
+def _from_front(index: Any, tensor: Tensor, axis: int) -> Tensor:
+    """`index` with its negative entries counted from the front. One out of range stays so."""
+    if not index.dtype.is_unsigned:
+        size = tensor.shape[axis]
+        index = _apply("Cast", index, DstT=dtypes.int32) if index.dtype.size < 4 else index
+        index = _apply("SelectV2", (index < 0) & (index >= -size), index + size, index)
+    return index if index.device == tensor.device else index.to(tensor.device)
+
+
+def _are_adjacent(parts: list[Any]) -> bool:
+    """Whether no slice, None or ellipsis stands between the integers and arrays of a key."""
+    basic = [part is None or part is Ellipsis or isinstance(part, slice) for part in parts]
+    return [is_basic for is_basic, _ in groupby(basic)].count(False) == 1
+
+
+def _gather(tensor: Tensor, arrays: dict[int, Any], in_place: bool) -> Tensor:
+    """Index axes by arrays, whose broadcast axes come first unless they stay `in_place`."""
+    try:
+        shape = np.broadcast_shapes(*(index.shape for index in arrays.values()))
+    except ValueError:
+        shapes = " and ".join(str(index.shape) for index in arrays.values())
+        raise OutOfRangeError(f"Index arrays of shapes {shapes} do not broadcast.") from None
+    first = min(arrays) if in_place else 0
+    indices = [_from_front(index, tensor, axis) for axis, index in arrays.items()]
+    if [*arrays] == [first]:
+        return _apply("GatherV2", tensor, indices[0], axis=first)
+    if len({index.dtype for index in indices}) > 1:  # What wraps around is negative, so refused.
+        indices = [_apply("Cast", index, DstT=dtypes.int64) for index in indices]
+    points = _apply("Pack", *(_apply("BroadcastTo", x, shape=shape) for x in indices), axis=-1)
+    rows = _apply("GatherNd", _moved_forward(tensor, [*arrays]), points)
+    return _moved_forward(rows, range(len(shape), len(shape) + first))
+
+
+def _moved_forward(tensor: Tensor, axes: Sequence[int]) -> Tensor:
+    perm = [*axes, *(axis for axis in range(tensor.ndim) if axis not in axes)]
+    return tensor if perm == sorted(perm) else _apply("Transpose", tensor, perm=tuple(perm))
 
 
 def _expand(key: Any, rank: int) -> list[Any]:
     """The parts of `key`, with full slices for its ellipsis and for the axes that it leaves out."""
     parts = list(key) if isinstance(key, tuple) else [key]
     ellipses = [i for i, part in enumerate(parts) if part is Ellipsis]
-    used = sum(part is not None for part in parts) - len(ellipses)
+    used = sum(map(_width, parts))
     if len(ellipses) > 1:
         raise OutOfRangeError("An index can have only one ellipsis.")
     if used > rank:
         raise OutOfRangeError(f"{used} indices are too many for a tensor of {rank} dimensions.")
     at = ellipses[0] if ellipses else len(parts)
-    parts[at : at + 1] = [slice(None)] * (rank - used)
+    parts[at : at + 1] = [_WHOLE] * (rank - used)
     return parts
 
 
@@ -129,11 +227,6 @@ def select(key: Any, shape: tuple[int, ...]) -> Selection:
             ranges.append(range(size)[start:stop:step] or range(0))
             result.append(len(ranges[-1]))
             continue
-        if isinstance(part, list | tuple) or getattr(part, "ndim", 0) > 0:
-            raise ArgumentTypeError(
-                "An index is made of integers, slices, None and `...`, or is one boolean mask. "
-                "For a list of positions use pg.gather."
-            )
         index = as_int(part, "An index")
         if not -size <= index < size:
             raise OutOfRangeError(

@@ -66,6 +66,24 @@ class Operand(Source):
         return len(self._type.shape)
 
     @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self._type.shape.num_elements()
+
+    @property
+    def T(self) -> Tensor:
+        """The axes in reverse order."""
+        return dispatch.unary("Transpose", self, {"perm": None})  # type: ignore[no-any-return]
+
+    @property
+    def mT(self) -> Tensor:
+        """Each matrix transposed: the last two axes swapped."""
+        if self.ndim < 2:
+            raise InvalidArgumentError(f"mT needs at least two axes, unlike shape {self.shape}.")
+        *batch, rows, columns = range(self.ndim)
+        return dispatch.unary("Transpose", self, {"perm": (*batch, columns, rows)})  # type: ignore[no-any-return]
+
+    @property
     def device(self) -> str:
         """The name of the device that holds the values."""
         return self._type.device.name

@@ -168,6 +168,35 @@ class Variable(Operand):
         """Subtract `delta`, which has the variable's shape."""
         return self._update("Sub", delta)
 
+    def scatter_nd_add(self, indices: Any, updates: Any, name: str | None = None) -> Self:
+        """Add `updates` at the coordinates in the last axis of `indices`.
+
+        A vector of indices names rows, here and in the other scatters.
+        """
+        return self._scatter("TensorScatterAdd", indices, updates)
+
+    def scatter_nd_sub(self, indices: Any, updates: Any, name: str | None = None) -> Self:
+        """Subtract `updates` at the coordinates in the last axis of `indices`."""
+        return self._scatter("TensorScatterSub", indices, updates)
+
+    def scatter_nd_update(self, indices: Any, updates: Any, name: str | None = None) -> Self:
+        """Write `updates` at the coordinates in `indices`. Of several for one, the last stays."""
+        return self._scatter("TensorScatterUpdate", indices, updates)
+
+    def scatter_nd_max(self, indices: Any, updates: Any, name: str | None = None) -> Self:
+        """Raise the elements at the coordinates in `indices` to at least `updates`."""
+        return self._scatter("TensorScatterMax", indices, updates)
+
+    def scatter_nd_min(self, indices: Any, updates: Any, name: str | None = None) -> Self:
+        """Lower the elements at the coordinates in `indices` to at most `updates`."""
+        return self._scatter("TensorScatterMin", indices, updates)
+
+    def _scatter(self, op: str, indices: Any, updates: Any) -> Self:
+        with self._lock, scope.Changed(device=self._type.device):
+            points = conversion.convert(indices)
+            points = points[:, None] if points.ndim == 1 else points
+            return self.assign(dispatch.apply(op, (self, points, updates), {}))
+
     def _update(self, op: str, delta: Any) -> Self:
         delta = self._assignable(delta)
         with self._lock:
@@ -177,7 +206,9 @@ class Variable(Operand):
                 return self.assign(dispatch.binary(op, self, delta))
 
     def __getitem__(self, key: Any) -> VariableSlice:
-        part: Any = super().__getitem__(key)
+        return self._as_slice(indexing.get_item(self._operand(), key), key)
+
+    def _as_slice(self, part: Any, key: Any) -> VariableSlice:
         if type(part) is not Tensor:  # It has no buffer: it stands for a batch, or is being traced.
             return part._as_slice_of(self, key)  # type: ignore[no-any-return]
         sliced = VariableSlice()
@@ -185,23 +216,33 @@ class Variable(Operand):
         sliced._variable, sliced._key, sliced._part = self, key, part
         return sliced
 
-    def _assign_slice(self, key: Any, value: Any) -> Self:
-        if isinstance(key, list) or getattr(key, "ndim", 0) > 0:
-            raise ArgumentTypeError(
-                "Only a slice can be assigned to. For a mask, write "
-                "variable.assign(pg.where(mask, value, variable))."
+    def _broadcast_to_slice(self, value: Any, shape: tuple[int, ...]) -> Any:
+        part = conversion.convert(value, self.dtype)
+        sizes = zip(part.shape[::-1], shape[::-1], strict=False)
+        if part.ndim > len(shape) or any(n not in (1, size) for n, size in sizes):
+            raise InvalidArgumentError(
+                f"Cannot assign a value of shape {part.shape} to a slice of shape {shape} of "
+                f"variable {self._name!r}."
             )
+        return dispatch.apply("BroadcastTo", (part,), {"shape": shape})
+
+    def _assign_elements(self, key: Any, value: Any) -> Self:
+        """For a key with arrays. Indexing the elements' numbers tells which of them it means."""
+        with self._lock, scope.Changed(device=self._type.device):
+            numbers = dispatch.apply("Iota", (), {"size": self.size})
+            numbers = dispatch.unary("Reshape", numbers, {"shape": tuple(self.shape)})[key]
+            part = self._broadcast_to_slice(value, tuple(numbers.shape))
+            flat = dispatch.unary("Reshape", self, {"shape": (self.size,)})
+            flat = dispatch.apply("TensorScatterUpdate", (flat, numbers[..., None], part), {})
+            return self.assign(dispatch.unary("Reshape", flat, {"shape": tuple(self.shape)}))
+
+    def _assign_slice(self, key: Any, value: Any) -> Self:
+        if indexing.has_arrays(key, self._type.device):
+            return self._assign_elements(key, value)
         selection = indexing.select(key, self.shape)
         embed = {**selection.attrs, "shape": tuple(self.shape)}
         with self._lock, scope.Changed(device=self._type.device):
-            part = conversion.convert(value, self.dtype)
-            sizes = zip(part.shape[::-1], selection.shape[::-1], strict=False)
-            if part.ndim > len(selection.shape) or any(n not in (1, size) for n, size in sizes):
-                raise InvalidArgumentError(
-                    f"Cannot assign a value of shape {part.shape} to a slice of shape "
-                    f"{selection.shape} of variable {self._name!r}."
-                )
-            part = dispatch.apply("BroadcastTo", (part,), {"shape": selection.shape})
+            part = self._broadcast_to_slice(value, selection.shape)
             part = dispatch.apply("Reshape", (part,), {"shape": selection.sliced})
             inside = conversion.convert(True, dtypes.bool)
             inside = dispatch.apply("BroadcastTo", (inside,), {"shape": selection.sliced})

@@ -17,6 +17,8 @@ KERNELS: dict[str, Prepare] = {}
 LONG_SUM = 1 << 12
 """Terms from which one running float32 total drifts too far."""
 
+_WIDE_ROW = 256
+
 
 def kernel(*names: str) -> Callable[[Preparer], Preparer]:
     def register(prepare: Preparer) -> Preparer:
@@ -147,6 +149,35 @@ def scatter_add_by(xp: Any, call: Call, check: IndexCheck) -> Function:
 @kernel("ScatterAddRows")
 def scatter_add(xp: Any, call: Call) -> Function:
     return widened(scatter_add_by(xp, call, check_indices), call)
+
+
+def scatter_unit(call: Call) -> Any:
+    """What ScatterMaxRows or ScatterMulRows leaves in a row that has no update."""
+    dtype = call.outputs[0].dtype
+    if call.op.name == "ScatterMulRows":
+        return 1
+    return -math.inf if dtype.is_floating else int(dtype.min)
+
+
+@kernel("ScatterMaxRows", "ScatterMulRows")
+def scatter_combine(xp: Any, call: Call) -> Function:
+    """`ufunc.at` is fast for single elements only, so wide rows are taken one by one."""
+    combine = xp.maximum if call.op.name == "ScatterMaxRows" else xp.multiply
+    (shape, _), unit = call.outputs[0], scatter_unit(call)
+    width = math.prod(shape[1:])
+
+    def run(updates: Any, indices: Any) -> Any:
+        check_indices("ScatterAddRows", indices, shape[0])  # As the decomposition reports it.
+        out, rows = xp.full((shape[0], width), unit, updates.dtype), indices.reshape(-1)
+        if width >= _WIDE_ROW:
+            for row, update in zip(rows.tolist(), updates.reshape(-1, width), strict=True):
+                combine(out[row], update, out=out[row])
+        else:
+            places = rows if width == 1 else rows[:, None] * xp.int64(width) + xp.arange(width)
+            combine.at(out.reshape(-1), places.reshape(-1), updates.reshape(-1))
+        return out.reshape(shape)
+
+    return widened(run, call)
 
 
 @kernel("BooleanMask")

@@ -1,14 +1,16 @@
-"""The kernel for sorting."""
+"""The kernels for sorting and searching."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from plugrad_core.extend import Call
+from plugrad_core.extend import Call, dtypes
 from plugrad_devices.arrays.elementwise import Function, widened
 from plugrad_devices.cpu import blocks
 
 _LONG_ROW = 256
+_FEW_ROWS = 64
 
 
 def _keys(x: Any, descending: bool) -> Any:
@@ -40,4 +42,35 @@ def _argsort(call: Call) -> Function:
     return blocks.whole(widened(run, call), call)
 
 
-KERNELS = {"ArgSort": _argsort}
+def _search(call: Call) -> Any:
+    """NumPy searches one row in a call, so many short ones are left to the decomposition."""
+    (*batch, size), shape = call.inputs[0].shape, call.outputs[0].shape
+    rows, side = math.prod(batch), "right" if call.attrs["right"] else "left"
+    if rows > _FEW_ROWS and shape[-1] * size.bit_length() < _LONG_ROW:
+        return NotImplemented
+
+    def run(sequences: Any, values: Any) -> Any:
+        out = np.empty(shape, np.int32)
+        for row in np.ndindex(*batch):
+            out[row] = sequences[row].searchsorted(values[row], side)
+        return out
+
+    return blocks.whole(widened(run, call), call)
+
+
+def _unique(call: Call) -> Function:
+    dtype = call.inputs[0].dtype
+    is_narrow = dtype.is_floating and dtype.size < dtypes.float32.size
+
+    def run(x: Any) -> Any:
+        x = x.astype(np.float32) if is_narrow else x
+        _, firsts, numbers = np.unique(x, return_index=True, return_inverse=True, equal_nan=False)
+        order = np.argsort(firsts)
+        renumbered = np.empty(len(order), np.int32)
+        renumbered[order] = np.arange(len(order))
+        return [firsts[order].astype(np.int32), renumbered[numbers]]
+
+    return blocks.whole(run, call)
+
+
+KERNELS = {"ArgSort": _argsort, "ArgUnique": _unique, "SearchSorted": _search}

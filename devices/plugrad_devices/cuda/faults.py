@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _OPS = ("Gather", "ScatterAddRows")
 _MOST_BLOCKS = 1 << 12
 _LARGEST = np.iinfo(np.int64).max
-_C_TYPES = {"int32": "int", "int64": "long long"}
+C_TYPES = {"int32": "int", "int64": "long long"}
 
 # The record holds the code of the first check that failed, then its lowest and highest bad value.
 _SOURCE = """
@@ -38,6 +38,11 @@ extern "C" __global__ void check(const T* values, long long count, long long siz
     }
 }
 """
+
+
+def strided_launch(count: int) -> tuple[tuple[int], tuple[int]]:
+    """The grid and the block for a kernel whose threads stride over `count` elements."""
+    return (min(-(-count // BLOCK), _MOST_BLOCKS),), (BLOCK,)
 
 
 class Faults:
@@ -58,12 +63,11 @@ class Faults:
         if not indices.size:
             return
         device, code = self._device, 1 + _OPS.index(name) + len(_OPS) * size
-        kernel = device._built(f"typedef {_C_TYPES[indices.dtype.name]} T;{_SOURCE}", "check")
+        kernel = device._built(f"typedef {C_TYPES[indices.dtype.name]} T;{_SOURCE}", "check")
         limits = np.int64(indices.size), np.int64(size)
         values = device.contiguous(indices)
-        blocks = min(-(-values.size // BLOCK), _MOST_BLOCKS)
         with self.record() as record:
-            kernel((blocks,), (BLOCK,), (values, *limits, np.uint64(code), record))
+            kernel(*strided_launch(values.size), (values, *limits, np.uint64(code), record))
 
     @contextmanager
     def record(self) -> Iterator[Any]:

@@ -9,12 +9,13 @@ import numpy as np
 
 from plugrad_core.extend import Call, dtypes
 from plugrad_devices.arrays import structural
-from plugrad_devices.arrays.elementwise import HALVES, Function, widened
+from plugrad_devices.arrays.elementwise import Function, widened
 from plugrad_devices.compiler import lowering
+from plugrad_devices.cuda import scatter
 from plugrad_devices.cuda.device import CudaDevice
 
 _MOVES = {"BooleanMask", "ConcatV2", "Gather", "Pack", "SelectV2", "StridedSliceGrad"}
-_NEEDS_VALUES = {"BooleanMask", "Gather", "ScatterAddRows"}
+_NEEDS_VALUES = {"BooleanMask", "Gather", "ScatterAddRows", "ScatterMaxRows"}
 
 
 def prepare(call: Call) -> Any:
@@ -119,16 +120,35 @@ def _gather(device: CudaDevice, call: Call) -> Function:
     return structural.gather(device._cupy, call, device._faults.check_indices)
 
 
+def _atomic(dtype: dtypes.DType) -> dtypes.DType:
+    """The GPU's atomic operations take 32 bits or more."""
+    return dtype if dtype.size >= 4 else dtypes.float32 if dtype.is_floating else dtypes.int32
+
+
 def _scatter_add(device: CudaDevice, call: Call) -> Function:
-    """The GPU adds atomically, to one running total for each element, and not in 8 bits."""
+    """The GPU adds atomically, to one running total for each element."""
     dtype, count = call.outputs[0].dtype, math.prod(call.inputs[1].shape)
-    wide = dtypes.int32 if dtype is dtypes.uint8 else dtypes.float32 if dtype in HALVES else dtype
+    wide = _atomic(dtype)
     if dtype.is_floating and count >= structural.LONG_SUM:
         wide = dtypes.float64
     add = structural.scatter_add_by(device._cupy, call, device._faults.check_indices)
 
     def run(updates: Any, indices: Any) -> Any:
         return _cast(add(_cast(updates, wide), indices), dtype)
+
+    return run
+
+
+def _scatter_max(device: CudaDevice, call: Call) -> Function:
+    (shape, dtype), unit = call.outputs[0], structural.scatter_unit(call)
+    wide = _atomic(dtype)
+
+    def run(updates: Any, indices: Any) -> Any:
+        device._faults.check_indices("ScatterAddRows", indices, shape[0])
+        out = device._cupy.full(shape, unit, wide.dtype)
+        if updates.size:
+            scatter.maximum_at(device, out, indices, _cast(updates, wide))
+        return _cast(out, dtype)
 
     return run
 
@@ -153,7 +173,9 @@ _OWN: dict[str, Callable[[CudaDevice, Call], Any]] = {
     "Cast": lambda device, call: partial(_cast, dtype=call.outputs[0].dtype),
     "Gather": _gather,
     "ScatterAddRows": _scatter_add,
+    "ScatterMaxRows": _scatter_max,
     "SelectV2": lambda device, call: device._cupy.where,
 }
-NAMES = {*_OWN, *structural.KERNELS}
+# Atomic products would round in no fixed order, so that op is decomposed.
+NAMES = {*_OWN, *structural.KERNELS} - {"ScatterMulRows"}
 COMPILED = {*lowering.WINDOWS, "StatelessRandomUniform"}

@@ -15,7 +15,7 @@ _OWN: dict[str, Callable[[OpenClDevice, Call], Any]] = {
     **dict.fromkeys(("ExpandDims", "Reshape", "Squeeze"), views.reshape),
     **dict.fromkeys(("OnesLike", "ZerosLike"), views.constant_like),
     "Bitcast": views.bitcast,
-    "ScatterAddRows": scatter.scatter_add,
+    **dict.fromkeys(("ScatterAddRows", "ScatterMaxRows", "ScatterMulRows"), scatter.scatter),
     "StridedSlice": views.strided_slice,
     "Transpose": views.transpose,
 }

@@ -1,18 +1,20 @@
-"""Scatter-add. An index out of range is reported, and touches no memory."""
+"""Scatters into rows. An index out of range is reported, and touches no memory."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
 from plugrad_core.extend import Call, DType, dtypes
+from plugrad_devices.arrays.structural import scatter_unit
 from plugrad_devices.compiler.expressions import INDEX_FAULTS
+from plugrad_devices.compiler.scalars import literal
 from plugrad_devices.opencl import handwritten
 from plugrad_devices.opencl.buffers import Buffer
 from plugrad_devices.opencl.device import OpenClDevice
 from plugrad_devices.opencl.runtime import Launch, Runtime
 
 # A scatter first groups the updates by row, keeping their order. Those of row r are then listed in
-# `order`, from `starts[r]` up to `starts[r + 1]`. So each sum has one writer and one fixed order.
+# `order`, from `starts[r]` up to `starts[r + 1]`. So each row has one writer and one fixed order.
 
 _COUNTING_SORT = """
 __kernel void run(__global const Stored *indices, __global long *starts, __global long *order,
@@ -70,7 +72,7 @@ __kernel void run(__global const Stored *indices, __global const long *order,
 }
 """
 
-_SUM_ROWS = """
+_COMBINE_ROWS = """
 __kernel void run(__global const Stored *updates, __global const long *starts,
                   __global const long *order, __global Stored *out) {
     EACH_TASK(task) {
@@ -78,15 +80,24 @@ __kernel void run(__global const Stored *updates, __global const long *starts,
         const long first = (task - row * n.blocks) * $block;
         const int columns = LESSER($block, n.width - first);
         T total[$block], lost[$block];
-        for (int j = 0; j < columns; j++) total[j] = lost[j] = 0;
+        for (int j = 0; j < columns; j++) total[j] = $unit, lost[j] = 0;
         for (long at = starts[row]; at < starts[row + 1]; at++) {
             __global const Stored *update = updates + order[at] * n.width + first;
-            for (int j = 0; j < columns; j++) ADD(total[j], lost[j], WIDEN(update[j]))
+            for (int j = 0; j < columns; j++) {
+                const T x = WIDEN(update[j]);
+                $combine
+            }
         }
         for (int j = 0; j < columns; j++) out[row * n.width + first + j] = NARROW(total[j]);
     }
 }
 """
+
+_COMBINE = {
+    "ScatterAddRows": "ADD(total[j], lost[j], x)",
+    "ScatterMaxRows": "total[j] = x > total[j] || x != x ? x : total[j];",
+    "ScatterMulRows": "total[j] *= ($factor)x;",
+}
 
 
 def _grouper(runtime: Runtime, dtype: DType, count: int, rows: int) -> Callable[..., Any]:
@@ -125,28 +136,32 @@ def _grouper(runtime: Runtime, dtype: DType, count: int, rows: int) -> Callable[
     return by_merging
 
 
-def scatter_add(device: OpenClDevice, call: Call) -> Callable[..., Buffer]:
+def scatter(device: OpenClDevice, call: Call) -> Callable[..., Buffer]:
     runtime = device._runtime
     (shape, dtype), index = call.outputs[0], call.inputs[1]
     rows, width, count = shape[0], math.prod(shape[1:]), math.prod(index.shape)
     block = 1 if runtime.tiled else 256
     blocks = -(-width // block)
     group = _grouper(runtime, index.dtype, count, rows)
-    add = handwritten.launcher(
+    name = call.op.name
+    factor = "T" if dtype.is_floating else "ulong"  # A signed product must not overflow.
+    combine = handwritten.launcher(
         runtime,
-        handwritten.ADD + _SUM_ROWS,
+        handwritten.ADD + _COMBINE_ROWS,
         dtype,
         rows * blocks,
         min(width, block) * (1 + count // max(rows, 1)),
         {"width": width, "blocks": blocks},
         block=block,
+        unit=literal(0 if name == "ScatterAddRows" else scatter_unit(call), dtype),
+        combine=_COMBINE[name].replace("$factor", factor),
     )
     make = runtime.allocator.maker(shape, dtype)
 
     def kernel(updates: Buffer, indices: Buffer) -> Buffer:
         starts, order = group(device.contiguous(indices))
         updates, out = device.contiguous(updates), make()
-        add(updates, starts, order, out)
+        combine(updates, starts, order, out)
         return out
 
     return kernel

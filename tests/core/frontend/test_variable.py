@@ -58,7 +58,26 @@ def test_a_variable_made_from_a_frozen_one_is_trainable():
     assert pg.Variable(pg.Variable(1.0, trainable=False)).trainable
 
 
-def test_assigning_through_a_mask_points_to_where():
+def test_assigning_through_a_mask_writes_where_it_is_true():
     v = pg.Variable([1.0, 2.0])
-    with pytest.raises(TypeError, match="where"):
-        v[v > 1].assign(0.0)
+    assert v[v > 1].assign(0.0).numpy().tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("indices", [[[2], [0], [2]], [2, 0, 2]])
+@pytest.mark.parametrize(
+    ("kind", "wanted"),
+    [
+        ("add", [1, 2, 11]),
+        ("sub", [1, 2, -5]),
+        ("update", [0, 2, 1]),
+        ("max", [1, 2, 7]),
+        ("min", [0, 2, 1]),
+    ],
+)
+def test_a_scatter_writes_to_the_variable_or_leaves_it_whole(kind, wanted, indices):
+    v = pg.Variable([1.0, 2.0, 3.0])
+    scatter = getattr(v, f"scatter_nd_{kind}")
+    with pytest.raises(pg.errors.OutOfRangeError, match="index 3"):
+        scatter([[0], [3]], [9.0, -9.0])
+    assert scatter(indices, [7.0, 0.0, 1.0]) is v
+    assert v.numpy().tolist() == wanted
