@@ -65,7 +65,7 @@ elementwise(
 def _cast_attrs(x: Spec, DstT: Any) -> dict[str, Any]:
     dtype = dtypes.as_dtype(DstT)
     require_dtype(Spec((), dtype), BUT_STRINGS, "the new dtype")
-    if x.dtype.is_complex and not dtype.is_complex:
+    if x.dtype.is_complex and dtype.kind not in "bc":
         raise errors.ArgumentTypeError(
             f"a cast to {dtype} would drop the imaginary part. Take pg.math.real or pg.abs first."
         )
@@ -79,7 +79,7 @@ def _cast_gradient(op: Record, g: Tensor) -> Tensor:
 
 def _cast_samples(s: Sampler) -> list[Sample]:
     if s.dtype.is_complex:
-        return [Sample(s.values(s.m, s.n), DstT=dtype) for dtype in dtypes.COMPLEX]
+        return [Sample(s.values(s.m, s.n), DstT=dtype) for dtype in (*dtypes.COMPLEX, dtypes.bool)]
     # A value outside the range of the integer type has no defined result.
     unsigned = Sample(s.values(s.m, s.n, low=0.0), DstT=dtypes.uint8)
     others = [
@@ -115,7 +115,13 @@ elementwise(
     primitive=True,
 )
 elementwise(
-    "Neg(x): -x.", np.negative, "-x", lambda g: -g, formula=lambda x: x * -1, dtypes=NEGATABLE
+    "Neg(x): -x.",
+    np.negative,
+    "-x",
+    lambda g: -g,
+    formula=lambda x: x * -1,
+    algebraic=True,
+    dtypes=NEGATABLE,
 )
 elementwise(
     "Sub(x, y): x - y.",
@@ -124,6 +130,7 @@ elementwise(
     lambda g: g,
     lambda g: -g,
     formula=lambda x, y: x + y * (int(y.dtype.max) if y.dtype.is_unsigned else -1),
+    algebraic=True,
     dtypes=NUMERIC,
 )
 elementwise(
@@ -143,6 +150,7 @@ elementwise(
     lambda g, y: raw.DivNoNan(g, y),
     lambda g, y, out: -g * raw.DivNoNan(out, y),
     formula=lambda x, y: raw.SelectV2(y == 0, 0, x / y),
+    algebraic=True,
     dtypes=INEXACT,
     domain=[ANY, POSITIVE],
 )
@@ -155,6 +163,7 @@ elementwise(
     lambda g, y: raw.Xdivy(g, y),
     lambda g, y, out: raw.Xdivy(-g * out, y),
     formula=lambda x, y: raw.SelectV2(x == 0, 0, x / y),
+    algebraic=True,
     dtypes=INEXACT,
     domain=[ANY, POSITIVE],
 )
@@ -166,16 +175,28 @@ elementwise(
     "x * x",
     lambda g, x: 2 * (g * x),
     formula=lambda x: x * x,
+    algebraic=True,
     dtypes=NUMERIC,
 )
+
+
+def _squared_length(x: Any) -> Any:
+    return (x.real**2 + x.imag**2).astype(x.dtype) if x.dtype.kind == "c" else np.square(x)
+
+
+def _without_imag(g: Tensor) -> Tensor:
+    return cast(raw.Real(g), g.dtype) if g.dtype.is_complex else g
+
+
 elementwise(
-    "SquaredDifference(x, y): (x - y) ** 2.",
-    lambda x, y: np.square(x - y),
+    "SquaredDifference(x, y): abs(x - y) ** 2, in the dtype of the inputs.",
+    lambda x, y: _squared_length(x - y),
     "(x - y) * (x - y)",
-    lambda g, x, y: 2 * g * (x - y),
-    lambda g, x, y: 2 * g * (y - x),
+    lambda g, x, y: 2 * _without_imag(g) * (x - y),
+    lambda g, x, y: 2 * _without_imag(g) * (y - x),
     formula=in_float32(lambda x, y: raw.Square(x - y)),
-    dtypes=SIGNED,
+    holomorphic=False,
+    dtypes=NEGATABLE,
 )
 elementwise(
     "Reciprocal(x): 1 / x.",
@@ -183,6 +204,7 @@ elementwise(
     "(T)1 / x",
     lambda g, x: raw.Xdivy(raw.Xdivy(-g, x), x),
     formula=lambda x: 1 / x,
+    algebraic=True,
     dtypes=INEXACT,
     domain=POSITIVE,
 )
@@ -201,6 +223,7 @@ elementwise(
     "(T)1 / sqrt(x)",
     lambda g, x: raw.Xdivy(raw.Xdivy(-0.5 * g, x), raw.Sqrt(x)),
     formula=in_float32(lambda x: 1 / raw.Sqrt(x)),
+    algebraic=True,
     dtypes=INEXACT,
     domain=POSITIVE,
 )

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from plugrad_core.extend import (
-    FLOATS,
     DType,
     Sample,
     Sampler,
@@ -16,7 +15,7 @@ from plugrad_core.extend import (
     dtypes,
 )
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import EVERY_DTYPE, REAL, Function, elementwise
+from plugrad_ops.define import EVERY_DTYPE, INEXACT, REAL, Function, elementwise
 
 BOOL = [dtypes.bool]
 
@@ -38,7 +37,12 @@ def predicate(heading: str, takes: Sequence[DType], numpy: Function, c: str, **h
 predicate("Equal(x, y): x == y.", EVERY_DTYPE, np.equal, "x == y", primitive=True)
 predicate("Less(x, y): x < y.", REAL, np.less, "x < y", primitive=True)
 predicate(
-    "NotEqual(x, y): x != y.", EVERY_DTYPE, np.not_equal, "x != y", formula=lambda x, y: ~(x == y)
+    "NotEqual(x, y): x != y.",
+    EVERY_DTYPE,
+    np.not_equal,
+    "x != y",
+    formula=lambda x, y: ~(x == y),
+    algebraic=True,
 )
 predicate("Greater(x, y): x > y.", REAL, np.greater, "x > y", formula=lambda x, y: raw.Less(y, x))
 predicate(
@@ -67,17 +71,24 @@ predicate(
     formula=lambda x, y: raw.SelectV2(x, x, y),
 )
 predicate("LogicalXor(x, y): x ^ y.", BOOL, np.logical_xor, "x ^ y", formula=lambda x, y: x != y)
-predicate("IsNan(x): Whether x is NaN.", FLOATS, np.isnan, "x != x", formula=lambda x: x != x)
+predicate(
+    "IsNan(x): Whether x is NaN.",
+    INEXACT,
+    np.isnan,
+    "x != x",
+    formula=lambda x: x != x,
+    algebraic=True,
+)
 predicate(
     "IsInf(x): Whether x is infinite.",
-    FLOATS,
+    INEXACT,
     np.isinf,
     "fabs(x) == INFINITY",
     formula=lambda x: abs(x) == math.inf,
 )
 predicate(
     "IsFinite(x): Whether x is neither infinite nor NaN.",
-    FLOATS,
+    INEXACT,
     np.isfinite,
     "fabs(x) < INFINITY",
     formula=lambda x: abs(x) < math.inf,

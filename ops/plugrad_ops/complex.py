@@ -50,14 +50,14 @@ def _of_complex(heading: str, **fields: Any) -> None:
 _of_complex(
     "Real(input): The real part.",
     infer=real_spec,
-    numpy=lambda z: z.real.copy(),
+    numpy=np.real,
     gradient=lambda op, g: raw.Complex(g, 0),
     on_host=True,
 )
 _of_complex(
     "Imag(input): The imaginary part.",
     infer=real_spec,
-    numpy=lambda z: z.imag.copy(),
+    numpy=np.imag,
     gradient=lambda op, g: raw.Complex(0, g),
     on_host=True,
 )
@@ -70,7 +70,7 @@ _of_complex(
 _of_complex(
     "Angle(input): The argument of a complex number, from -pi to pi.",
     infer=real_spec,
-    numpy=lambda z: np.arctan2(z.imag, z.real),
+    numpy=np.angle,
     decomposition=lambda z: raw.Atan2(raw.Imag(z), raw.Real(z)),
     gradient=_angle_gradient,
     reads=["input"],

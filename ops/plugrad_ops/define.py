@@ -71,6 +71,7 @@ def elementwise(
     formula: Function | None = None,
     selects: bool = False,
     holomorphic: bool = True,
+    algebraic: bool = False,
     **fields: Any,
 ) -> None:
     """Register an elementwise op. It has a `formula` in other ops, unless it is a `primitive`.
@@ -79,7 +80,7 @@ def elementwise(
     takes the upstream gradient, then by name whatever it reads: inputs, attributes, or `out`.
     The tape keeps just those. Half precision is computed in float32, unless the VJPs read
     nothing, or each only `selects` or changes a sign. The VJPs of a `holomorphic` op are written
-    as for real numbers, and serve complex ones too.
+    as for real numbers, and serve complex ones too. The formula does only if it is `algebraic`.
     """
     name, names, _ = parse(heading)
     if (formula is None) != fields.get("primitive", False):
@@ -94,6 +95,8 @@ def elementwise(
         _reading(vjp, [*map(slots.index, read)]) for vjp, read in zip(vjps, taken, strict=True)
     ]
 
+    if formula and not algebraic and dtypes.complex64 in fields.get("dtypes", ()):
+        fields["traits"] = [*fields.get("traits", ()), "real_formula"]
     has_attrs, count = "attrs" in fields, len(bound)
 
     def gradient(op: Record, g: Tensor) -> tuple[Tensor | None, ...]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from plugrad_core.extend import Sample, Sampler, Tensor, errors, literal_value
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import POSITIVE, REAL, Function, elementwise
+from plugrad_ops.define import NUMERIC, POSITIVE, REAL, Function, elementwise
 
 _BY_ZERO = "integer division by zero."
 _NEGATIVE_POWER = "Pow: an integer has no negative powers. Cast it to a float."
@@ -95,7 +95,7 @@ def _pow_base(g: Tensor, x: Tensor, y: Tensor) -> Any:
     if power is not None:
         return g * (power * x ** (power - 1)) if power else raw.ZerosLike(g)
     # The derivative of x ** 0 is 0, and not 0 times infinity, wherever 1 / x overflows.
-    flat = (y == 0) & (abs(x) < 4 / float(x.dtype.max))
+    flat = (y == 0) & (abs(x) < 4 / float(x.dtype.real_dtype.max))
     return g * _vanishing_product(x ** raw.SelectV2(flat, 1, y - 1), y)
 
 
@@ -106,7 +106,7 @@ def _vanishing_product(power: Tensor, factor: Tensor) -> Any:
 
 def _pow_exponent(g: Tensor, x: Tensor, out: Tensor) -> Any:
     """As in TensorFlow, it is 0 where x has no logarithm."""
-    positive = x > 0
+    positive = x != 0 if x.dtype.is_complex else x > 0
     logarithm = raw.Log(raw.SelectV2(positive, x, 1))
     return g * _vanishing_product(raw.SelectV2(positive | (out != out), out, 0), logarithm)
 
@@ -117,7 +117,7 @@ elementwise(
     {"f": _FLOAT_POWER, "iu": _INTEGER_POWER},
     _pow_base,
     _pow_exponent,
-    dtypes=REAL,
+    dtypes=NUMERIC,
     domain=[POSITIVE, (0.0, 2.0)],
     primitive=True,
 )

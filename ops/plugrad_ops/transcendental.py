@@ -1,6 +1,7 @@
 """Exponentials, logarithms, trigonometry and erf. The formulas keep their accuracy near zero."""
 
 import math
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -8,9 +9,10 @@ import numpy as np
 
 from plugrad_core.extend import Tensor
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import Function, elementwise, in_float32
+from plugrad_ops.define import INEXACT, Function, elementwise, in_float32
 
 UNIT = (-0.9, 0.9)
+_analytic = partial(elementwise, dtypes=INEXACT)
 
 
 def _special(name: str) -> Function:
@@ -49,6 +51,8 @@ def _tanh(x: Tensor) -> Any:
 
 def _hypotenuse(x: Tensor) -> Any:
     """sqrt(1 + x ** 2), with no square that leaves the range."""
+    if x.dtype.is_complex:
+        return raw.Sqrt(1 + x * 1j) * raw.Sqrt(1 - x * 1j)
     far = abs(x) > 2**30
     return raw.SelectV2(far, abs(x), raw.Sqrt(1 + raw.Square(raw.SelectV2(far, 0, x))))
 
@@ -61,6 +65,8 @@ def _asinh(x: Tensor) -> Any:
 
 def _other_leg(x: Tensor) -> Any:
     """sqrt(1 - x ** 2), in forms that cancel neither near 1 nor, in the derivative, near 0."""
+    if x.dtype.is_complex:
+        return raw.Sqrt(1 - x) * raw.Sqrt(1 + x)
     return raw.Sqrt(raw.SelectV2(abs(x) < 0.5, 1 - x * x, (1 - x) * (1 + x)))
 
 
@@ -73,8 +79,14 @@ def _over_squared_length(a: Tensor, b: Tensor) -> Any:
     return a / (a * a + b * b) / size
 
 
-elementwise("Exp(x): e ** x.", np.exp, "exp(x)", lambda g, out: g * out, primitive=True)
-elementwise(
+def _atan_vjp(g: Tensor, x: Tensor) -> Any:
+    if x.dtype.is_complex:
+        return g / (x + 1j) / (x - 1j)
+    return g * _over_squared_length(raw.OnesLike(x), x)
+
+
+_analytic("Exp(x): e ** x.", np.exp, "exp(x)", lambda g, out: g * out, primitive=True)
+_analytic(
     "Log(x): The natural logarithm.",
     np.log,
     "log(x)",
@@ -82,14 +94,14 @@ elementwise(
     domain=(0.3, 2.5),
     primitive=True,
 )
-elementwise(
+_analytic(
     "Expm1(x): exp(x) - 1.",
     np.expm1,
     "expm1(x)",
     lambda g, x: g * raw.Exp(x),
     formula=in_float32(_expm1),
 )
-elementwise(
+_analytic(
     "Log1p(x): log(1 + x).",
     np.log1p,
     "log1p(x)",
@@ -97,9 +109,9 @@ elementwise(
     formula=in_float32(_log1p),
     domain=(-0.7, 2.0),
 )
-elementwise("Sin(x): The sine.", np.sin, "sin(x)", lambda g, x: g * raw.Cos(x), primitive=True)
-elementwise("Cos(x): The cosine.", np.cos, "cos(x)", lambda g, x: -g * raw.Sin(x), primitive=True)
-elementwise(
+_analytic("Sin(x): The sine.", np.sin, "sin(x)", lambda g, x: g * raw.Cos(x), primitive=True)
+_analytic("Cos(x): The cosine.", np.cos, "cos(x)", lambda g, x: -g * raw.Sin(x), primitive=True)
+_analytic(
     "Tan(x): The tangent.",
     np.tan,
     "tan(x)",
@@ -116,7 +128,7 @@ elementwise(
     domain=[(0.3, 2.5), (-2.0, 2.0)],
     primitive=True,
 )
-elementwise(
+_analytic(
     "Asin(x): The inverse sine.",
     np.arcsin,
     "asin(x)",
@@ -124,7 +136,7 @@ elementwise(
     formula=in_float32(lambda x: raw.Atan2(x, _other_leg(x))),
     domain=UNIT,
 )
-elementwise(
+_analytic(
     "Acos(x): The inverse cosine.",
     np.arccos,
     "acos(x)",
@@ -132,35 +144,35 @@ elementwise(
     formula=in_float32(lambda x: raw.Atan2(_other_leg(x), x)),
     domain=UNIT,
 )
-elementwise(
+_analytic(
     "Atan(x): The inverse tangent.",
     np.arctan,
     "atan(x)",
-    lambda g, x: g * _over_squared_length(raw.OnesLike(x), x),
+    _atan_vjp,
     formula=lambda x: raw.Atan2(x, 1),
 )
-elementwise(
+_analytic(
     "Sinh(x): The hyperbolic sine.",
     np.sinh,
     "sinh(x)",
     lambda g, x: g * raw.Cosh(x),
     formula=in_float32(_sinh),
 )
-elementwise(
+_analytic(
     "Cosh(x): The hyperbolic cosine.",
     np.cosh,
     "cosh(x)",
     lambda g, x: g * raw.Sinh(x),
     formula=in_float32(_cosh),
 )
-elementwise(
+_analytic(
     "Tanh(x): The hyperbolic tangent.",
     np.tanh,
     "tanh(x)",
     lambda g, out: g * (1 - out * out),
     formula=in_float32(_tanh),
 )
-elementwise(
+_analytic(
     "Asinh(x): The inverse hyperbolic sine.",
     np.arcsinh,
     "asinh(x)",

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
 from plugrad._api import op_functions as pm
 from plugrad._api.arrays import where
+from plugrad._api.complex import by_parts
 from plugrad._api.creation import (
     as_float,
     at_least_float32,
@@ -44,7 +46,7 @@ def _shrinker(size: Tensor, scale: Tensor, clip_norm: Any) -> Callable[[Tensor],
     # After the division the values are no smaller than their results, and the factor is in range.
     divisor = power_of_two_below(size * (scale / pm.maximum(limit, 1)))
     factor = limit / (size * (scale / divisor))
-    return lambda x: x / divisor.to(x.device) * factor.to(x.device)
+    return partial(by_parts, lambda x: x / divisor.to(x.device) * factor.to(x.device))
 
 
 def clip_by_value(
@@ -81,6 +83,7 @@ def clip_by_global_norm(
     else:
         size, scale = scaled_norm(wide := in_one_float(present))
         norm = size * scale
-        norm = cast(norm, present[0].dtype) if len({t.dtype for t in present}) == 1 else norm
+        kinds = {t.dtype.real_dtype for t in present}
+        norm = cast(norm, kinds.pop()) if len(kinds) == 1 else norm
     shrunk = map(_shrinker(where(pm.is_finite(size), size, math.nan), scale, clip_norm), wide)
     return [t if t is None else cast(next(shrunk), t.dtype) for t in tensors], norm

@@ -2,9 +2,9 @@
 
 # mypy: disable-error-code="no-any-return"
 import math
+from collections.abc import Callable
 from typing import Any
 
-from plugrad._api.creation import cast
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Tensor, binary, unary
@@ -20,9 +20,20 @@ def _numbers(value: Any, function: str) -> Tensor:
     return x
 
 
+def parts(x: Tensor) -> list[Tensor]:
+    """The real and imaginary parts of a complex tensor. A real tensor is its only part."""
+    return [unary("Real", x), unary("Imag", x)] if x.dtype.is_complex else [x]
+
+
 def complex(real: Any, imag: Any, name: str | None = None) -> Tensor:
     """real + imag * 1j. Parts of float32 give complex64, and parts of float64 complex128."""
     return binary("Complex", real, imag)
+
+
+def by_parts(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+    """A function of real tensors, applied to the real parts and to the imaginary ones."""
+    results = list(map(function, *map(parts, tensors)))
+    return complex(results[0], results[1]) if tensors[0].dtype.is_complex else results[0]
 
 
 def real(input: Any, name: str | None = None) -> Tensor:
@@ -53,4 +64,4 @@ def angle(input: Any, name: str | None = None) -> Tensor:
         return unary("Angle", x)
     if not x.dtype.is_floating:
         raise ArgumentTypeError(f"angle takes floats or complex numbers, not {x.dtype}.")
-    return raw.SelectV2(x != x, unary("StopGradient", x), cast(x < 0, x.dtype) * math.pi)
+    return raw.SelectV2(x < 0, math.pi, unary("ZerosLike", x))

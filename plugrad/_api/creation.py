@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from plugrad._api.complex import by_parts, real
 from plugrad_core.engine import dispatch, scope
 from plugrad_core.extend import as_axis, as_int, as_ints, dtypes
 from plugrad_core.frontend import conversion
@@ -15,6 +16,7 @@ from plugrad_core.frontend.tensor import Dropped, Operand, Tensor, filled, unary
 from plugrad_core.types.dtypes import as_dtype
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
 from plugrad_core.types.values import tensor_type
+from plugrad_ops.define import complex_dtype
 
 
 def on_device_of(*values: Any) -> scope.Changed:
@@ -62,7 +64,10 @@ def is_tensor(x: Any) -> bool:
 
 
 def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
-    """`x` as another dtype. A float becomes an integer by dropping its fraction."""
+    """`x` as another dtype. A float becomes an integer by dropping its fraction.
+
+    A complex number becomes no real one: take `math.real` or `abs` of it first.
+    """
     dtype = as_dtype(dtype)
     tensor = conversion.convert(x)
     return tensor if tensor.dtype is dtype else raw.Cast(tensor, DstT=dtype)
@@ -80,10 +85,11 @@ def at_least_float32(x: Tensor) -> Tensor:
 
 
 def in_one_float(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Floats in the widest of their dtypes, and at least in float32."""
+    """Floats and complex numbers in the finest of their precisions, and at least in float32's."""
     wide = [at_least_float32(each) for each in tensors]
-    widest = max((each.dtype for each in wide), key=lambda dtype: dtype.size)
-    return [cast(each, widest) if each.dtype.is_floating else each for each in wide]
+    widest = max((each.dtype.real_dtype for each in wide), key=lambda dtype: dtype.size)
+    by_kind = {"f": widest, "c": complex_dtype(widest)}
+    return [cast(each, by_kind.get(each.dtype.kind, each.dtype)) for each in wide]
 
 
 def span_divisor(start: Tensor, stop: Tensor) -> Tensor:
@@ -110,9 +116,12 @@ def ones(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Te
 
 def _like(op: str, value: int, like: Any, dtype: Any) -> Tensor:
     if isinstance(like, Dropped):  # A rule may ask this of a value that the tape did not keep.
-        return cast(filled(value, like._type), dtype or like.dtype)
-    result = unary(op, like)
-    return result if dtype is None else cast(result, dtype)
+        result = filled(value, like._type)
+    else:
+        result = unary(op, like)
+    if dtype is None or dtype == result.dtype:
+        return result
+    return cast(real(result) if result.dtype.is_complex else result, dtype)
 
 
 def zeros_like(input: Any, dtype: Any = None, name: str | None = None) -> Tensor:
@@ -167,6 +176,8 @@ def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: int
     if count < 0:
         raise InvalidArgumentError(f"linspace: num cannot be negative, and it is {count}.")
     start, stop = conversion.operand_pair("linspace", start, stop)
+    if start.dtype.is_complex and stop.dtype is start.dtype:
+        return by_parts(lambda first, last: linspace(first, last, count, axis=axis), start, stop)
     if not start.dtype.is_floating:
         start, stop = cast(start, dtypes.float64), cast(stop, dtypes.float64)
     dtype = start.dtype

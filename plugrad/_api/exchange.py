@@ -36,8 +36,8 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
         )
     elif isinstance(x, Operand):
         target = target or x._type.device
-    elif hasattr(x, "resolve_neg"):  # PyTorch exports a lazily negated view without its sign.
-        x = x.resolve_neg()
+    else:
+        x = dlpack.resolved(x)
     owner = None if dlpack.is_on_host(x) else _owner(*x.__dlpack_device__())
     if owner is None:
         return conversion.convert(dlpack.to_host(x), device=target)

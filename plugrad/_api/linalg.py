@@ -62,8 +62,7 @@ def matvec(
 def matrix_transpose(a: Any, name: str | None = None, conjugate: bool = False) -> Tensor:
     """With the last two axes swapped, and with `conjugate` the adjoint."""
     a = conversion.convert(a)
-    a = conj(a) if conjugate and a.dtype.is_complex else a
-    return transpose(a, [*range(a.ndim - 2), -1, -2])
+    return transpose(a, [*range(a.ndim - 2), -1, -2], conjugate)
 
 
 def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
@@ -171,13 +170,15 @@ def norm(
     """A vector norm, over one axis or all elements, or a matrix norm if `axis` is a pair.
 
     `ord` is "euclidean", a positive number or infinity. For matrices it is "euclidean", "fro", 1
-    or infinity. Where the norm is zero, so is its gradient.
+    or infinity. Where the norm is zero, so is its gradient. As in TensorFlow, the Euclidean norm of
+    a complex tensor has that tensor's dtype, and the other norms are real.
     """
     x = conversion.convert(tensor)
     wide, axes = at_least_float32(x), as_axes(axis, x.ndim)
     of_matrix = axis is not None and len(axes) == 2
+    dtype = x.dtype.real_dtype
     if ord == "euclidean" or ord == ("fro" if of_matrix else 2):
-        result = pm.multiply(*scaled_norm([wide], axes))
+        result, dtype = pm.multiply(*scaled_norm([wide], axes)), x.dtype
     elif of_matrix and ord in (1, math.inf):
         summed, other = as_ints(axis, "axis")[:: 1 if ord == 1 else -1]
         result = pm.reduce_max(pm.reduce_sum(abs(wide), summed, True), other, True)
@@ -193,7 +194,7 @@ def norm(
         result = pm.reduce_sum(abs(wide), axes, True)
     else:
         result = pm.multiply(*scaled_norm([wide], axes, float(ord)))
-    return cast(result if keepdims or not axes else raw.Squeeze(result, axis=axes), x.dtype)
+    return cast(result if keepdims or not axes else raw.Squeeze(result, axis=axes), dtype)
 
 
 def global_norm(t_list: Any, name: str | None = None) -> Tensor:
@@ -202,4 +203,5 @@ def global_norm(t_list: Any, name: str | None = None) -> Tensor:
     if not tensors:
         return conversion.convert(0.0)
     total = pm.multiply(*scaled_norm(in_one_float(tensors)))
-    return cast(total, tensors[0].dtype) if len({each.dtype for each in tensors}) == 1 else total
+    kinds = {each.dtype.real_dtype for each in tensors}
+    return cast(total, kinds.pop()) if len(kinds) == 1 else total

@@ -1,9 +1,11 @@
 """The functions of `plugrad.math` that take more than one op, or arguments of their own."""
 
 # mypy: disable-error-code="no-any-return"
+from functools import reduce
 from typing import Any
 
 from plugrad._api.arrays import listed, stop_gradient, where
+from plugrad._api.complex import parts
 from plugrad._api.creation import at_least_float32, cast
 from plugrad._api.op_functions import (
     exp,
@@ -79,22 +81,24 @@ def reduce_logsumexp(
 
 def _scaled_variance(x: Tensor, axis: Any, keepdims: bool, *bounds: float) -> tuple[Tensor, Tensor]:
     """The variance of `x` over a scale that lies within `bounds`, and that scale."""
-    if not x.dtype.is_floating:
+    if not x.dtype.is_differentiable:
         raise ArgumentTypeError(f"A variance takes floats, not {x.dtype}. Convert with pg.cast.")
-    x = centered(at_least_float32(x), axis)
-    scale = scale_for(peak_of(stop_gradient(x), axis), *bounds)
-    variance = reduce_mean(square(x / scale), axis, keepdims)
+    offsets = [centered(part, axis) for part in parts(at_least_float32(x))]
+    peak = reduce(raw.Maximum, [peak_of(stop_gradient(each), axis) for each in offsets])
+    scale = scale_for(peak, *bounds)
+    squares = reduce(raw.AddV2, [square(each / scale) for each in offsets])
+    variance = reduce_mean(squares, axis, keepdims)
     return variance, raw.Reshape(scale, shape=variance.shape)
 
 
 def reduce_variance(
     input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
 ) -> Tensor:
-    """The mean squared distance from the mean."""
+    """The mean squared distance from the mean. That of complex numbers is real."""
     x = conversion.convert(input_tensor)
     # The result is a square itself, so only the sum on the way to it needs room.
     variance, scale = _scaled_variance(x, axis, keepdims, 1, 2**20)
-    return cast(variance * scale * scale, x.dtype)
+    return cast(variance * scale * scale, x.dtype.real_dtype)
 
 
 def reduce_std(
@@ -103,7 +107,7 @@ def reduce_std(
     """The square root of `reduce_variance`. Where it is zero, so is its gradient."""
     x = conversion.convert(input_tensor)
     variance, scale = _scaled_variance(x, axis, keepdims)
-    return cast(root(variance) * scale, x.dtype)
+    return cast(root(variance) * scale, x.dtype.real_dtype)
 
 
 def argmax(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from plugrad._api.arrays import stop_gradient, where
+from plugrad._api.complex import parts
 from plugrad_core.extend import Tensor
 from plugrad_core.frontend.raw import raw_ops as raw
 
@@ -55,8 +56,13 @@ def scaled_norm(
 ) -> tuple[Tensor, Tensor]:
     """Two factors of the norm of `tensors` together: the size of the scaled values, and the scale.
 
-    Both are in range even where the norm is not. They keep `axes`, or for None are scalars.
+    Both are real, and in range even where the norm is not. They keep `axes`, or for None are
+    scalars.
     """
+    if degree == 2:
+        tensors = [part for x in tensors for part in parts(x)]
+    else:
+        tensors = [abs(x) if x.dtype.is_complex else x for x in tensors]
 
     def reduced(op: Any, x: Tensor) -> Any:
         return op(x, axis=axes, keep_dims=axes is not None).to(tensors[0].device)

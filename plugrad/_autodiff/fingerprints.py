@@ -85,7 +85,7 @@ def _numbers_of(function: Any) -> Any:
         if name not in _rebound(code):
             with suppress(ValueError):  # The cell is empty.
                 held.append(cell.cell_contents)
-    return _plain([each for each in held if isinstance(each, int | float | np.number)])
+    return _plain([each for each in held if isinstance(each, int | float | complex | np.number)])
 
 
 @lru_cache(maxsize=256)
@@ -104,4 +104,5 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "_digest"):  # A graph.
         return value._digest
     # As text, since -1 and -2 have one hash, and NaN has many.
-    return repr(value) if isinstance(value, int | float | str | bytes | slice | DType) else None
+    is_plain = isinstance(value, int | float | complex | str | bytes | slice | DType)
+    return repr(value) if is_plain else None

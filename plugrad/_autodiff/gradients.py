@@ -22,9 +22,9 @@ def value_and_grad(
 
         scipy.optimize.minimize(pg.value_and_grad(loss), start, jac=True)
 
-    That argument is a float tensor, variable, array or number, or a nest of them, and `f` gets it
-    as tensors. The gradient is nested alike, with zeros for what `f` does not use. Several
-    `argnums` give a tuple of gradients.
+    That argument is a float or complex tensor, variable, array or number, or a nest of them, and
+    `f` gets it as tensors. The gradient is nested alike, with zeros for what `f` does not use.
+    Several `argnums` give a tuple of gradients.
     """
     if not callable(f):
         raise ArgumentTypeError(f"Expected a function to differentiate, not {type(f).__name__}.")
@@ -97,6 +97,11 @@ def _scalar(value: Any) -> Tensor:
         got = value.dtype if isinstance(value, Operand) else type(value).__name__
         raise ArgumentTypeError(
             f"The function must return a float tensor, computed with plugrad ops, not {got}."
+        )
+    if value.dtype.is_complex:
+        raise ArgumentTypeError(
+            f"The function must return a real number, not {value.dtype}, whose imaginary part "
+            "would play no part in the gradient. Take pg.math.real or pg.abs of it."
         )
     if value.shape.num_elements() != 1:
         raise InvalidArgumentError(

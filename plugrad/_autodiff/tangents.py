@@ -124,12 +124,13 @@ def _check_transpose(
     rule's gradients for those weights.
     """
     generator = np.random.default_rng(0)
-    weights = [
-        conversion.convert(generator.normal(size=y.shape), y.dtype, y._type.device)
-        if y.dtype.is_differentiable
-        else None
-        for y in record.outputs
-    ]
+
+    def drawn(y: Tensor) -> Tensor:
+        values: Any = generator.normal(size=y.shape)
+        values = values + 1j * generator.normal(size=y.shape) if y.dtype.is_complex else values
+        return conversion.convert(values, y.dtype, y._type.device)
+
+    weights = [drawn(y) if y.dtype.is_differentiable else None for y in record.outputs]
     forward = _products(results, weights)
     reverse = _products(tangents, backward.pull_back(record, weights))
     coarse = any(each.dtype._is_half for each in (*record.inputs, *record.outputs))
@@ -144,7 +145,7 @@ def _check_transpose(
 
 def _products(first: Sequence[Tangent], second: Sequence[Tangent]) -> Any:
     parts = [
-        np.multiply(a._read(False), b._read(False), dtype=np.float64).ravel()
+        (a._read(False).astype(complex).conj() * b._read(False).astype(complex)).real.ravel()
         for a, b in zip(first, second, strict=True)
         if isinstance(a, Tensor) and isinstance(b, Tensor)
     ]

@@ -12,7 +12,8 @@ from plugrad._checkpoint import atomic
 from plugrad_core.extend import dtypes
 from plugrad_core.types.errors import InvalidArgumentError, NotFoundError, PlugradError
 
-VERSION = 1
+VERSIONS = ("1", "2")
+"""A file has version 2 only if it holds a dtype that version 1 lacks."""
 _VERSION_KEY, _INDEX_KEY = "plugrad_checkpoint_version", "plugrad_checkpoint_index"
 _LARGEST_HEADER = 100_000_000
 _DTYPES = {
@@ -24,6 +25,13 @@ _DTYPES = {
     "BF16": dtypes.bfloat16,
     "F32": dtypes.float32,
     "F64": dtypes.float64,
+    "I8": dtypes.int8,
+    "I16": dtypes.int16,
+    "U16": dtypes.uint16,
+    "U32": dtypes.uint32,
+    "U64": dtypes.uint64,
+    "F8_E4M3": dtypes.float8_e4m3fn,
+    "F8_E5M2": dtypes.float8_e5m2,
 }
 
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -62,9 +70,14 @@ def save(path: str, contents: Contents) -> None:
         if array.dtype == object:  # safetensors has no strings.
             values = [base64.b64encode(item).decode() for item in array.flat]
             index["strings"][key] = {"shape": array.shape, "values": values}
+        elif array.dtype.kind == "c":  # Nor has it complex128.
+            index.setdefault("complex", []).append(key)
+            tensors[key] = np.asarray(array, order="C")[..., None].view(array.real.dtype)
         else:  # safetensors copies the memory as it lies, whatever the strides.
             tensors[key] = np.asarray(array, order="C")
-    metadata = {_VERSION_KEY: str(VERSION), _INDEX_KEY: json.dumps(index)}
+    held = {dtypes.as_dtype(array.dtype) for array in contents.arrays.values()}
+    version = "1" if held.issubset(dtypes.ALL_DTYPES) else "2"
+    metadata = {_VERSION_KEY: version, _INDEX_KEY: json.dumps(index)}
     # An entry of the header is its key and, for each axis and beyond that, a few numbers.
     size = len(json.dumps([metadata, *tensors])) + sum(99 + 21 * x.ndim for x in tensors.values())
     if size > _LARGEST_HEADER:
@@ -101,10 +114,10 @@ def _read_header(file: BinaryIO, path: str) -> tuple[dict[str, Any], dict[str, A
             f"{path} is a safetensors file, but no plugrad checkpoint. Load it with the "
             "safetensors package, and assign its tensors to the variables."
         )
-    if metadata[_VERSION_KEY] != str(VERSION):
+    if metadata[_VERSION_KEY] not in VERSIONS:
         raise InvalidArgumentError(
             f"The checkpoint {path} has format version {metadata[_VERSION_KEY]:.20}, and this "
-            f"plugrad reads version {VERSION}. Update plugrad."
+            f"plugrad reads up to version {VERSIONS[-1]}. Update plugrad."
         )
     return entries, metadata
 
@@ -132,6 +145,9 @@ def load(path: str) -> Contents:
         for key, each in index["strings"].items():
             values = [base64.b64decode(item, validate=True) for item in each["values"]]
             arrays[key] = np.array(values, object).reshape(each["shape"])
+        for key in index.get("complex", ()):
+            dtype = {"float32": np.complex64, "float64": np.complex128}[arrays[key].dtype.name]
+            arrays[key] = arrays[key].view(dtype).squeeze(-1)
         return Contents(arrays, *[index[entry.name] for entry in fields(Contents)[1:]])
     except MALFORMED as error:
         raise damaged(path, error) from error

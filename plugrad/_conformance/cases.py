@@ -207,7 +207,8 @@ def _raise(error: BaseException, routes: list[str]) -> None:
 
 def _claimed(device: Device) -> list[DType]:
     """Strings are constants on the host, so there is nothing to check."""
-    return [d for d in dtypes.ALL_DTYPES if d in device.dtypes and d is not dtypes.string]
+    checked = (*dtypes.ALL_DTYPES, *dtypes.COMPLEX)
+    return [d for d in checked if d in device.dtypes and d is not dtypes.string]
 
 
 def _device_bodies(device: Device) -> Iterator[tuple[str, Body]]:

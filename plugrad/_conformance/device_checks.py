@@ -28,8 +28,10 @@ def _arrays(dtype: DType) -> list[Array]:
 def round_trip(device: Device, dtype: DType) -> None:
     """Any array comes back as it went, whatever its shape and its strides on the host."""
     block = Sampler(dtype).values(4, 6, 5)
-    edges = [False, True] if dtype.is_bool else [dtype.min, dtype.max, 0]
-    edges += [np.nan, np.inf, -np.inf] if dtype.is_floating else []
+    part = dtype.real_dtype
+    edges = [False, True] if dtype.is_bool else [part.min, part.max, 0]
+    edges += [np.nan, np.inf, -np.inf] if part.is_floating else []
+    edges += [complex(1, each) for each in edges] if dtype.is_complex else []
     arrays = {
         "scalar": block[0, 0, 0, ...],
         "empty": block[:0],

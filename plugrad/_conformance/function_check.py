@@ -4,7 +4,7 @@ import itertools
 import warnings
 
 from plugrad._conformance.trial import ConformanceError, InaccurateError, Trial, UncheckedError
-from plugrad._conformance.variants import PLAIN, Variant, usual_dtype
+from plugrad._conformance.variants import PLAIN, Variant, is_usual_or_complex, usual_dtype
 from plugrad._graph.decorator import function
 from plugrad_core.engine import scope
 from plugrad_core.extend import Device, DType, Op, Tensor, raw_ops
@@ -49,7 +49,9 @@ def replayed(trial: Trial) -> None:
 
 
 def wants_replay(op: Op, device: Device, dtype: DType, variant: Variant) -> bool:
-    """One dtype, since each costs a build. All these variants share that build."""
+    """One real dtype, since each costs a build. All these variants share that build."""
     kinds = ("nan", "huge", "large-transposed", "no-rows", "index-past-end")
     replays = not (op.on_host or op.data_dependent)
-    return dtype is usual_dtype(op) and replays and (variant is PLAIN or variant.name in kinds)
+    if variant is PLAIN:
+        return replays and is_usual_or_complex(op, dtype)
+    return replays and dtype is usual_dtype(op) and variant.name in kinds

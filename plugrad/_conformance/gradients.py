@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plugrad._api import nest
+from plugrad._api.complex import parts
 from plugrad._api.creation import cast, on_device_of
 from plugrad._autodiff.tape import GradientTape
 from plugrad_core.extend import dtypes
 from plugrad_core.frontend import conversion
+from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Operand, Tensor
 from plugrad_core.types.errors import InvalidArgumentError, PlugradError
 
@@ -32,37 +34,43 @@ def check_gradients(
 
     It checks each float tensor, variable or array among `args`, in float64, up to the derivative
     of `order`. Other arguments are passed on as they are. Several outputs are summed with fixed
-    weights. A failure names the input, the element and both values. Choose arguments away from
-    jumps and kinks. `rtol` is relative to the size of the gradient.
+    weights. A complex argument or output counts as its two parts. A failure names the input, the
+    element and both values. Choose arguments away from jumps and kinks. `rtol` is relative to the
+    size of the gradient.
     """
     if order < 1:
         raise InvalidArgumentError(f"check_gradients: order must be at least 1, not {order}.")
     structure = [arg if _holds_array(arg) else None for arg in args]
     leaves, names = [], []
     for position, arg in enumerate(args):
-        parts = nest.flatten(arg) if _holds_array(arg) else [arg]
-        leaves += parts
+        own = nest.flatten(arg) if _holds_array(arg) else [arg]
+        leaves += own
         names += [
-            f"input {position}" + (f" (leaf {i})" if len(parts) > 1 else "")
-            for i in range(len(parts))
+            f"input {position}" + (f" (leaf {i})" if len(own) > 1 else "") for i in range(len(own))
         ]
-    chosen = [index for index, leaf in enumerate(leaves) if _is_float(leaf)]
+    chosen = {i: _widened(leaf, dtype) for i, leaf in enumerate(leaves) if (dtype := _finest(leaf))}
     if not chosen:
         raise InvalidArgumentError("check_gradients needs at least one float argument.")
-    points = [
-        cast(leaves[i], dtypes.float64)
-        if isinstance(leaves[i], Operand)
-        else conversion.convert(leaves[i], dtypes.float64)
-        for i in chosen
+    points = [part for x in chosen.values() for part in parts(x)]
+    names = [
+        prefix + names[i]
+        for i, x in chosen.items()
+        for prefix in (
+            ("the real part of ", "the imaginary part of ") if x.dtype.is_complex else [""]
+        )
     ]
 
     def function(values: Sequence[Tensor]) -> list[Tensor]:
-        filled = dict(zip(chosen, values, strict=True))
+        rest = iter(values)
+        filled = {
+            i: raw.Complex(next(rest), next(rest)) if x.dtype.is_complex else next(rest)
+            for i, x in chosen.items()
+        }
         result = f(
             *nest.pack_sequence_as(structure, [filled.get(i, x) for i, x in enumerate(leaves)])
         )
         outputs = [conversion.convert(leaf) for leaf in nest.flatten(result) if leaf is not None]
-        return [output for output in outputs if output.dtype.is_floating]
+        return [part for y in outputs if y.dtype.is_differentiable for part in parts(y)]
 
     outputs = function(points)
     if not outputs:
@@ -73,7 +81,7 @@ def check_gradients(
     for level in range(1, order + 1):
         gradient = _gradient_of(checked)
         for index, analytic in enumerate(gradient(points)):
-            where = f"The gradient of order {level} for {names[chosen[index]]}"
+            where = f"The gradient of order {level} for {names[index]}"
             _compare(checked, points, index, np.asarray(analytic), step, rtol or tolerance, where)
         checked = gradient
 
@@ -82,12 +90,19 @@ def _holds_array(value: Any) -> bool:
     return any(isinstance(leaf, Operand | np.ndarray) for leaf in nest.flatten(value))
 
 
-def _is_float(leaf: Any) -> bool:
-    if isinstance(leaf, Operand):
-        return leaf.dtype.is_floating
-    if isinstance(leaf, np.ndarray | np.generic):
-        return "float" in leaf.dtype.name
-    return any(isinstance(number, float) for number in nest.flatten(leaf))
+def _finest(leaf: Any) -> dtypes.DType | None:
+    """The dtype in which an argument is checked, if it is."""
+    if isinstance(leaf, Operand | np.ndarray | np.generic):
+        is_complex, is_float = leaf.dtype.kind == "c", "float" in leaf.dtype.name
+    else:
+        is_complex, is_float = (
+            any(isinstance(each, kind) for each in nest.flatten(leaf)) for kind in (complex, float)
+        )
+    return dtypes.complex128 if is_complex else dtypes.float64 if is_float else None
+
+
+def _widened(leaf: Any, dtype: dtypes.DType) -> Tensor:
+    return cast(leaf, dtype) if isinstance(leaf, Operand) else conversion.convert(leaf, dtype)
 
 
 def _weights(outputs: Sequence[Tensor]) -> list[NDArray[Any]]:

@@ -25,7 +25,14 @@ from plugrad._conformance.trial import (
     identical,
     read,
 )
-from plugrad._conformance.variants import PLAIN, Array, Variant, dense, usual_dtype
+from plugrad._conformance.variants import (
+    PLAIN,
+    Array,
+    Variant,
+    dense,
+    is_usual_or_complex,
+    usual_dtype,
+)
 from plugrad_core.engine import dispatch, execution, scope
 from plugrad_core.engine.plan import Plan, Route
 from plugrad_core.extend import Device, DType, Op, Tensor, dtypes, raw_ops
@@ -259,11 +266,12 @@ def _wants_second(op: Op, device: Device, dtype: DType, variant: Variant) -> boo
 
 
 def _wants_forward(op: Op, device: Device, dtype: DType, variant: Variant) -> bool:
-    return _is_differentiable(op, dtype) and variant is PLAIN and dtype is usual_dtype(op)
+    return _is_differentiable(op, dtype) and variant is PLAIN and is_usual_or_complex(op, dtype)
 
 
 def _wants_rule(op: Op, device: Device, dtype: DType, variant: Variant) -> bool:
-    widest = dtypes.float64 if dtypes.float64 in op.dtypes else dtypes.float32
+    fine, coarse = dtypes.COMPLEX[::-1] if dtype.is_complex else (dtypes.float64, dtypes.float32)
+    widest = fine if fine in op.dtypes else coarse
     on_host = device is placement.host()
     return on_host and variant is PLAIN and dtype is widest and _is_differentiable(op, dtype)
 

@@ -15,19 +15,38 @@ import numpy as np
 from plugrad._conformance.variants import Array
 from plugrad_core.extend import dtypes
 
-_EPSILON = {each.name: float(each._limits().eps) for each in dtypes.FLOATS}
-_SMALLEST = {each.name: float(each._limits().tiny) for each in dtypes.FLOATS}
+_LIMITS = {each.name: each.real_dtype._limits() for each in (*dtypes.FLOATS, *dtypes.COMPLEX)}
+_EPSILON = {name: float(limits.eps) for name, limits in _LIMITS.items()}
+_SMALLEST = {name: float(limits.tiny) for name, limits in _LIMITS.items()}
+_WIDEST = (np.float64, np.complex128)
 _ROUNDINGS = 32  # OpenCL allows its pow and erf 16, and the reference has some of its own.
 _HALF_ROUNDINGS = 2  # Computing in float32 needs 1/2. OpenCL allows its own half functions 2.
 _NUDGE = 2.0**-30
 
 
 def is_float(array: Array) -> bool:
+    """Whether it holds floats, or complex numbers of them."""
     return array.dtype.name in _EPSILON
 
 
 def widened(array: Array) -> Array:
-    return array.astype(np.float64) if is_float(array) else array
+    return _wide(array) if is_float(array) else array
+
+
+def _wide(array: Array) -> Array:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def _errors(got: Array, exact: Array) -> tuple[Array, Array]:
+    """Where the elements differ, and by how much."""
+    ours = _wide(got)
+    if got.dtype.kind == "c":  # Libraries disagree on which part is infinite, and which NaN.
+        is_lost = ~np.isfinite(ours) & ~np.isfinite(exact.astype(got.dtype))
+        return np.asarray((ours != exact) & ~is_lost), np.abs(ours - exact)
+    # An infinity stands for any value beyond the largest.
+    beyond = np.copysign(np.maximum(np.abs(exact), float(_LIMITS[got.dtype.name].max)), ours)
+    error = np.abs(np.where(np.isinf(ours) & np.isfinite(exact), beyond, ours) - exact)
+    return np.asarray((ours != exact) & ~(np.isnan(ours) & np.isnan(exact))), error
 
 
 @dataclass
@@ -77,15 +96,11 @@ class Reference:
         wanted = self.results[index]
         if not is_float(got):
             return np.asarray((got != wanted) & self._specified(got.dtype))
-        ours, exact = got.astype(np.float64), wanted.astype(np.float64)
-        differs = np.asarray((ours != exact) & ~(np.isnan(ours) & np.isnan(exact)))
+        name, exact = got.dtype.name, _wide(wanted)
+        differs, error = _errors(got, exact)
         if not differs.any():
             return differs
-        name, largest = got.dtype.name, float(dtypes.as_dtype(got.dtype).max)
-        # An infinity stands for any value beyond the largest.
-        beyond = np.copysign(np.maximum(np.abs(exact), largest), ours)
-        error = np.abs(np.where(np.isinf(ours) & np.isfinite(exact), beyond, ours) - exact)
-        if self.pointwise and self.steps == 1 and wanted.dtype != np.float64:
+        if self.pointwise and self.steps == 1 and wanted.dtype not in _WIDEST:
             # A conversion rounds to nearest. Going through float32 may change a rare result.
             misrounded = differs & (np.abs(exact) >= _SMALLEST[name])
             if misrounded.sum() > 1 + misrounded.size / 50:
@@ -125,7 +140,7 @@ class Reference:
     def _sensitivities(self) -> list[Array]:
         """How much each result moves for a relative change in the inputs."""
         rng = np.random.default_rng(0)
-        floats = [i for i, x in enumerate(self.inputs) if x.dtype == np.float64]
+        floats = [i for i, x in enumerate(self.inputs) if x.dtype in _WIDEST]
         if self.pointwise:
             nudges: list[dict[int, Any]] = [{i: _NUDGE} for i in floats]
         else:
@@ -150,7 +165,7 @@ class Reference:
         ]
         try:
             return [
-                np.abs(moved.astype(np.float64) - wanted.astype(np.float64))
+                np.abs(_wide(moved) - _wide(wanted))
                 for moved, wanted in zip(self.compute(inputs), self.results, strict=True)
             ]
         except Exception:  # The op needs something of its inputs, such as symmetry, that is lost.
@@ -159,7 +174,7 @@ class Reference:
 
 def _text(value: Any) -> str:
     array = np.asarray(value)
-    if not is_float(array):
+    if not is_float(array) or array.dtype.kind == "c":
         return str(value)
     number = float(array)
     return f"{number:.9g}" if float(np.float32(number)) == number else repr(number)

@@ -21,7 +21,11 @@ _EXAMPLES = 3
 def weights(tensors: Sequence[Tensor], seed: int = 0) -> list[Tensor]:
     """Of both signs, away from zero, and exact in every float dtype."""
     rng = np.random.default_rng(seed)
-    drawn = [rng.integers(8, 25, y.shape) * rng.choice([-1, 1], y.shape) / 16 for y in tensors]
+
+    def part(y: Tensor) -> Array:
+        return np.asarray(rng.integers(8, 25, y.shape) * rng.choice([-1, 1], y.shape) / 16)
+
+    drawn = [part(y) + 1j * part(y) if y.dtype.is_complex else part(y) for y in tensors]
     return [
         dense(np.asarray(weight).astype(y.dtype.dtype), y._type.device)
         for weight, y in zip(drawn, tensors, strict=True)
@@ -64,10 +68,7 @@ def _compare_with_gradient(trial: Trial, tangents: list[Array]) -> None:
         zip(tangents, upstream, strict=True),
         zip(gradients, weights(sources, seed=1), strict=True),
     ]
-    ours, theirs = (
-        np.concatenate([[], *(np.ravel(np.asarray(a, float) * np.asarray(b)) for a, b in side)])
-        for side in sides
-    )
+    ours, theirs = (np.concatenate([[], *(_products(a, b) for a, b in side)]) for side in sides)
     coarse = any(y.dtype._is_half for y in outputs)
     allowed = (1e-2 if coarse else 1e-4) * (np.linalg.norm(ours) + np.linalg.norm(theirs))
     if abs(ours.sum() - theirs.sum()) > allowed + 1e-5:
@@ -76,6 +77,11 @@ def _compare_with_gradient(trial: Trial, tangents: list[Array]) -> None:
             f"from the gradient. Is the op's family, {trial.op.family!r}, right, and is its rule "
             "linear in the upstream gradient?"
         )
+
+
+def _products(a: Array | Tensor, b: Tensor) -> Array:
+    """The terms of the real inner product, for which a gradient is the tangent's transpose."""
+    return np.ravel(np.asarray(a, complex).conj() * np.asarray(b, complex)).real
 
 
 def _outline(sample: Sample) -> object:

@@ -154,7 +154,9 @@ class Trial:
 
         def compute(arrays: Sequence[Array]) -> list[Array]:
             tensors = [dense(x, host) for x in arrays]
-            if self.op.numpy is None or computation != self.call:
+            # NumPy's complex `log1p` cancels, so the CPU's own kernels are the better reference.
+            is_complex = self.exact and any(x.dtype.is_complex for x in tensors)
+            if self.op.numpy is None or computation != self.call or is_complex:
                 return [read(y) for y in computation(tensors, host)]
             plan = dispatch.find_plan(self.op.name, tensors, self.sample.attrs, host)
             wide = [
@@ -163,7 +165,7 @@ class Trial:
             return [np.asarray(self.op.numpy(*wide, **plan.attrs), plan.outputs[0].dtype.dtype)]
 
         inputs: Sequence[Array] = self.sample.inputs
-        if dtypes.float64 in self.op.dtypes:
+        if dtypes.float64 in self.op.dtypes or dtypes.complex128 in self.op.dtypes:
             inputs = [
                 x if self._keeps_dtype(index) else widened(x) for index, x in enumerate(inputs)
             ]

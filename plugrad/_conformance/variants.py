@@ -49,7 +49,7 @@ class _Sampler(Sampler):
             # A divisor or a power stays valid.
             other = np.where(usual == 0, usual, np.abs(other) if low >= 0 else other)
         if self.fenced and (low, high) != (-2.0, 2.0):
-            wide = other.astype(np.float64)
+            wide = other.real.astype(np.float64)
             other = np.where(np.isnan(wide) | ((low <= wide) & (wide <= high)), other, usual)
         return other
 
@@ -74,6 +74,8 @@ def _sprinkled(*specials: float) -> Callable[[_Sampler, Array], Array]:
 
 def _ties(s: _Sampler, usual: Array) -> Array:
     steps = s.rng.integers(0 if s.dtype is dtypes.uint8 else -7, 8, usual.shape)
+    if s.dtype.is_complex:
+        return np.asarray(steps // 2 + 0.5j * s.rng.integers(-1, 2, usual.shape))
     return np.asarray(steps / 2 if s.dtype.is_floating else steps // 2)
 
 
@@ -214,6 +216,11 @@ def usual_dtype(op: Op) -> DType:
     return next((dtype for dtype in preferred if dtype in op.dtypes), dtypes.float32)
 
 
+def is_usual_or_complex(op: Op, dtype: DType) -> bool:
+    """A transform takes another way for complex numbers, so one such dtype gets its cases too."""
+    return dtype is usual_dtype(op) or dtype is dtypes.complex64
+
+
 def input_dtypes(op: Op, dtype: DType) -> tuple[DType, ...]:
     if op.own_dtype:
         with suppress(Exception, SystemExit):  # The cases report broken samples.
@@ -231,6 +238,10 @@ def _floats(op: Op, dtype: DType) -> bool:
 
 def _numbers(op: Op, dtype: DType) -> bool:
     return not dtype.is_bool
+
+
+def _reals(op: Op, dtype: DType) -> bool:
+    return not (dtype.is_bool or dtype.is_complex)
 
 
 def _structural(op: Op, dtype: DType) -> bool:
@@ -288,7 +299,7 @@ VARIANTS = (
     Variant(
         "tiny", serves=lambda op, d: d.is_floating and op.family == "elementwise", change=_tiny
     ),
-    Variant("huge", serves=_numbers, change=_huge, extreme=True),
+    Variant("huge", serves=_reals, change=_huge, extreme=True),
     Variant(
         "close", serves=lambda op, d: d.is_integer and d.size >= 4, change=_close, extreme=True
     ),

@@ -91,7 +91,9 @@ def assert_near(
     """
     x, y = conversion.operand_pair("assert_near", x, y)
     _require_floats(x, "assert_near")
-    rtol, atol = (10 * float(x.dtype._limits().eps) if t is None else t for t in (rtol, atol))
+    rtol, atol = (
+        10 * float(x.dtype.real_dtype._limits().eps) if t is None else t for t in (rtol, atol)
+    )
     bound = abs(y) * rtol + atol
     shown = {"x": x, "y": y, "tolerance": bound}
     _assert_all(abs(x - y) < bound, "abs(x - y) < tolerance", message, summarize, **shown)
@@ -134,5 +136,5 @@ def assert_rank(x: Any, rank: Any, message: Any = None, name: str | None = None)
 
 
 def _require_floats(x: Tensor, caller: str) -> None:
-    if not x.dtype.is_floating:
+    if not x.dtype.is_differentiable:
         raise ArgumentTypeError(f"{caller} takes floats, not {x.dtype}.")

@@ -33,7 +33,7 @@ class _Checker(Tool):
         finally:
             _checking.set(True)
         for output in outputs if isinstance(outputs, list | tuple) else [outputs]:
-            if output.dtype.is_floating and (problem := _problem(op, inputs, output)):
+            if output.dtype.kind in "fc" and (problem := _problem(op, inputs, output)):
                 call = f"{op.name}({', '.join(str(x._type.spec) for x in inputs)}) on {device}"
                 where = f"at {locations.describe(locations.here())}"
                 if origin is not None:
@@ -43,10 +43,10 @@ class _Checker(Tool):
 
 
 def _problem(op: Op, inputs: Sequence[Tensor], output: Tensor) -> str | None:
-    values = np.asarray(output, float)
+    values = _wide(output)
     if np.isfinite(values).all():
         return None
-    arrays = [np.asarray(x, float) for x in inputs if x.dtype.is_floating]
+    arrays = [_wide(x) for x in inputs if x.dtype.kind in "fc"]
     bad, what = np.isnan(values), "made a NaN"
     if not bad.any():
         # An infinity that is handed on, such as a mask for softmax, is not this op's doing.
@@ -65,6 +65,10 @@ def _problem(op: Op, inputs: Sequence[Tensor], output: Tensor) -> str | None:
         given = ", ".join(f"{np.broadcast_to(array, bad.shape)[place]:.7g}" for array in arrays)
         what += f", from {given}"
     return what
+
+
+def _wide(x: Tensor) -> NDArray[Any]:
+    return np.asarray(x, complex if x.dtype.is_complex else float)
 
 
 def _first(mask: NDArray[Any]) -> tuple[int, ...]:
@@ -108,7 +112,7 @@ def check_numerics(tensor: Any = ..., message: str = "", name: str | None = None
             "is a gradient, `tape.explain` says why it is None."
         )
     tensor = unary("Identity", tensor)
-    if not tensor.dtype.is_floating:
+    if not tensor.dtype.is_differentiable:
         raise ArgumentTypeError(f"check_numerics takes floats, not {tensor.dtype}.")
     if not raw.All(raw.IsFinite(tensor)):
         what = "a NaN" if raw.Any(raw.IsNan(tensor)) else "an infinity"

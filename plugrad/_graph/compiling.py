@@ -12,6 +12,7 @@ from plugrad._graph.in_place import write_in_place
 from plugrad_core.engine import execution
 from plugrad_core.engine.plan import Plan
 from plugrad_core.host.compilers import Answer, Compilers
+from plugrad_core.types.dtypes import ALL_DTYPES
 from plugrad_core.types.regions import Node, Region
 
 
@@ -56,8 +57,12 @@ def fuse(graph: Prepared) -> None:
     fuser, plans = _Fuser(graph, Compilers()), graph.plans
 
     def offered(node: Placed) -> Hashable:
-        is_pure = not (node.has_effect or node.op is FUSED)
-        return is_pure and passes.is_compilable(plans.of(node)) and node.site.device
+        if node.has_effect or node.op is FUSED:
+            return False
+        plan = plans.of(node)
+        # `plugrad_compile` has no way to claim dtypes, so it meets only those that it always has.
+        is_known = all(type_.dtype in ALL_DTYPES for type_ in (*plan.inputs, *plan.outputs))
+        return is_known and passes.is_compilable(plan) and node.site.device
 
     def stretch(node: Placed) -> Hashable:
         is_elementwise = node.op.family == "elementwise" or node.has("broadcast")

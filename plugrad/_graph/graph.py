@@ -194,7 +194,7 @@ def _plain(value: Any, digest: bool = False) -> Any:
         return value.shape, repr(value.tolist()) if value.dtype == object else value.tobytes()
     if isinstance(value, Graph):
         return value._digest if digest else value
-    if isinstance(value, int | float | slice):
+    if isinstance(value, int | float | complex | slice):
         return repr(value)
     return id(value) if type(value).__hash__ is None else value
 

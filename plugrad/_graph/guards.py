@@ -64,7 +64,7 @@ def _check(place: Place, has_keys: bool) -> tuple[str, Reader, Any, Test]:
 
 
 def is_number(value: Any) -> bool:
-    return type(value) in (int, float) or has_type(value, np.number)
+    return type(value) in (int, float, complex) or has_type(value, np.number)
 
 
 def _is_plain(value: Any) -> bool:

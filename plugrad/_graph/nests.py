@@ -119,7 +119,7 @@ def _same(first: Any, second: Any) -> bool:
         return False
     if isinstance(first, TensorArray):
         return kind_of(first) == kind_of(second)
-    return isinstance(first, int | float | str) and repr(first) == repr(second)
+    return isinstance(first, int | float | complex | str) and repr(first) == repr(second)
 
 
 class _Text:

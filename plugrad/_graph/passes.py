@@ -66,7 +66,9 @@ def decompose(draft: Draft, outputs: Sequence[int], wanted: Callable[[Plan], boo
         def replace(node: Placed) -> Sequence[int] | None:
             if node.op.decomposition is None or node.op.data_dependent or node.has_effect:
                 return None
-            graph = formula(plans.of(node)) if wanted(plans.of(node)) else None
+            plan = plans.of(node)
+            decomposes = node.op._decomposes(type_.dtype for type_ in plan.inputs)
+            graph = formula(plan) if decomposes and wanted(plan) else None
             return None if graph is None else draft.splice(graph, node.inputs, node.site)
 
         return _rewrite(draft, outputs, replace)
@@ -138,7 +140,7 @@ def draw_early(draft: Draft, inputs: Sequence[int]) -> None:
 
 
 def is_compilable(plan: Plan) -> bool:
-    """Whether `plugrad_compile` may be offered it."""
+    """Whether a compiler may stand in for its kernel."""
     return "compilable" in plan.op.traits and is_built_in(plan)
 
 

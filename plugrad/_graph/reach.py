@@ -37,7 +37,7 @@ from plugrad._nn.optimizers import Optimizer
 from plugrad_core.frontend.tensor import Operand
 
 _MOST_ITEMS_IN_ALL = 1 << 14
-_ENDS = (bool, int, float, str, bytes, type(None), CodeType, Operand, np.generic)
+_ENDS = (bool, int, float, complex, str, bytes, type(None), CodeType, Operand, np.generic)
 _HAVE_SETTINGS = (Module, Optimizer, UserDict, UserList, ChainMap)
 _PRIVATE_SETTINGS = ("_layers", "_schedule", "_trainable")
 _PLAIN_DICTS = (dict, defaultdict, OrderedDict, Counter, MappingProxyType)

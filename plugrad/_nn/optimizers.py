@@ -9,6 +9,7 @@ from typing import Any
 
 from plugrad._api import op_functions as pm
 from plugrad._api.clipping import clip_by_global_norm, clip_by_norm, clip_by_value
+from plugrad._api.complex import by_parts, complex, parts
 from plugrad._api.creation import as_float, zeros
 from plugrad_core.engine import dispatch, scope
 from plugrad_core.extend import Device, DType
@@ -31,6 +32,8 @@ _Update = tuple[str, list[Variable], dict[str, Any]]
 
 class Optimizer:
     """What the optimizers have in common.
+
+    The real and imaginary parts of a complex variable train as two real variables would.
 
     Args:
         learning_rate: A number, or a function that gives one. If that takes an argument, it gets
@@ -182,7 +185,7 @@ class Optimizer:
             rate, step = self.learning_rate, self.iterations + 1
         scalars: dict[tuple[Any, ...], list[Tensor]] = {}
         for gradient, variable in zip(gradients, variables, strict=True):
-            dtype, device = working_dtype(variable.dtype), variable._type.device
+            dtype, device = working_dtype(variable.dtype.real_dtype), variable._type.device
             with scope.Changed(device=device):
                 if (dtype, device) not in scalars:
                     local = [as_float(each, dtype).to(device.name) for each in (rate, step)]
@@ -192,8 +195,8 @@ class Optimizer:
                 decays = self.weight_decay and id(variable) not in exempt and self._decays(variable)
                 op, slots, attrs = self._update_op(self._slots[variable._id][1])
                 value, *state = [each._operand() for each in (variable, *slots)]
-                inputs = [value, gradient, *scalars[dtype, device], *state]
-                values = dispatch.apply(op, inputs, {"decays": bool(decays), **attrs})
+                attrs = {"decays": bool(decays), **attrs}
+                values = _updated(op, [value, gradient], scalars[dtype, device], state, attrs)
                 for target, value in zip([variable, *slots], values, strict=True):
                     target.assign(value)
         return self.iterations.assign(step)
@@ -204,7 +207,8 @@ class Optimizer:
         if self.clipnorm is not None:
             return [clip_by_norm(each, self.clipnorm) for each in gradients]
         if self.clipvalue is not None:
-            return [clip_by_value(each, -self.clipvalue, self.clipvalue) for each in gradients]
+            limit = self.clipvalue
+            return [by_parts(lambda x: clip_by_value(x, -limit, limit), g) for g in gradients]
         return list(gradients)
 
     def _decays(self, variable: Variable) -> bool:
@@ -219,6 +223,19 @@ class Optimizer:
 
     def _update_op(self, slots: dict[str, Variable]) -> _Update:
         raise NotImplementedError
+
+
+def _updated(
+    op: str, pair: list[Tensor], scalars: list[Tensor], state: list[Tensor], attrs: dict[str, Any]
+) -> Any:
+    """The new value and state, from a `pair` of the value and its gradient."""
+    if not pair[0].dtype.is_complex:
+        return dispatch.apply(op, [*pair, *scalars, *state], attrs)
+    real, imag = (
+        dispatch.apply(op, [value, gradient, *scalars, *slots], attrs)
+        for value, gradient, *slots in zip(*map(parts, (*pair, *state)), strict=True)
+    )
+    return [*map(complex, real, imag)]
 
 
 def _scalar(number: Any, dtype: DType, device: Device) -> Tensor:
@@ -251,7 +268,7 @@ def _checked(pairs: Any) -> tuple[list[Any], list[Variable]]:
         if gradient is None:
             skipped.append(variable.name)
             continue
-        if not variable.dtype.is_floating:
+        if not variable.dtype.is_differentiable:
             raise ArgumentTypeError(
                 f"The variable {variable.name} is {variable.dtype}, and only floats train."
             )

@@ -23,12 +23,12 @@ def routes(
     if fits:
         for plugin, kernel in found.kernels(op, device, dtypes):
             yield Route("native", device, plugin, kernel)
-    if op.decomposition is not None and fits:
+    if op._decomposes(dtypes) and fits:
         yield Route("decomposed", device, found.plugin_of(op.name), None)
     if device is not host:
         for plugin, kernel in found.kernels(op, host, dtypes):
             yield Route("host", host, plugin, kernel)
-    if op.decomposition is not None and not fits:
+    if op._decomposes(dtypes) and not fits:
         yield Route("decomposed", device, found.plugin_of(op.name), None)
 
 

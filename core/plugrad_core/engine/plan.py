@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from plugrad_core.engine import environment, scope
 from plugrad_core.types import signature
 from plugrad_core.types.devices import Device
+from plugrad_core.types.dtypes import ALL_DTYPES
 from plugrad_core.types.errors import DeviceError, PluginError, PlugradError
 from plugrad_core.types.ops import Call, Kernel, Op
 from plugrad_core.types.values import TensorType, Value, tensor_type
@@ -190,6 +191,14 @@ def _shared(inputs: Sequence[TensorType]) -> Device:
         return environment.resolver.default_device()
     host = environment.resolver.host()
     device = next((t.device for t in inputs if t.device is not host), host)
+    if all(t.dtype not in ALL_DTYPES for t in inputs):
+        # These may be on the host only for their dtype. Then abs(z) belongs where constants go.
+        default = environment.resolver.default_device()
+        device = (
+            default
+            if all(t.dtype not in default.dtypes for t in inputs) and device is host
+            else device
+        )
     for type_ in inputs:
         if type_.device is not environment.home(device, type_.dtype):
             raise DeviceError(

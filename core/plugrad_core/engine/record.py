@@ -107,7 +107,7 @@ def _conjugated(function: Callable[..., Any], record: Record, *upstream: Any) ->
 
 
 def _conjugate(x: Any) -> Any:
-    is_complex = x is not None and getattr(getattr(x, "dtype", None), "kind", "") == "c"
+    is_complex = getattr(getattr(x, "dtype", None), "kind", "") == "c"
     return dispatch.unary("Conj", x) if is_complex else x
 
 

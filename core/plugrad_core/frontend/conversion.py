@@ -72,8 +72,8 @@ def convert(value: Any, dtype: Any = None, device: Device | None = None) -> Tens
     if any(issubclass(leaf, Source) for leaf in leaves):
         return _pack(value, wanted or _first_operand(value).dtype, device)
     from_python = leaves <= _PYTHON_LEAVES
-    if wanted is None and not from_python and leaves & {int, float}:
-        wanted = _numpy_dtype_among(value, float in leaves)
+    if wanted is None and not from_python and leaves & {int, float, complex}:
+        wanted = _numpy_dtype_among(value, leaves)
     array, wanted = _to_array(value, wanted, leaves)
     birth = identity.FROM_PYTHON if from_python else identity.FROM_NUMPY
     return _upload(array, wanted, device or placement.default_device(), birth)
@@ -143,17 +143,19 @@ def _is_masked(value: Any) -> bool:
     return hasattr(value, "filled") and bool(np.ma.is_masked(value))
 
 
-def _numpy_dtype_among(values: Any, has_float: bool) -> DType | None:
-    """Python numbers in a list take the dtype of its NumPy values, but a float is never an int."""
+def _numpy_dtype_among(values: Any, leaves: Set[type]) -> DType | None:
+    """Python numbers in a list take the dtype of its NumPy values, if that is of their kind."""
 
     def found(value: Any) -> set[np.dtype[Any]]:
         if isinstance(value, _SEQUENCES):
             return set().union(*map(found, value))
         return {value.dtype} if isinstance(value, np.ndarray | np.generic) else set()
 
-    numbers = [each for each in found(values) if each.kind in "iufV"]
+    numbers = [each for each in found(values) if each.kind in "iufcV"]
     dtype = as_dtype(np.result_type(*numbers)) if numbers else None
-    return dtypes.float32 if has_float and not (dtype and dtype.is_floating) else dtype
+    if complex in leaves and not (dtype and dtype.is_complex):
+        return dtypes.complex128
+    return dtypes.float32 if float in leaves and not (dtype and dtype.kind in "fc") else dtype
 
 
 def _first_operand(value: Any) -> Any:
@@ -170,8 +172,7 @@ def _pack(values: Sequence[Any], dtype: DType, device: Device | None) -> Tensor:
 
 
 def _as_numpy(value: Any, leaves: Set[type]) -> NDArray[Any]:
-    if hasattr(value, "resolve_neg"):  # PyTorch will not export a lazily negated view.
-        value = value.resolve_neg()
+    value = dlpack.resolved(value)
     if any(hasattr(leaf, "filled") for leaf in leaves) and _is_masked(value):
         raise InvalidArgumentError("A tensor has no mask. Use the array's `filled` method first.")
     try:
@@ -221,7 +222,7 @@ def _to_array(value: Any, dtype: DType | None, leaves: Set[type]) -> tuple[NDArr
     if kind in "iu" and dtype.kind in "biu" and not _fits(array, dtype):
         raise InvalidArgumentError(f"{value!r:.60} does not fit in {dtype}. Use a wider dtype.")
     with np.errstate(all="ignore"):
-        return array.astype(dtype.dtype), dtype
+        return (array if array.size else np.empty(array.shape)).astype(dtype.dtype), dtype
 
 
 def _unboxed(array: NDArray[Any], dtype: DType | None) -> NDArray[Any]:
@@ -229,7 +230,7 @@ def _unboxed(array: NDArray[Any], dtype: DType | None) -> NDArray[Any]:
     items = array.ravel().tolist()
     if dtype is dtypes.string or not (items and all(isinstance(x, Real | np.bool_) for x in items)):
         return array
-    if (dtype and dtype.is_floating) or not all(isinstance(x, Integral | np.bool_) for x in items):
+    if (dtype and dtype.kind in "fc") or not all(isinstance(x, Integral | np.bool_) for x in items):
         return array.astype(np.float64)
     try:
         return array.astype(np.uint64 if dtype is dtypes.uint64 else np.int64)
@@ -284,7 +285,7 @@ def literal(value: float, dtype: DType, device: Device) -> Tensor:
             _forget_literals()
         array, _ = _to_array(value, dtype, {type(value)})
         found = _literals[key] = _upload(array, dtype, device, identity.LITERAL)
-        _literal_values[found._id] = array.item()
+        _literal_values[found._id] = array.item().real if dtype.is_complex else array.item()
     return found
 
 
@@ -318,11 +319,12 @@ def _operands(values: Sequence[Any], shared: Sequence[bool]) -> list[Tensor]:
     anchor = next(iter(found.values()), None)
     leader = next((tensor for i, tensor in found.items() if shared[i]), None)
     if leader is None and any(shared):
-        # With no tensor to follow, another library's leads, else an array, else a float.
+        # With no tensor to follow, another library's leads, else an array, else the widest kind.
         def claim(i: int) -> tuple[bool, ...]:
             leaves = _leaf_types(values[i])
             registered = any(map(foreign.converters_for, leaves))
-            return shared[i], registered, not leaves <= _PYTHON_LEAVES, float in leaves
+            is_array = not leaves <= _PYTHON_LEAVES
+            return shared[i], registered, is_array, complex in leaves, float in leaves
 
         first = max(range(len(values)), key=claim)
         device = None if anchor is None else scope.current().device or anchor._type.device

@@ -1,4 +1,5 @@
-"""DLPack capsules. NumPy makes and reads those of host memory; this adds bfloat16 and raw ones."""
+"""DLPack capsules. NumPy makes and reads those of host memory; this adds the floats of
+ml_dtypes, and raw ones."""
 
 import ctypes
 from typing import Any
@@ -29,6 +30,8 @@ _SMALL_FLOATS = {
     16: "float6_e3m2fn",
     17: "float4_e2m1fn",
 }
+# NumPy passes these as unsigned integers of their size, and the capsule gets the true code.
+_CODES = {dtypes.bfloat16: _BFLOAT, dtypes.float8_e4m3fn: 10, dtypes.float8_e5m2: 12}
 
 
 class ExchangeError(PlugradError, BufferError):
@@ -148,6 +151,11 @@ def _flagged(capsule: Any, copied: bool) -> Any:
     return capsule
 
 
+def resolved(source: Any) -> Any:
+    """PyTorch negates and conjugates lazily, and exports such a view wrongly or not at all."""
+    return source.resolve_neg().resolve_conj() if hasattr(source, "resolve_neg") else source
+
+
 def is_on_host(source: Any) -> bool:
     return source.__dlpack_device__()[0] in _HOST_KINDS
 
@@ -167,10 +175,10 @@ def from_host(array: NDArray[Any], max_version: tuple[int, int] | None, copy: bo
                 "Before version 1, DLPack cannot mark memory read-only. Leave out copy=False."
             )
         array.flags.writeable = False
-    if dtype is not dtypes.bfloat16:
+    if dtype not in _CODES:
         return array.__dlpack__(max_version=max_version)
-    capsule = array.view(np.uint16).__dlpack__(max_version=max_version)
-    Capsule(capsule).header.code = _BFLOAT
+    capsule = array.view(f"u{dtype.size}").__dlpack__(max_version=max_version)
+    Capsule(capsule).header.code = _CODES[dtype]
     return capsule
 
 
@@ -186,7 +194,7 @@ def to_host(source: Any) -> NDArray[Any]:
             f"The data is on DLPack device {capsule.__dlpack_device__()}, which no plugrad device "
             "can read (see `plugrad devices`). Move it to the CPU in its own library first."
         )
-    if capsule.dtype() is not dtypes.bfloat16:
+    if (dtype := capsule.dtype()) not in _CODES:
         return np.from_dlpack(capsule)
     capsule.header.code = _UNSIGNED
-    return np.from_dlpack(capsule).view(dtypes.bfloat16.dtype)
+    return np.from_dlpack(capsule).view(dtype.dtype)

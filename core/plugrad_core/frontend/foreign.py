@@ -28,7 +28,7 @@ def register_tensor_conversion_function(
     kinds = base_type if isinstance(base_type, tuple) else (base_type,)
     if not (kinds and all(isinstance(kind, type) for kind in kinds)):
         raise ArgumentTypeError(f"base_type is a type or a tuple of types, not {base_type!r}.")
-    built_in = (int, float, np.generic, np.ndarray)
+    built_in = (int, float, complex, np.generic, np.ndarray)
     if any(issubclass(each, kinds) for each in built_in) or any(
         issubclass(k, built_in) for k in kinds
     ):

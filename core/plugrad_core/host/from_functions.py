@@ -105,7 +105,7 @@ def _adopted(result: Any, dtype: DType) -> Any:
             "The function returned a masked array, and a tensor has no mask. Say what the masked "
             "elements become, as with `.filled(np.nan)`."
         )
-    if dtype.is_floating and array.dtype.kind == "f":
+    if dtype.kind in "fc" and array.dtype.kind == dtype.kind:
         return array.astype(dtype.dtype)
     if dtype.is_integer and array.dtype.kind in "iu":
         narrow = array.astype(dtype.dtype)

@@ -25,6 +25,7 @@ Trait = Literal[
     "exact",  # Its kernels and formula lose no digits, and its own rule is the true derivative.
     "identity",  # Its outputs are its first inputs, unchanged.
     "random",  # Its input is a key, from which each device may draw numbers of its own.
+    "real_formula",  # Its decomposition is for real inputs alone.
     "shape_only",  # Its output does not depend on the elements of its input.
     "vectorizes",  # Accepted, and no longer used.
     # The rest are for the ops behind plugrad's own features.
@@ -254,6 +255,11 @@ class Op:
         if not isinstance(self.expression, Mapping):
             return None if dtype.is_complex else self.expression
         return next((text for kinds, text in self.expression.items() if dtype.kind in kinds), None)
+
+    def _decomposes(self, dtypes: Iterable[DType]) -> bool:
+        """Whether it has a decomposition for inputs of `dtypes`."""
+        is_barred = "real_formula" in self.traits and any(dtype.is_complex for dtype in dtypes)
+        return self.decomposition is not None and not is_barred
 
     def draw_samples(self, sampler: Sampler) -> list[Sample]:
         """The op's own samples, or else the default ones, in the sampler's dtype."""

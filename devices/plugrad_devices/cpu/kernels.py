@@ -118,6 +118,14 @@ def _power(general: Any, x: Any, y: Any, out: Any = None) -> Any:
     out[...] = general(x, y)
 
 
+def _log1p(call: Call) -> Function:
+    if not call.outputs[0].dtype.is_complex:
+        return _elementwise(call)
+    from scipy.special import log1p  # NumPy's adds the 1 first, and so cancels near zero.
+
+    return _elementwise(call, log1p)
+
+
 def _select_kernel(call: Call) -> Function:
     if _is_large(call) and call.outputs[0].dtype.size <= 8:
         return blocks.blockwise(_select, call, takes_out=True)
@@ -177,13 +185,14 @@ def _scatter_add(call: Call) -> Function:
     """`np.add.at` is fast for single elements only, so wide rows are added one by one."""
     shape, dtype = call.outputs[0]
     width, count = math.prod(shape[1:]), math.prod(call.inputs[1].shape)
-    may_be_long = dtype.is_floating and count >= structural.LONG_SUM
+    may_be_long = dtype.is_differentiable and count >= structural.LONG_SUM
+    wide = np.dtype(np.complex128 if dtype.is_complex else np.float64)
 
     def run(updates: Any, indices: Any) -> Any:
         structural.check_indices("ScatterAddRows", indices, shape[0])
         rows, updates = indices.reshape(-1), updates.reshape(count, width)
         long = may_be_long and np.bincount(rows).max() >= structural.LONG_SUM
-        out = memory.empty((shape[0], width), np.dtype(np.float64) if long else updates.dtype)
+        out = memory.empty((shape[0], width), wide if long else updates.dtype)
         out[...] = 0
         if width >= 256:
             for row, update in zip(rows.tolist(), updates, strict=True):
@@ -200,6 +209,7 @@ _OWN: dict[str, Callable[[Call], Any]] = {
     "BroadcastTo": _broadcast,
     "Cast": partial(_elementwise, widens=False),
     "Fill": _broadcast,
+    "Log1p": _log1p,
     "MatMul": _matmul,
     "Pow": _power_kernel,
     "ScatterAddRows": _scatter_add,

@@ -18,6 +18,7 @@ _FEW = 1 << 12  # Elements. Below this, the cheapest call wins.
 _SHORT_ROW = 32
 # Terms for one `einsum`. As in NumPy's pairwise sum, a total takes 16, and a row has 16 totals.
 _ROW_BLOCK, _COLUMN_BLOCK = 256, 16
+_WIDER = {"f": np.float64, "F": np.complex128}
 
 
 def _as_three_axes(x: Any, axes: Axes) -> Any:
@@ -44,12 +45,13 @@ def _sum_in_blocks(x: Any) -> Any:
 
 
 def _total(x: Any, axis: Axes, keepdims: bool) -> Any:
-    drifts = x.dtype == np.float32 and math.prod([x.shape[each] for each in axis]) >= LONG_SUM
-    stacked = _as_three_axes(x, axis) if x.dtype.kind == "f" else None
+    wide = _WIDER.get(x.dtype.char)
+    drifts = wide is not None and math.prod([x.shape[each] for each in axis]) >= LONG_SUM
+    stacked = _as_three_axes(x, axis) if x.dtype.kind in "fc" else None
     if stacked is None:
-        return x.sum(axis, np.float64 if drifts else x.dtype, keepdims=keepdims).astype(x.dtype)
+        return x.sum(axis, wide if drifts else x.dtype, keepdims=keepdims).astype(x.dtype)
     if drifts and stacked.shape[2] > 1:
-        total = np.einsum("ijk->ik", stacked, dtype=np.float64).astype(x.dtype)
+        total = np.einsum("ijk->ik", stacked, dtype=wide).astype(x.dtype)
     else:
         total = _sum_in_blocks(stacked)
     return _shaped(total, x, axis, keepdims)

@@ -232,7 +232,7 @@ def rewritten(path, version="1", extra=(), **index):
         ("truncated", lambda path: b""),
         ("no safetensors file", lambda path: b"some other kind of file"),
         ("no plugrad checkpoint", lambda path: safetensors.numpy.save({"a": X})),
-        ("version 2.*Update", lambda path: rewritten(path, "2")),
+        ("version 3.*Update", lambda path: rewritten(path, "3")),
         ("damaged", lambda path: rewritten(path, aliases=3)),
         ("damaged", lambda path: rewritten(path, random={"streams": [[1]]})),
         ("damaged", lambda path: rewritten(path, extra={"a": X.astype("i2")})),
