@@ -46,7 +46,7 @@ def test_the_dtypes_module_lists_only_its_own_names():
         ("nn.conv2D", r"pg\.nn\.conv2d"),
         ("keras.Adam", r"pg\.optimizers\.Adam"),
         ("optimizers.adam", r"Did you mean pg\.optimizers\.Adam"),
-        ("nn.selu", r"closest spelling is pg\.nn\.elu, which may be something else"),
+        ("nn.celu", r"closest spelling is pg\.nn\.elu, which may be something else"),
         ("raw_ops.sinh", "Did you mean 'Sinh'"),
         ("raw_ops.Add", "Did you mean 'AddV2'"),
         ("raw_ops.Selu", "closest spelling"),

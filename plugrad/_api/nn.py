@@ -1,6 +1,7 @@
 """Activations, losses and the other building blocks of neural networks."""
 
 # mypy: disable-error-code="no-any-return"
+import math
 import re
 from numbers import Real
 from typing import Any
@@ -21,11 +22,18 @@ from plugrad_ops.normalization import checked_epsilon
 from plugrad_ops.precision import working_dtype
 
 _SIGMOID_REACH = 800.0  # Beyond it, float64 rounds the sigmoid to 0 or 1.
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 def relu(features: Any, name: str | None = None) -> Tensor:
     """max(features, 0)."""
     return unary("Relu", features)
+
+
+def relu6(features: Any, name: str | None = None) -> Tensor:
+    """min(max(features, 0), 6). At 0 and at 6 its gradient is 0."""
+    y = relu(features)
+    return where(y >= 6, 6, y)
 
 
 def leaky_relu(features: Any, alpha: float = 0.2, name: str | None = None) -> Tensor:
@@ -40,6 +48,13 @@ def leaky_relu(features: Any, alpha: float = 0.2, name: str | None = None) -> Te
 def elu(features: Any, name: str | None = None) -> Tensor:
     """`features` where positive, else exp(features) - 1."""
     return unary("Elu", features)
+
+
+def selu(features: Any, name: str | None = None) -> Tensor:
+    """`elu`, with each side scaled so that a layer keeps mean 0 and variance 1."""
+    x = conversion.convert(features)
+    y = elu(at_least_float32(x))
+    return cast(where(x < 0, y * (_SELU_SCALE * _SELU_ALPHA), y * _SELU_SCALE), x.dtype)
 
 
 def silu(features: Any, beta: Any = 1.0, name: str | None = None) -> Tensor:
@@ -115,11 +130,55 @@ def sigmoid_cross_entropy_with_logits(
     labels: Any = None, logits: Any = None, name: str | None = None
 ) -> Tensor:
     """The loss of each logit, given the probability that it stands for "yes"."""
-    labels, logits = _labels_and_logits("sigmoid_cross_entropy_with_logits", labels, logits)
+    return _binary_loss("sigmoid_cross_entropy_with_logits", labels, logits)
+
+
+def weighted_cross_entropy_with_logits(
+    labels: Any, logits: Any, pos_weight: Any, name: str | None = None
+) -> Tensor:
+    """The sigmoid cross-entropy, with the loss for "yes" multiplied by `pos_weight`."""
+    if pos_weight is None:
+        raise ArgumentTypeError("weighted_cross_entropy_with_logits needs a pos_weight.")
+    return _binary_loss("weighted_cross_entropy_with_logits", labels, logits, pos_weight)
+
+
+def _binary_loss(what: str, labels: Any, logits: Any, pos_weight: Any = None) -> Tensor:
+    labels, logits = _labels_and_logits(what, labels, logits)
     dtype, labels, logits = logits.dtype, at_least_float32(labels), at_least_float32(logits)
-    return cast(
-        _weighted(1 - labels, softplus(logits)) + _weighted(labels, softplus(-logits)), dtype
-    )
+    yes = labels
+    if pos_weight is not None:
+        with on_device_of(logits):
+            yes = labels * as_float(pos_weight, labels.dtype)
+    return cast(_weighted(1 - labels, softplus(logits)) + _weighted(yes, softplus(-logits)), dtype)
+
+
+def log_poisson_loss(
+    targets: Any, log_input: Any, compute_full_loss: bool = False, name: str | None = None
+) -> Tensor:
+    """exp(log_input) - targets * log_input: the loss of counts, given the logarithm of their rate.
+
+    `compute_full_loss` adds Stirling's approximation of log(targets!), for targets above 1.
+    """
+    counts, log_rate = _labels_and_logits("log_poisson_loss", targets, log_input)
+    dtype, counts, log_rate = log_rate.dtype, at_least_float32(counts), at_least_float32(log_rate)
+    loss = pm.exp(log_rate) - _weighted(counts, log_rate)
+    if compute_full_loss:
+        few = (counts >= 0) & (counts <= 1)
+        counts = where(few, 1, counts)
+        # In this form the large terms, which cancel near the best rate, are never computed.
+        excess = where(few, 0, log_rate) - pm.log(counts)
+        full = counts * (pm.expm1(excess) - excess) + 0.5 * (pm.log(counts) + math.log(math.tau))
+        loss = where(few, loss, full)
+    return cast(loss, dtype)
+
+
+def l2_loss(t: Any, name: str | None = None) -> Tensor:
+    """Half the sum of the squares."""
+    x = conversion.convert(t)
+    if not x.dtype.is_floating:
+        raise ArgumentTypeError(f"l2_loss takes floats, not {x.dtype}. Convert with pg.cast.")
+    wide = at_least_float32(x)
+    return cast(pm.reduce_sum(wide * (0.5 * wide)), x.dtype)
 
 
 def embedding_lookup(

@@ -7,6 +7,7 @@ from typing import Any
 
 from plugrad._api import nn, random
 from plugrad._api.creation import ones, zeros
+from plugrad._api.elementwise import softsign
 from plugrad._api.math import log_softmax, softmax, softplus
 from plugrad._api.op_functions import sigmoid, tanh
 from plugrad_core.extend import DType
@@ -15,6 +16,9 @@ from plugrad_core.types.errors import InvalidArgumentError
 _TRUNCATED_STDDEV = 0.8796256610342398  # That of a standard normal, cut at -2 and 2.
 _ACTIVATIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(nn, name) for name in ("elu", "gelu", "leaky_relu", "relu", "silu", "swish")},
+    "relu6": nn.relu6,
+    "selu": nn.selu,
+    "softsign": softsign,
     "log_softmax": log_softmax,
     "softmax": softmax,
     "softplus": softplus,
