@@ -99,7 +99,13 @@ from ._api.exchange import from_dlpack as from_dlpack
 from ._api.indices import meshgrid as meshgrid
 from ._api.indices import sequence_mask as sequence_mask
 from ._api.indices import unravel_index as unravel_index
+from ._api.initializers import constant_initializer as constant_initializer
+from ._api.initializers import ones_initializer as ones_initializer
+from ._api.initializers import random_normal_initializer as random_normal_initializer
+from ._api.initializers import random_uniform_initializer as random_uniform_initializer
+from ._api.initializers import zeros_initializer as zeros_initializer
 from ._api.module import Module as Module
+from ._api.name_scope import name_scope as name_scope
 from ._api.partitions import dynamic_partition as dynamic_partition
 from ._api.partitions import dynamic_stitch as dynamic_stitch
 from ._api.scatters import scatter_nd as scatter_nd
@@ -116,6 +122,8 @@ from ._api.sorting import sort as sort
 from ._api.sorting import unique as unique
 from ._api.sorting import unique_with_counts as unique_with_counts
 from ._api.specs import TensorSpec as TensorSpec
+from ._api.static_shapes import broadcast_static_shape as broadcast_static_shape
+from ._api.static_shapes import ensure_shape as ensure_shape
 from ._api.truncation import truncatediv as truncatediv
 from ._api.truncation import truncatemod as truncatemod
 from ._autodiff.batching import vectorized_map as vectorized_map
@@ -123,6 +131,8 @@ from ._autodiff.custom_gradient import custom_gradient as custom_gradient
 from ._autodiff.custom_gradient import numpy_function as numpy_function
 from ._autodiff.gradients import grad as grad
 from ._autodiff.gradients import value_and_grad as value_and_grad
+from ._autodiff.pass_through import grad_pass_through as grad_pass_through
+from ._autodiff.pass_through import identity_n as identity_n
 from ._autodiff.recompute import recompute_grad as recompute_grad
 from ._autodiff.registration import RegisterGradient as RegisterGradient
 from ._autodiff.registration import no_gradient as no_gradient
@@ -138,10 +148,13 @@ from ._graph.control_flow import cond as cond
 from ._graph.control_flow import switch_case as switch_case
 from ._graph.control_flow import while_loop as while_loop
 from ._graph.decorator import function as function
+from ._graph.py_function import py_function as py_function
 from ._graph.scans import foldl as foldl
 from ._graph.scans import foldr as foldr
 from ._graph.scans import map_fn as map_fn
 from ._graph.scans import scan as scan
+from ._graph.staging import executing_eagerly as executing_eagerly
+from ._graph.staging import get_static_value as get_static_value
 from ._graph.tensor_array import TensorArray as TensorArray
 from ._nn.models import Sequential as Sequential
 from .linalg import einsum as einsum

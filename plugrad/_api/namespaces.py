@@ -4,7 +4,10 @@ from functools import partial
 from importlib import import_module
 from typing import Any, NoReturn
 
-_SEARCHED = ("", ".math", ".nn", ".linalg", ".random", ".layers", ".optimizers", ".extend")
+_SEARCHED = (
+    *("", ".math", ".nn", ".linalg", ".random", ".layers", ".optimizers", ".extend"),
+    *(".image", ".signal", ".bitwise"),
+)
 _EAGER = "Ops run at once, and pg.function traces."
 _INSTEAD = {
     **dict.fromkeys(["Session", "compat", "disable_eager_execution", "placeholder"], _EAGER),
@@ -16,11 +19,15 @@ _INSTEAD = {
     "jit": "Use pg.function.",
     "losses": "The cross-entropies are in pg.nn.",
     "models": "Use pg.keras.Sequential or pg.keras.Model, and pg.train.Checkpoint to save one.",
-    "py_function": "Use pg.numpy_function or pg.custom_gradient.",
     "schedules": "A learning_rate may be a function of the step.",
     "set_random_seed": "Use pg.random.set_seed.",
     "vmap": "Use pg.vectorized_map.",
 }
+_KERAS = (
+    "pg.keras has only a few layers. For the rest, use Keras 3 with plugrad's backend "
+    "(plugins/plugrad-keras, KERAS_BACKEND=plugrad), which is not released yet, or subclass "
+    "pg.layers.Layer."
+)
 
 
 def publish(namespace: dict[str, Any]) -> None:
@@ -32,6 +39,8 @@ def publish(namespace: dict[str, Any]) -> None:
 
 def refuse(module: str, name: str) -> NoReturn:
     hint = "" if name.startswith("_") else _INSTEAD.get(name) or _nearest(module, name)
+    if module in ("plugrad.keras", "plugrad.layers") and not name.startswith("_"):
+        hint = f"{hint} {_KERAS}".strip()
     raise AttributeError(f"module {module!r} has no attribute {name!r}. {hint}".strip(), name=name)
 
 
