@@ -157,6 +157,8 @@ from ._graph.staging import executing_eagerly as executing_eagerly
 from ._graph.staging import get_static_value as get_static_value
 from ._graph.tensor_array import TensorArray as TensorArray
 from ._nn.models import Sequential as Sequential
+from .linalg import eig as eig
+from .linalg import eigvals as eigvals
 from .linalg import einsum as einsum
 from .linalg import matmul as matmul
 from .linalg import norm as norm

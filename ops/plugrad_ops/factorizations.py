@@ -1,4 +1,7 @@
-"""Ops that factorize square matrices. A device with no kernel for them leaves that to the host."""
+"""Solving, inverting, determinants and Cholesky's factor, and what all factorizations share.
+
+A device with no kernel for one leaves it to the host.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,21 +10,29 @@ import numpy as np
 
 from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, broadcast_shapes, unbroadcast
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import all_batched, define, filled, move_axis, parse, require, reshape
+from plugrad_ops.define import INEXACT, Function, all_batched, conj, define, parse, require, reshape
+from plugrad_ops.matrices import adjoint, adjoint_times, identity, lower_half, real, times_adjoint
 
 
-def _square(matrix: Spec, **attrs: Any) -> Spec:
+def matrices(matrix: Spec) -> tuple[tuple[int, ...], int, int]:
+    """The shape of the batch, and the numbers of rows and columns."""
+    require(len(matrix.shape) >= 2, "it needs matrices, which have two or more axes.")
+    *batch, rows, columns = matrix.shape
+    return tuple(batch), rows, columns
+
+
+def square(matrix: Spec, **attrs: Any) -> Spec:
     shape = matrix.shape
     require(len(shape) >= 2 and shape[-1] == shape[-2], "it needs square matrices.")
     return matrix
 
 
 def _one_each(matrix: Spec) -> Spec:
-    return Spec(_square(matrix).shape[:-2], matrix.dtype)
+    return Spec(square(matrix).shape[:-2], matrix.dtype)
 
 
 def _solution(matrix: Spec, rhs: Spec, **attrs: Any) -> Spec:
-    size = _square(matrix).shape[-1]
+    size = square(matrix).shape[-1]
     require(
         len(rhs.shape) >= 2 and rhs.shape[-2] == size,
         f"rhs needs the shape (..., {size}, columns). For a vector use rhs[..., None].",
@@ -29,26 +40,46 @@ def _solution(matrix: Spec, rhs: Spec, **attrs: Any) -> Spec:
     return Spec((*broadcast_shapes(matrix.shape[:-2], rhs.shape[:-2]), *rhs.shape[-2:]), rhs.dtype)
 
 
-def _near_identity(s: Sampler, *batch: int, size: int) -> Any:
+def near_identity(s: Sampler, *batch: int, size: int) -> Any:
     """Its diagonal dominates, so at any size it is well conditioned and its determinant near 1."""
     noise = s.values(*batch, size, size)
-    return (np.eye(size) + noise.astype(np.float64) / (4 * max(size, 1))).astype(noise.dtype)
+    return (np.eye(size) + noise / np.float64(4 * max(size, 1))).astype(noise.dtype)
 
 
-def _small_batch(s: Sampler) -> Any:
+def small_batch(s: Sampler) -> Any:
     """Each matrix is a call of LAPACK, so their number has a limit."""
-    return _near_identity(s, min(s.m, 300), size=3)
+    return near_identity(s, min(s.m, 300), size=3)
 
 
-def _matrix_samples(s: Sampler, **attrs: Any) -> list[Sample]:
-    return [Sample(_near_identity(s, size=s.n)), Sample(_small_batch(s), **attrs)]
+def well_separated(s: Sampler, batch: int, rows: int, columns: int) -> Any:
+    """Nearly diagonal matrices, whose eigenvalues and singular values are far apart.
+
+    Rounding then changes neither the order of their vectors nor a pivot. The more values there
+    are, the closer they lie, so the size has a limit.
+    """
+    noise = s.values(min(batch, 300), min(rows, 40), min(columns, 40))
+    rows, columns = noise.shape[1:]
+    diagonal = np.eye(rows, columns) * np.arange(1, columns + 1)
+    return (diagonal + noise / np.float64(4 * max(rows, columns, 1))).astype(noise.dtype)
+
+
+def rectangular_samples(s: Sampler, **attrs: Any) -> list[Sample]:
+    return [
+        Sample(well_separated(s, 1, s.m, s.n)),
+        Sample(well_separated(s, 1, s.n, s.m), **attrs),
+        Sample(well_separated(s, s.m, 3, 2)),
+    ]
+
+
+def matrix_samples(s: Sampler, **attrs: Any) -> list[Sample]:
+    return [Sample(near_identity(s, size=s.n)), Sample(small_batch(s), **attrs)]
 
 
 def _solve_samples(s: Sampler, **attrs: Any) -> list[Sample]:
     return [
-        Sample(_near_identity(s, size=s.n), s.values(s.n, s.m)),
-        Sample(_small_batch(s), s.values(2, 1, 3, 2), adjoint=True),
-        Sample(_near_identity(s, size=s.n), s.values(2, s.n, 1), **attrs),
+        Sample(near_identity(s, size=s.n), s.values(s.n, s.m)),
+        Sample(small_batch(s), s.values(2, 1, 3, 2), adjoint=True),
+        Sample(near_identity(s, size=s.n), s.values(2, s.n, 1), **attrs),
     ]
 
 
@@ -64,26 +95,23 @@ def factorization(heading: str, **fields: Any) -> None:
         return getattr(raw, parse(heading)[0])(*aligned, **attrs)
 
     fields = {
-        "infer": _square,
+        "dtypes": INEXACT,
+        "infer": square,
         "normalize": lambda *specs, **flags: {key: bool(flag) for key, flag in flags.items()},
-        "samples": _matrix_samples,
+        "samples": matrix_samples,
         "batch": batch,
         **fields,
     }
     define(heading, on_host=True, wide=True, **fields)
 
 
-def _transposed(x: Tensor) -> Tensor:
-    return move_axis(x, x.ndim - 1, x.ndim - 2)
-
-
 def _solve_gradient(op: Record, g: Tensor) -> tuple[Tensor | None, Tensor]:
-    (matrix, rhs), (solution,), adjoint = op.inputs, op.outputs, op.get_attr("adjoint")
-    for_rhs = getattr(raw, op.name)(matrix, g, **{**op.attrs, "adjoint": not adjoint})
+    (matrix, rhs), (solution,), flipped = op.inputs, op.outputs, op.get_attr("adjoint")
+    for_rhs = getattr(raw, op.name)(matrix, g, **{**op.attrs, "adjoint": not flipped})
     for_matrix = None
     if op.needs[0]:
-        left, right = (solution, for_rhs) if adjoint else (for_rhs, solution)
-        for_matrix = -unbroadcast(raw.MatMul(left, right, transpose_b=True), matrix.shape)
+        left, right = (solution, for_rhs) if flipped else (for_rhs, solution)
+        for_matrix = -unbroadcast(times_adjoint(left, right), matrix.shape)
         if "lower" in op.attrs:
             lower, upper = (-1, 0) if op.get_attr("lower") else (0, -1)
             for_matrix = raw.MatrixBandPart(for_matrix, num_lower=lower, num_upper=upper)
@@ -113,8 +141,8 @@ factorization(
 
 def _inverse_gradient(op: Record, g: Tensor) -> Any:
     (inverse,) = op.outputs
-    result = -raw.MatMul(inverse, raw.MatMul(g, inverse, transpose_b=True), transpose_a=True)
-    return _transposed(result) if op.get_attr("adjoint") else result
+    result = -adjoint_times(inverse, times_adjoint(g, inverse))
+    return adjoint(result) if op.get_attr("adjoint") else result
 
 
 factorization(
@@ -122,22 +150,25 @@ factorization(
     attrs={"adjoint": False},
     gradient=_inverse_gradient,
     reads=["outputs"],
-    samples=lambda s: _matrix_samples(s, adjoint=True),
+    samples=lambda s: matrix_samples(s, adjoint=True),
 )
 factorization(
     "MatrixDeterminant(input): The determinant.",
     infer=_one_each,
     gradient=lambda op, g: g[..., None, None] * raw.MatrixCofactors(op.inputs[0]),
     reads=["input"],
+    holomorphic=True,
 )
 
 
-def _log_determinant_gradient(op: Record, _: Tensor, g: Tensor) -> Any:
+def _log_determinant_gradient(op: Record, for_sign: Tensor, g: Tensor) -> Any:
     """A singular matrix has none. It gets NaN, so that the rest of its batch still gets theirs."""
-    (x,), singular = op.inputs, (op.outputs[0] == 0)[..., None, None]
-    identity = raw.MatrixDiag(filled(1, x.shape[-1:], x.dtype))
-    inverse = raw.MatrixInverse(raw.SelectV2(singular, identity, x))
-    return g[..., None, None] * raw.SelectV2(singular, np.nan, _transposed(inverse))
+    (x,), (sign, _) = op.inputs, op.outputs
+    if x.dtype.is_complex:  # The sign then turns with the determinant.
+        g = raw.Complex(real(g), raw.Imag(conj(sign) * for_sign))
+    singular = (sign == 0)[..., None, None]
+    inverse = raw.MatrixInverse(raw.SelectV2(singular, identity(x.shape[-1], x.dtype), x))
+    return g[..., None, None] * raw.SelectV2(singular, np.nan, adjoint(inverse))
 
 
 factorization(
@@ -148,54 +179,51 @@ factorization(
 )
 
 
-def _cofactors_infer(matrix: Spec, *directions: Spec) -> Spec:
+def with_directions(matrix: Spec, *directions: Spec) -> Spec:
     require(
         all(each.shape == matrix.shape for each in directions),
         "each direction must have the shape of the matrices.",
     )
-    return _square(matrix)
+    return square(matrix)
 
 
-def _cofactors_gradient(op: Record, g: Tensor) -> Sequence[Tensor | None]:
-    """A derivative of the determinant is symmetric in its directions, and `g` is one more."""
-    matrix, *directions = op.inputs
+def along_one_more(
+    derivative: Function, inputs: Sequence[Tensor], g: Tensor, needs: Sequence[bool]
+) -> list[Tensor | None]:
+    """The gradients of a derivative. It is symmetric in its directions, and `g` is one more."""
+    matrix, *directions = inputs
     others = [directions, *(directions[:i] + directions[i + 1 :] for i in range(len(directions)))]
     return [
-        raw.MatrixCofactors(matrix, *kept, g) if need else None
-        for kept, need in zip(others, op.needs, strict=True)
+        derivative(matrix, *kept, g) if need else None
+        for kept, need in zip(others, needs, strict=True)
     ]
 
 
 factorization(
     "MatrixCofactors(matrix, *directions): The determinant's gradient, differentiated along each "
     "direction. The matrix may be singular.",
-    infer=_cofactors_infer,
-    gradient=_cofactors_gradient,
+    infer=with_directions,
+    gradient=lambda op, g: along_one_more(raw.MatrixCofactors, op.inputs, g, op.needs),
     reads=["inputs"],
+    holomorphic=True,
     batch=lambda inputs, batched: raw.MatrixCofactors(*all_batched(inputs, batched)),
     samples=lambda s: [
-        Sample(_near_identity(s, size=s.n)),
-        Sample(_small_batch(s), _small_batch(s)),
+        Sample(near_identity(s, size=s.n)),
+        Sample(small_batch(s), small_batch(s)),
     ],
 )
 
 
-def _lower_half(x: Tensor) -> Any:
-    """The lower triangle, with half of the diagonal."""
-    diagonal = raw.MatrixBandPart(x, num_lower=0, num_upper=0)
-    return raw.MatrixBandPart(x, num_lower=-1, num_upper=0) - 0.5 * diagonal
-
-
 def _cholesky_vjp(factor: Tensor, g: Tensor) -> Any:
-    middle = _lower_half(raw.MatMul(factor, g, transpose_a=True))
-    middle += _transposed(middle)
+    middle = lower_half(adjoint_times(factor, g))
+    middle += adjoint(middle)
     for _ in range(2):
-        middle = _transposed(raw.MatrixTriangularSolve(factor, middle, adjoint=True))
-    return _lower_half(middle)
+        middle = adjoint(raw.MatrixTriangularSolve(factor, middle, adjoint=True))
+    return lower_half(middle)
 
 
 factorization(
-    "Cholesky(input): The lower triangular L for which `L @ transpose(L)` has the input's lower "
+    "Cholesky(input): The lower triangular L for which `L @ adjoint(L)` has the input's lower "
     "triangle. A matrix that is not positive definite is an error.",
     gradient=lambda op, g: _cholesky_vjp(op.outputs[0], g),
     reads=["outputs"],
@@ -208,17 +236,17 @@ def _cholesky_or_nan_gradient(op: Record, g: Tensor) -> Any:
     The identity stands in for it, so that no NaN enters the arithmetic of a higher derivative.
     """
     (factor,), whole = op.outputs, {"axis": (-2, -1), "keep_dims": True}
-    failed = raw.Any(raw.IsNan(factor), **whole)
-    identity = raw.MatrixDiag(filled(1, factor.shape[-1:], factor.dtype))
-    result = _cholesky_vjp(raw.SelectV2(failed, identity, factor), raw.SelectV2(failed, 0, g))
+    failed = raw.Any(raw.IsNan(real(factor)), **whole)
+    stand_in = raw.SelectV2(failed, identity(factor.shape[-1], factor.dtype), factor)
+    result = _cholesky_vjp(stand_in, raw.SelectV2(failed, 0, g))
     return raw.SelectV2(failed & raw.Any(g != 0, **whole), np.nan, result)
 
 
 def _cholesky_or_nan_samples(s: Sampler) -> list[Sample]:
-    """Some matrices fail, except in float64: finite differences, which run there, need numbers."""
-    mixed = _small_batch(s)
+    """Some matrices fail, but not in double precision, where finite differences need numbers."""
+    mixed = small_batch(s)
     mixed[1::2, -1, -1] *= -1
-    return _matrix_samples(s) + [Sample(mixed)] * (s.dtype != "float64")
+    return matrix_samples(s) + [Sample(mixed)] * (s.dtype.real_dtype != "float64")
 
 
 factorization(

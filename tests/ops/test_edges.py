@@ -313,6 +313,8 @@ OF_AN_OP = {
     *("add", "add_n", "argmax", "argmin", "band_part", "bias_add", "conv2d", "diag", "diag_part"),
     *("divide", "eye", "floordiv", "mod", "matrix_transpose", "matvec", "multiply", "negative"),
     *("subtract", "swish", "tensordot", "top_k", "trace", "truediv", "divide_no_nan"),
+    *("adjoint", "cholesky_solve", "cross", "eigh", "eigvals", "eigvalsh", "expm", "logdet"),
+    *("lstsq", "lu_solve", "matrix_rank", "normalize", "pinv", "set_diag"),
     *("cholesky", "det", "inv", "slogdet", "solve", "triangular_solve", "dropout"),
     *("softmax_cross_entropy_with_logits", "sparse_softmax_cross_entropy_with_logits"),
 }

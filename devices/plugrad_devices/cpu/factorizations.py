@@ -1,27 +1,74 @@
-"""Kernels that factorize matrices, through LAPACK and always in float64."""
+"""Kernels that factorize matrices, through LAPACK."""
 
 import math
 from collections.abc import Callable
-from functools import reduce
-from itertools import combinations, permutations
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from plugrad_core.extend import Call, errors
 from plugrad_devices.arrays.elementwise import Function
+from plugrad_devices.arrays.factorizations import FUNCTIONS, Library, in_working_precision
 from plugrad_devices.cpu import blocks
+from plugrad_devices.cpu.cofactors import cofactors
 
-_SINGULAR = "the matrix is not invertible"
+_JITTER = ". If rounding is the cause, add a small multiple of the identity"
+_SINGULAR = "the matrix is not invertible{}" + _JITTER
+_PROBLEMS = {
+    "Cholesky": "the matrix is not positive definite{}" + _JITTER,
+    **dict.fromkeys(["Eig", "SelfAdjointEigV2"], "the eigenvalues did not converge{}"),
+    **dict.fromkeys(
+        ["MatrixCofactors", "MatrixPseudoInverse", "Svd"], "the singular values did not converge{}"
+    ),
+}
+
+# The ops that refuse NaN and infinity, each with the part of its first input that it reads.
+_FINITE: dict[str, Function] = {
+    **dict.fromkeys(["Eig", "Lu", "MatrixPseudoInverse", "Qr", "Svd"], lambda x: x),
+    "SelfAdjointEigV2": np.tril,
+    "TridiagonalSolve": lambda x: x.reshape(*x.shape[:-2], -1)[..., _used(x.shape[-1])],
+}
 
 
-def _triangular_solve(matrix: Any, rhs: Any, lower: bool, adjoint: bool) -> Any:
-    if not np.diagonal(matrix, axis1=-2, axis2=-1).all():
-        raise np.linalg.LinAlgError
-    if adjoint:
-        matrix, lower = matrix.mT, not lower
-    batch, size = np.broadcast_shapes(matrix.shape[:-2], rhs.shape[:-2]), matrix.shape[-1]
-    out = np.broadcast_to(rhs, (*batch, *rhs.shape[-2:])).copy()
+def _used(size: int) -> Any:
+    """Three diagonals in a row have two elements that lie outside the matrix."""
+    return np.delete(np.arange(3 * size), [size - 1, 2 * size])
+
+
+def _routine(in_double: Function, name: str, **options: Any) -> Function:
+    """NumPy loops over a batch quickly, but only in double precision. SciPy has single too."""
+
+    def run(x: Any, **more: Any) -> Any:
+        if x.real.dtype == np.float64:
+            return in_double(x, **more)
+        import scipy.linalg
+
+        if "mode" in more:
+            more["mode"] = {"complete": "full", "reduced": "economic"}[more["mode"]]
+        routine = partial(getattr(scipy.linalg, name), check_finite=False, **options, **more)
+        if x.ndim == 2:
+            return routine(x)
+        results = [routine(matrix) for matrix in x.reshape(-1, *x.shape[-2:])]
+
+        def stacked(parts: Any) -> Any:
+            return np.stack(parts).reshape(*x.shape[:-2], *parts[0].shape)
+
+        several = isinstance(results[0], tuple)
+        return [*map(stacked, zip(*results, strict=True))] if several else stacked(results)
+
+    return run
+
+
+def _lu_factor(matrix: Any) -> Any:
+    from scipy.linalg import get_lapack_funcs
+
+    return get_lapack_funcs("getrf", [matrix])(matrix)[:2]
+
+
+def _solve_triangular(matrix: Any, rhs: Any, lower: bool) -> Any:
+    out, batch, size = rhs.copy(), rhs.shape[:-2], matrix.shape[-1]
     if math.prod(batch) >= size:  # Fewer steps in Python by rows than by matrices.
         for row in range(size) if lower else reversed(range(size)):
             done, own = slice(row) if lower else slice(row + 1, None), slice(row, row + 1)
@@ -30,7 +77,6 @@ def _triangular_solve(matrix: Any, rhs: Any, lower: bool, adjoint: bool) -> Any:
     elif out.size:
         from scipy.linalg import solve_triangular
 
-        matrix = np.broadcast_to(matrix, (*batch, size, size))
         for i in np.ndindex(batch):
             out[i] = solve_triangular(matrix[i], out[i], lower=lower, check_finite=False)
     return out
@@ -42,95 +88,80 @@ def _cholesky_or_nan(matrices: Any) -> Any:
         factors = np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:
         if matrices.ndim == 2:
-            return np.full(matrices.shape, np.nan)
+            return np.full_like(matrices, np.nan)
         return np.stack([*map(_cholesky_or_nan, matrices)])
     factors[~np.isfinite(factors).all((-2, -1))] = np.nan  # Some LAPACKs let a NaN through.
     return factors
 
 
-def _products_without(values: Any, count: int) -> Any:
-    """For each choice of `count` positions, the product of the others; 0 if two are the same."""
-    size, zero = values.shape[-1], values == 0
-    grids = np.ix_(*[range(size)] * count)
+def _tridiagonal_solve(diagonals: Any, rhs: Any, adjoint: bool, perturb_singular: bool) -> Any:
+    """A batch is one long system, whose parts are not coupled."""
+    from scipy.linalg import get_lapack_funcs
 
-    def total_of_others(terms: Any) -> Any:
-        total = terms.sum(-1).reshape(-1, *[1] * count)
-        return reduce(np.subtract, (terms[:, grid] for grid in grids), total)
+    batch = np.broadcast_shapes(diagonals.shape[:-2], rhs.shape[:-2])
+    size, columns = rhs.shape[-2:]
+    bands = np.broadcast_to(diagonals, (*batch, 3, size)).reshape(-1, 3, size).copy()
+    sides = np.broadcast_to(rhs, (*batch, size, columns)).reshape(-1, size, columns)
+    bands[:, 0, -1] = bands[:, 2, 0] = 0
+    factorize, solve = get_lapack_funcs(["gttrf", "gttrs"], [bands])
+    ending = [[0, 0], [1, 1], [0, 0]]  # SciPy wants three rows or more, so these two follow.
 
-    vanishes = total_of_others(zero.astype(int)) != 0
-    for first, second in combinations(grids, 2):
-        vanishes |= first == second
-    return np.where(vanishes, 0, np.exp(total_of_others(np.log(np.where(zero, 1, values)))))
+    def solved(bands: Any, sides: Any) -> Any:
+        above, main, below = np.hstack([bands.swapaxes(0, 1).reshape(3, -1), ending])
+        factors = factorize(below[1:], main, above[:-1])[:-1]
+        pivots = factors[1][:-2].reshape(-1, size)
+        if perturb_singular:
+            peak = abs(bands).max((1, 2))[:, None]
+            least = np.where(peak == 0, 1, peak) * np.finfo(peak.dtype).eps
+            pivots[...] = np.where(abs(pivots) < least, least, pivots)
+        if not pivots.all():
+            raise np.linalg.LinAlgError
+        padded = np.vstack([sides.reshape(-1, columns), np.zeros((2, columns))])
+        return solve(*factors, padded, trans="C" if adjoint else "N")[0][:-2]
 
-
-def _cofactors_by_svd(matrix: Any, *directions: Any) -> Any:
-    """In the singular vectors' basis the matrix is diagonal, and Leibniz's formula is short.
-
-    Each of its terms takes one row from each direction, and the other rows from the diagonal.
-    """
-    left, values, right = np.linalg.svd(matrix)
-    turned = [left.mT @ direction @ right.mT for direction in directions]
-    count, total = len(directions) + 1, np.zeros(matrix.shape)
-    weights = _products_without(values, count)
-    for columns in permutations(range(count)):
-        sign = (-1) ** sum(first > second for first, second in combinations(columns, 2))
-        operands: list[Any] = [weights, [..., *range(count)]]
-        for row, direction in enumerate(turned, 1):
-            operands += [direction, [..., row, columns[row]]]
-        if columns[0]:
-            total += sign * np.einsum(*operands, [..., 0, columns[0]])
-        else:
-            np.einsum("...ii->...i", total)[...] += sign * np.einsum(*operands, [..., 0])
-    orientation = np.sign(np.linalg.det(left @ right))
-    return orientation[:, None, None] * (left @ total @ right)
+    out = solved(bands, sides)
+    if not np.isfinite(out).all():  # Zero times infinity has carried NaN into other systems.
+        out = np.vstack([solved(a[None], b) for a, b in zip(bands, sides, strict=True)])
+    return out.reshape(*batch, size, columns)
 
 
-def _cofactors(*arrays: Any) -> Any:
-    shape = arrays[0].shape
-    matrix, *directions = (x.reshape(math.prod(shape[:-2]), *shape[-2:]) for x in arrays)
-    out, left = np.full(matrix.shape, np.nan), np.isfinite(matrix).all((1, 2))
-    if not directions:  # The inverse is ten times as fast, and copes better with uneven scales.
-        determinants = np.linalg.det(matrix)
-        regular = left & (abs(determinants) > 1e-290)
-        out[regular] = determinants[regular, None, None] * np.linalg.inv(matrix[regular]).mT
-        left &= ~np.isfinite(out).all((1, 2))
-    if out.size and left.any():
-        out[left] = _cofactors_by_svd(matrix[left], *(each[left] for each in directions))
-    return out.reshape(shape)
+def _prepare(function: Function, call: Call) -> Function:
+    if not any(math.prod(spec.shape) for spec in call.outputs):
+        return lambda *arrays: [np.empty(shape, dtype.dtype) for shape, dtype in call.outputs]
+    name, (shape, _) = call.op.name, call.inputs[0]
+    where = ", at least one in the batch" if len(shape) > 2 else ""
+    compute, read = in_working_precision(function, call), _FINITE.get(name)
+
+    def run(*arrays: Any) -> Any:
+        x = arrays[0]
+        if read and not (np.isfinite(x).all() or np.isfinite(read(x)).all()):
+            raise errors.InvalidArgumentError(f"{name}: the matrix holds NaN or infinity{where}.")
+        try:
+            return compute(*arrays)
+        except np.linalg.LinAlgError:
+            problem = _PROBLEMS.get(name, _SINGULAR).format(where)
+            raise errors.InvalidArgumentError(f"{name}: {problem}.") from None
+
+    return blocks.whole(run, call)
 
 
-def _in_float64(function: Function, problem: str = _SINGULAR) -> Callable[[Call], Function]:
-    def prepare(call: Call) -> Function:
-        dtype = call.outputs[0].dtype.dtype
-
-        def run(*arrays: Any) -> Any:
-            wide = [x.astype(np.float64, copy=False) for x in arrays]
-            try:
-                result = function(*wide, **call.attrs)
-            except np.linalg.LinAlgError:
-                where = ", at least one in the batch" if arrays[0].ndim > 2 else ""
-                raise errors.InvalidArgumentError(
-                    f"{call.op.name}: {problem}{where}. If rounding is the cause, add a small "
-                    "multiple of the identity."
-                ) from None
-            if len(call.outputs) > 1:
-                return [np.asarray(each, dtype) for each in result]
-            return np.asarray(result, dtype)
-
-        return blocks.whole(run, call)
-
-    return prepare
-
-
-KERNELS = {
-    "Cholesky": _in_float64(np.linalg.cholesky, "the matrix is not positive definite"),
-    "CholeskyOrNan": _in_float64(_cholesky_or_nan),
-    "LogMatrixDeterminant": _in_float64(np.linalg.slogdet),
-    "MatrixCofactors": _in_float64(_cofactors, "the singular values did not converge"),
-    "MatrixDeterminant": _in_float64(np.linalg.det),
-    "MatrixInverse": _in_float64(lambda x, adjoint: np.linalg.inv(x.mT if adjoint else x)),
-    "MatrixSolve": _in_float64(
-        lambda x, rhs, adjoint: np.linalg.solve(x.mT if adjoint else x, rhs)
+_LAPACK = Library(
+    np,
+    SimpleNamespace(  # The drivers that divide and conquer.
+        eigh=_routine(np.linalg.eigh, "eigh", driver="evd"),
+        eigvalsh=_routine(np.linalg.eigvalsh, "eigvalsh", driver="evd"),
+        qr=_routine(np.linalg.qr, "qr"),
+        svd=_routine(np.linalg.svd, "svd", lapack_driver="gesdd"),
     ),
-    "MatrixTriangularSolve": _in_float64(_triangular_solve),
+    _lu_factor,
+    _solve_triangular,
+)
+_FUNCTIONS: dict[str, Function] = {
+    **{name: partial(function, _LAPACK) for name, function in FUNCTIONS.items()},
+    "CholeskyOrNan": _cholesky_or_nan,
+    "MatrixCofactors": cofactors,
+    "TridiagonalSolve": _tridiagonal_solve,
+}
+KERNELS: dict[str, Callable[[Call], Function]] = {
+    name: partial(_prepare, function) for name, function in _FUNCTIONS.items()
 }
