@@ -1,6 +1,7 @@
 """Activations, losses and the other building blocks of neural networks."""
 
 from plugrad._api.convolution import *  # noqa: F403
+from plugrad._api.counts import in_top_k as in_top_k
 from plugrad._api.dropout import dropout as dropout
 from plugrad._api.elementwise import softsign as softsign
 from plugrad._api.euclidean import l2_normalize as l2_normalize

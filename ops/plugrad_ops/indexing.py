@@ -248,13 +248,17 @@ def points_shape(shape: Shape, indices: Spec, batch_dims: int = 0) -> Shape:
 def as_table(x: Tensor, indices: Tensor, batch_dims: int = 0) -> tuple[Tensor, Any]:
     """`x` with its indexed axes merged into one, and the rows that the coordinates come to."""
     depth = batch_dims + indices.shape[-1]
+    if (batch_dims, depth) == (0, 1):  # The op that takes the rows checks them.
+        return x, as_index(reshape(indices, *indices.shape[:-1]))
+    count = math.prod(x.shape[:depth])
+    require(count <= dtypes.int32.max, f"{count} places are too many to number in int32.")
     batch, sizes = x.shape[:batch_dims], x.shape[batch_dims:depth]
     starts = raw.Iota(size=math.prod(batch)) * math.prod(sizes)
     rows = reshape(starts, *batch, *[1] * (indices.ndim - 1 - batch_dims))
     rows = raw.BroadcastTo(rows, shape=indices.shape[:-1])
     for axis, size in enumerate(sizes):
         rows = rows + in_range(indices[..., axis], size, math.prod(sizes[axis + 1 :]))
-    return reshape(x, math.prod(x.shape[:depth]), *x.shape[depth:]), rows
+    return reshape(x, count, *x.shape[depth:]), rows
 
 
 def points(s: Sampler, sizes: Sequence[int], *shape: int) -> Any:

@@ -96,7 +96,8 @@ def unravel_index(indices: Any, dims: Any, name: str | None = None) -> Tensor:
         for size in sizes[:0:-1]:
             rest, coordinate = rest // size, rest % size
             coordinates.append(coordinate)
-        coordinates.append(cast(in_range(rest, sizes[0]), rest.dtype))
+        # The lookup checks the range, in a table that takes no memory.
+        coordinates.append(rest + raw.Gather(filled(0, sizes[:1], rest.dtype), rest))
         return cast(raw.Pack(*reversed(coordinates)), given.dtype)
 
 

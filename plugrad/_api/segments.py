@@ -65,9 +65,9 @@ def _unsorted(reduce: Reduction, data: Any, segment_ids: Any, num_segments: Any)
                 f"The data's shape {x.shape} must start with that of segment_ids, {ids.shape}, and "
                 f"num_segments, {count}, cannot be negative."
             )
-        # Rows that are dropped become ones: a NaN among them would reach their own gradients.
-        kept = reshape(ids >= 0, *ids.shape, *[1] * (x.ndim - ids.ndim))
-        return reduce(raw.SelectV2(kept, x, 1), segment_rows(ids, count), count + 1)[1:]
+        if reduce is _prod:  # A NaN among the dropped rows would reach the others' gradients.
+            x = raw.SelectV2(reshape(ids >= 0, *ids.shape, *[1] * (x.ndim - ids.ndim)), x, 1)
+        return reduce(x, segment_rows(ids, count), count + 1)[1:]
 
 
 def _sum(x: Tensor, ids: Tensor, count: int) -> Tensor:

@@ -71,6 +71,18 @@ def test_runs_of_any_length_are_combined(count, rows, width):
         np.testing.assert_allclose(op(updates, indices, rows=rows), wanted, 1e-13)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+def test_a_compiled_maximum_agrees_with_a_loop(dtype):
+    updates = np.array(PAIRS if "float" in dtype else [(-128, 127), (-3, -4)] * 9, dtype)
+    indices, lowest = np.arange(len(updates)) * 7 % 12, -INF if "float" in dtype else -128
+    scatter = pg.function(lambda x, i: raw.ScatterMaxRows(x * 1, i, rows=13), strict=True)
+    for _ in range(2):
+        got = scatter(pg.constant(updates), pg.constant(indices)).numpy()
+    np.testing.assert_array_equal(got, looped(np.maximum, lowest, updates, indices, 13))
+    with pytest.raises(pg.errors.OutOfRangeError, match="index 13 "):
+        scatter(pg.constant(updates), pg.constant(indices + 2))
+
+
 def test_the_decomposition_takes_a_logarithmic_number_of_ops():
     def count_ops(size):
         scatter = pg.function(lambda x, i: raw.ScatterMaxRows(x, i, rows=size))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
 from functools import lru_cache
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from plugrad_core.engine import dispatch
+from plugrad_core.engine import dispatch, scope
 from plugrad_core.frontend import conversion, foreign
 from plugrad_core.types import dtypes
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError, OutOfRangeError
@@ -178,20 +178,37 @@ def _gather(tensor: Tensor, arrays: dict[int, Any], in_place: bool) -> Tensor:
     except ValueError:
         shapes = " and ".join(str(index.shape) for index in arrays.values())
         raise OutOfRangeError(f"Index arrays of shapes {shapes} do not broadcast.") from None
-    first = min(arrays) if in_place else 0
-    indices = [_from_front(index, tensor, axis) for axis, index in arrays.items()]
-    if [*arrays] == [first]:
-        return _apply("GatherV2", tensor, indices[0], axis=first)
-    if len({index.dtype for index in indices}) > 1:  # What wraps around is negative, so refused.
-        indices = [_apply("Cast", index, DstT=dtypes.int64) for index in indices]
-    points = _apply("Pack", *(_apply("BroadcastTo", x, shape=shape) for x in indices), axis=-1)
-    rows = _apply("GatherNd", _moved_forward(tensor, [*arrays]), points)
-    return _moved_forward(rows, range(len(shape), len(shape) + first))
+    indices = {axis: _from_front(index, tensor, axis) for axis, index in arrays.items()}
+    first, stop = min(arrays), max(arrays) + 1
+    if len(arrays) == 1:
+        picked = _apply("GatherV2", tensor, indices[first], axis=first)
+    else:  # These axes are merged into one. Moving them instead would copy the whole tensor.
+        sizes = tensor.shape
+        merged = (*sizes[:first], math.prod(sizes[first:stop]), *sizes[stop:])
+        with scope.Changed(device=tensor._type.device):
+            places = _places([indices.get(axis) for axis in range(first, stop)], sizes[first:stop])
+        picked = _apply("GatherV2", _apply("Reshape", tensor, shape=merged), places, axis=first)
+    if in_place or not first:
+        return picked
+    end = first + len(shape)
+    perm = (*range(first, end), *range(first), *range(end, picked.ndim))
+    return _apply("Transpose", picked, perm=perm)
 
 
-def _moved_forward(tensor: Tensor, axes: Sequence[int]) -> Tensor:
-    perm = [*axes, *(axis for axis in range(tensor.ndim) if axis not in axes)]
-    return tensor if perm == sorted(perm) else _apply("Transpose", tensor, perm=tuple(perm))
+def _places(indices: list[Tensor | None], sizes: tuple[int, ...]) -> Any:
+    """Row-major positions among `sizes`. An axis with no index is taken whole, in a last axis."""
+    terms: list[Tensor] = []
+    for axis, index in enumerate(indices):
+        offsets = _apply("Iota", size=sizes[axis])
+        if math.prod(sizes) > dtypes.int32.max:
+            offsets = _apply("Cast", offsets, DstT=dtypes.int64)
+        if (stride := math.prod(sizes[axis + 1 :])) != 1:
+            offsets = offsets * stride
+        # The lookup refuses an index that is out of range on its own axis.
+        term = offsets if index is None else _apply("GatherV2", offsets, index)
+        later = sum(each is None for each in indices[axis + 1 if index is None else 0 :])
+        terms.append(_apply("Reshape", term, shape=(*term.shape, *[1] * later)) if later else term)
+    return sum(terms[1:], terms[0])
 
 
 def _expand(key: Any, rank: int) -> list[Any]:

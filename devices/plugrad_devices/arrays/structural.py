@@ -140,7 +140,12 @@ def scatter_add_by(xp: Any, call: Call, check: IndexCheck) -> Function:
     def run(updates: Any, indices: Any) -> Any:
         check("ScatterAddRows", indices, shape[0])
         out = xp.zeros(shape, updates.dtype)
-        xp.add.at(out, indices.reshape(-1), updates.reshape(indices.size, *shape[1:]))
+        rows, updates = indices.reshape(-1), updates.reshape(indices.size, *shape[1:])
+        if updates.dtype.kind == "c":  # No atomic addition takes a complex number.
+            xp.add.at(out.real, rows, updates.real)
+            xp.add.at(out.imag, rows, updates.imag)
+        else:
+            xp.add.at(out, rows, updates)
         return out
 
     return run
@@ -152,10 +157,10 @@ def scatter_add(xp: Any, call: Call) -> Function:
 
 
 def scatter_unit(call: Call) -> Any:
-    """What ScatterMaxRows or ScatterMulRows leaves in a row that has no update."""
+    """What a scatter into rows leaves in one that has no update."""
     dtype = call.outputs[0].dtype
-    if call.op.name == "ScatterMulRows":
-        return 1
+    if call.op.name != "ScatterMaxRows":
+        return int(call.op.name == "ScatterMulRows")
     return -math.inf if dtype.is_floating else int(dtype.min)
 
 

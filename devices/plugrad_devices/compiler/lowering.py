@@ -7,13 +7,12 @@ from functools import partial
 from functools import reduce as fold
 from itertools import accumulate, pairwise
 
-from plugrad_core.extend import Call, Spec, dtypes
+from plugrad_core.extend import Call, dtypes
 from plugrad_devices import window_ops
 from plugrad_devices.arrays.structural import LONG_SUM
 from plugrad_devices.compiler import expressions, formulas, templates, values, windows
 from plugrad_devices.compiler.contraction import contract
 from plugrad_devices.compiler.dialect import Dialect
-from plugrad_devices.compiler.expressions import computed_as
 from plugrad_devices.compiler.formulas import apply, cast, reduce, widened
 from plugrad_devices.compiler.scalars import STORED
 from plugrad_devices.compiler.values import Constant, Iota, Take, Value, full, reshape, resized
@@ -30,8 +29,9 @@ def can_lower(call: Call, dialect: Dialect, alone: bool = False) -> bool:
         return False
     if name == "Mean":
         return call.outputs[0].dtype.is_floating
-    if name in ("Gather", "ScatterAddRows"):
-        is_plain = not dialect.threads and math.prod(call.inputs[1].shape) < LONG_SUM
+    if name == "Gather" or name in templates.SCATTERS:
+        is_long_sum = name == "ScatterAddRows" and math.prod(call.inputs[1].shape) >= LONG_SUM
+        is_plain = not (dialect.threads or is_long_sum)
         is_filled = all(math.prod(spec.shape) for spec in specs)
         return (is_filled or alone) if name == "Gather" else is_filled and is_plain
     return name in RULES or bool(call.op.expression and expressions.code_for(call))
@@ -45,7 +45,7 @@ def lower(
     if rule is _gather and not inputs[0].size:  # Its indices are checked all the same.
         return [
             full(call.outputs[0].shape, 0, inputs[0].dtype),
-            _checked(call, inputs[1], inputs[0].shape[0]),
+            _checked("Gather", inputs[1], inputs[0].shape[0]),
         ]
     has_none = not any(math.prod(spec.shape) for spec in call.outputs)
     if has_none or (rule in _BILINEAR and not all(x.size for x in inputs)):
@@ -163,21 +163,21 @@ def _matmul(call: Call, dialect: Dialect, a: Value, b: Value) -> Value:
     return _reshape(call, dialect, contract(a, b, [rank - 1], dialect))
 
 
-def _checked(call: Call, indices: Value, rows: int) -> Value:
+def _checked(name: str, indices: Value, rows: int) -> Value:
     """One that is out of range is reported, and 0 takes its place until the host hears of it."""
-    report = f"report(faults, {expressions.INDEX_FAULTS[call.op.name]}, x, y)"
+    report = f"report(faults, {expressions.INDEX_FAULTS[name]}, x, y)"
     text = f"if (x < 0 || x >= y) {{ {report}; return 0; }}\nreturn x;"
     return apply(text, indices, full((), rows, dtypes.int64))
 
 
 def _gather(call: Call, dialect: Dialect, rows: Value, indices: Value) -> Value:
-    return Take(*call.outputs[0], (values.flat(rows), _checked(call, indices, rows.shape[0])))
+    return Take(*call.outputs[0], (values.flat(rows), _checked("Gather", indices, rows.shape[0])))
 
 
-def _scatter_add(call: Call, dialect: Dialect, updates: Value, indices: Value) -> Value:
+def _scatter(call: Call, dialect: Dialect, updates: Value, indices: Value) -> Value:
     shape, dtype = call.outputs[0]
-    wide, checked = Spec(shape, computed_as(dtype)), _checked(call, indices, shape[0])
-    return cast(templates.scatter_add(widened(updates), checked, wide, dialect), dtype)
+    checked = _checked("ScatterAddRows", indices, shape[0])  # As the decompositions report it.
+    return cast(templates.scatter(call, widened(updates), checked, dialect), dtype)
 
 
 RULES: dict[str, Rule] = {
@@ -194,6 +194,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(window_ops.INPUT_GRADIENTS, windows.input_gradient),
     **dict.fromkeys(window_ops.MAX_POOLS, windows.max_pool),
     **dict.fromkeys(window_ops.MAX_POOL_GRADIENTS, windows.max_pool_gradient),
+    **dict.fromkeys(templates.SCATTERS, _scatter),
     "AddN": _add_all,
     "Cast": lambda call, dialect, x: cast(x, call.outputs[0].dtype),
     "ConcatV2": lambda call, dialect, *parts: values.concat(parts, call.attrs["axis"]),
@@ -202,7 +203,6 @@ RULES: dict[str, Rule] = {
     "MatMul": _matmul,
     "Mean": _mean,
     "Pack": _pack,
-    "ScatterAddRows": _scatter_add,
     "StatelessRandomUniform": lambda call, dialect, key: templates.uniform(
         key, call.outputs[0], dialect
     ),

@@ -153,7 +153,7 @@ def scatter(device: OpenClDevice, call: Call) -> Callable[..., Buffer]:
         min(width, block) * (1 + count // max(rows, 1)),
         {"width": width, "blocks": blocks},
         block=block,
-        unit=literal(0 if name == "ScatterAddRows" else scatter_unit(call), dtype),
+        unit=literal(scatter_unit(call), dtype),
         combine=_COMBINE[name].replace("$factor", factor),
     )
     make = runtime.allocator.maker(shape, dtype)

@@ -243,6 +243,7 @@ VALUES = [
     (lambda: pg.meshgrid([1, 2], [3], indexing="ij")[0], [[1], [2]]),
     (lambda: pg.truncatemod([-7, 7, 5], [2, -2, -(2**31)]), [-1, 1, 5]),
     (lambda: pg.truncatediv([-7.0, 7, 1], [2, 2, 0]), [-3, 3, INF]),
+    (lambda: pg.unravel_index(np.int64(2**40 + 1), [2**35, 2**10]), [2**30, 1]),
     (lambda: pg.unique(["b", "a", "b"]).y, [b"b", b"a"]),
     (lambda: pg.unique([NAN, 1, NAN, 0, -0.0, 1]).idx, [0, 1, 2, 3, 3, 1]),
     (lambda: pg.unique_with_counts([7, 2, 7, 7]).count, [3, 1]),
