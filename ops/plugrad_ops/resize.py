@@ -1,8 +1,11 @@
 """Resizing along any axes, one at a time. Its gradient gathers too, by the transposed tables."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from plugrad_core.extend import (
     REQUIRED,
@@ -23,24 +26,30 @@ from plugrad_ops.define import (
     move_axis,
     require,
     require_dtype,
+    reshape,
 )
 from plugrad_ops.resampling import METHODS, Taps, resize_taps
+
+_LONG_ROW = 32  # Measured: shorter rows are gathered faster after a transpose has joined them.
 
 
 def resample(x: Tensor, axis: int, taps: Taps) -> Any:
     """`x` with the weighted sums of `taps` along `axis`. Taps that only pick take any dtype."""
     indices, weights = taps
-    rows = move_axis(x, axis, 0)
-    if len(weights) == 1 and (weights == 1).all():
-        if indices[0].tolist() == list(range(len(rows))):
-            return x
-        return move_axis(raw.Gather(rows, indices[0]), 0, axis)
-    column = (weights.shape[1], *[1] * (x.ndim - 1))
-    factors = weights.reshape(len(weights), *column)
-    sums = raw.Sum(raw.Gather(rows, indices) * factors, axis=0)
-    if not weights[0].all():
-        sums = raw.SelectV2((weights[0] != 0).reshape(column), sums, 0)
-    return move_axis(sums, 0, axis)
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    picks = len(weights) == 1 and (weights == 1).all()
+    if picks and np.array_equal(indices[0], np.arange(size)):
+        return x
+    if axis and math.prod(after) < _LONG_ROW:
+        return move_axis(resample(move_axis(x, axis, 0), 0, taps), 0, axis)
+    count = math.prod(before)
+    starts = reshape(raw.Iota(size=count) * size, *before, 1, 1)
+    rows = raw.Gather(reshape(x, count * size, *after), starts + indices)
+    if picks:
+        return reshape(rows, *before, indices.shape[1], *after)
+    factors = weights.reshape(*weights.shape, *[1] * len(after))
+    sums = raw.Sum(rows * factors, axis=axis)
+    return sums if weights[0].all() else raw.SelectV2(factors[0] != 0, sums, 0)
 
 
 def _attrs(x: Spec, axes: Any, sizes: Any, method: Any, antialias: Any) -> dict[str, Any]:
@@ -68,9 +77,12 @@ def _resize(
     method: str,
     antialias: bool,
 ) -> Tensor:
-    # The axis that shrinks most goes first, which leaves the least work for the others.
-    pairs = sorted(zip(axes, sizes, strict=True), key=lambda pair: pair[1] / x.shape[pair[0]])
-    for axis, size in pairs:
+    def order(pair: tuple[int, int]) -> tuple[bool, int]:
+        """Later axes have shorter rows and cost more, so they get their turn when `x` is least."""
+        axis, size = pair
+        return (True, -axis) if size > x.shape[axis] else (False, axis)
+
+    for axis, size in sorted(zip(axes, sizes, strict=True), key=order):
         old, new = (size, x.shape[axis]) if is_gradient else (x.shape[axis], size)
         x = resample(x, axis, resize_taps(old, new, method, antialias, is_gradient))
     return x
@@ -83,6 +95,7 @@ def _samples(s: Sampler) -> list[Sample]:
     return [
         Sample(s.values(s.m, 3, 2, s.n), axes=(1, 2), sizes=(2, 5)),
         Sample(s.values(7, s.n), axes=0, sizes=3, method="lanczos3", antialias=True),
+        Sample(s.values(2, 3, _LONG_ROW), axes=1, sizes=4, method="area"),
         nearest,
     ]
 
