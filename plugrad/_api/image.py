@@ -27,11 +27,13 @@ def adjust_contrast(images: Any, contrast_factor: Any, name: str | None = None) 
     Its op, `AdjustContrastv2`, has no gradient rule until a script or a plugin supplies one.
     """
     x = conversion.convert(images)
-    wide = cast(x, dtypes.float32) if x.dtype is dtypes.uint8 else x
+    wide = x
+    if x.dtype.is_integer:
+        wide = cast(x, dtypes.float32 if x.dtype.size <= 2 else dtypes.float64)
     with on_device_of(x):
         adjusted: Tensor = raw.AdjustContrastv2(wide, as_float(contrast_factor, wide.dtype))
-    if x.dtype is dtypes.uint8:
-        return cast(raw.Minimum(raw.Relu(adjusted * (255.5 / 255)), 255), x.dtype)
+    if x.dtype.is_integer:  # Scaled as by `convert_image_dtype` to floats and back.
+        return saturate_cast(adjusted * ((x.dtype.max + 0.5) / x.dtype.max), x.dtype)
     return adjusted
 
 

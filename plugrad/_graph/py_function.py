@@ -162,13 +162,13 @@ def _record(tracer: Recorder, call: Flat, inputs: list[Tensor]) -> list[Tensor]:
     callback = _Forward(
         call, [x._type for x in inputs], results, captured, taped, scope.current().device, run
     )
-    return _apply("EagerPyFunc", callback, [*inputs, *captured.values()], results)
+    return _apply(callback, [*inputs, *captured.values()], results)
 
 
-def _apply(op: str, callback: Any, inputs: Sequence[Operand], types: Sequence[TensorType]) -> Any:
+def _apply(callback: Any, inputs: Sequence[Operand], types: Sequence[TensorType]) -> Any:
     attrs = {"callback": callback, "specs": (*(each.spec for each in types), _TOKEN)}
     with scope.Changed(device=placement.host()):
-        *outputs, _ = dispatch.apply(op, inputs, attrs)
+        *outputs, _ = dispatch.apply("EagerPyFunc", inputs, attrs)
     return [dispatch.copy(y, each.device) for y, each in zip(outputs, types, strict=True)]
 
 
@@ -189,7 +189,7 @@ class _Callback:
         places = [i for i, need in enumerate(op.needs) if need]
         callback = _Backward([*given], places)
         inputs = [op.outputs[-1], *op.inputs, *given.values()]
-        found = _apply("EagerPyFuncGrad", callback, inputs, [op.inputs[i]._type for i in places])
+        found = _apply(callback, inputs, [op.inputs[i]._type for i in places])
         return [*map(dict(zip(places, found, strict=True)).get, range(len(op.inputs)))]
 
 

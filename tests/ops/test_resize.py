@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import plugrad as pg
 from plugrad.testing import check_gradients
 from plugrad_ops.resampling import METHODS, resize_taps
-from support.requirements import need_module
 
 SIZES = [(5, 8), (9, 4), (1, 3), (7, 1), (4, 12), (6, 6)]
 each_method = pytest.mark.parametrize("method", METHODS)
@@ -47,12 +47,14 @@ def test_area_averages_and_nearest_picks_from_a_grid_that_both_sizes_divide(old,
     np.testing.assert_array_equal(matrix(old, new, "nearest", False), fine[:, old])
 
 
-def test_three_axes_resize_as_in_torch():
-    torch = need_module("torch")
-    x = np.random.default_rng(0).random((2, 1, 3, 5, 4))
-    wanted = torch.nn.functional.interpolate(torch.tensor(x), (5, 2, 7), mode="trilinear")
-    got = pg.raw_ops.Resize(x, axes=(-1, 2, 3), sizes=(7, 5, 2))
-    np.testing.assert_allclose(got, wanted, atol=1e-6)
+@pytest.mark.parametrize("channels", [1, 40])
+def test_three_axes_resize_as_in_scipy(channels):
+    x = np.random.default_rng(0).random((2, 3, 5, 4, channels))
+    for order, method in enumerate(["nearest", "bilinear"]):
+        zoom = (1, 5 / 3, 2 / 5, 7 / 4, 1)
+        wanted = ndimage.zoom(x, zoom, order=order, mode="nearest", grid_mode=True)
+        got = pg.raw_ops.Resize(x, axes=(-2, 1, 2), sizes=(7, 5, 2), method=method)
+        np.testing.assert_allclose(got, wanted, atol=1e-6)
 
 
 @each_method

@@ -157,6 +157,25 @@ def test_integer_images_are_measured_without_wrapping_around():
         assert image.total_variation(np.array([[[255], [0], [255]]], dtype)) == 510
 
 
+@pytest.mark.parametrize("dtype", [f"{sign}int{n}" for sign in ("", "u") for n in (8, 16, 32, 64)])
+def test_an_image_may_have_any_integer_width(dtype):
+    top = np.iinfo(dtype).max
+    a, b = ((each.astype(float) * top).astype(dtype) for each in (X, Y))
+    x, y = a / top, b / top
+    contrast = 2 * x - x.mean((1, 2), keepdims=True)
+    for got, wanted in [
+        (image.adjust_contrast(a, 2), np.clip(contrast, np.iinfo(dtype).min / top, 1)),
+        (image.rgb_to_grayscale(a), CASES["rgb_to_grayscale"][1](x)),
+    ]:
+        assert got.dtype.name == dtype
+        np.testing.assert_allclose(got.numpy() / top, wanted, atol=1 / top + 1e-6)
+    np.testing.assert_allclose(image.psnr(a, b, top), image.psnr(x, y, 1), 1e-5)
+    np.testing.assert_allclose(image.ssim(a, b, top, 3), image.ssim(x, y, 1, 3), atol=1e-5)
+    for name, scale in [("resize", float(top)), ("per_image_standardization", 1)]:
+        function, reference = CASES[name]
+        np.testing.assert_allclose(function(a) / scale, reference(x), atol=1e-5)
+
+
 def test_a_flat_image_has_finite_gradients():
     flat = pg.ones([4, 4, 1])
     for function in (image.per_image_standardization, lambda x: image.ssim(x, flat, 1, 3)):
