@@ -25,7 +25,8 @@ def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
         return PreparedKernel(device._compiled, direct=True)
     if op.name in kernels.NAMES:
         return PreparedKernel(kernels.prepare, direct=True)
-    return PreparedKernel(kernels.elementwise, direct=True) if op.expression else None
+    is_elementwise = op.expression or op.name in kernels.ELEMENTWISE
+    return PreparedKernel(kernels.elementwise, direct=True) if is_elementwise else None
 
 
 @hookimpl

@@ -53,7 +53,7 @@ def discover() -> list[CudaDevice]:
         raise errors.DeviceError(
             f"CuPy finds no NVRTC to build kernels with ({error}). To get it, {INSTALL}."
         ) from error
-    held = [dtypes.bool, *dtypes.EVERY_INTEGER, *FLOATS]
+    held = [dtypes.bool, *dtypes.EVERY_INTEGER, *FLOATS, *dtypes.COMPLEX]
     if compiler < (12, 2) or np.lib.NumpyVersion(np.__version__) < "2.1.2":
         held.remove(dtypes.bfloat16)  # CuPy's own conditions for it.
     major, minor = divmod(runtime.driverGetVersion() // 10, 100)

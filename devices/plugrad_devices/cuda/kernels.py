@@ -11,7 +11,7 @@ from plugrad_core.extend import Call, dtypes
 from plugrad_devices.arrays import structural
 from plugrad_devices.arrays.elementwise import Function, widened
 from plugrad_devices.compiler import lowering
-from plugrad_devices.cuda import scatter
+from plugrad_devices.cuda import complex, scatter
 from plugrad_devices.cuda.device import CudaDevice
 
 _MOVES = {"BooleanMask", "ConcatV2", "Gather", "Pack", "SelectV2", "StridedSliceGrad"}
@@ -69,6 +69,9 @@ def elementwise(call: Call) -> Any:
     is_ufunc = isinstance(call.op.numpy, np.ufunc) and call.op.numpy is getattr(np, name, None)
     if not math.prod(call.outputs[0].shape):
         return partial(device._call, _nothing(device, call))
+    if any(spec.dtype.is_complex for spec in (*call.inputs, *call.outputs)):
+        function = complex.elementwise(device, call)
+        return function if function is NotImplemented else partial(device._call, function)
     if is_ufunc and "exact" in call.op.traits and hasattr(device._cupy, name):
         return partial(device._call, widened(getattr(device._cupy, name), call))
     return device._compiled(call)
@@ -81,7 +84,7 @@ def _terms(call: Call) -> int:
 
 def _reduction(device: CudaDevice, call: Call) -> Any:
     name, dtype, terms = call.op.name, call.outputs[0].dtype, _terms(call)
-    if name == "Mean" and not dtype.is_floating:
+    if name == "Mean" and not dtype.is_differentiable:
         return NotImplemented
     if terms == 1:
         return structural.reshape(device._cupy, call)
@@ -89,14 +92,13 @@ def _reduction(device: CudaDevice, call: Call) -> Any:
         return _constant(device, call, structural.extreme_of_nothing(call))
     if not terms:
         return _constant(device, call, {"Mean": math.nan, "Prod": 1, "All": 1}.get(name, 0))
-    if name not in ("Sum", "Mean") or not dtype.is_floating:
+    if name not in ("Sum", "Mean") or not dtype.is_differentiable:
         return structural.KERNELS[name](device._cupy, call)
     keywords, cupy = structural.reducing(call), device._cupy
+    wide = "complex128" if dtype.is_complex else "float64"
 
     def total(x: Any) -> Any:
-        result = cupy.sum(
-            x, dtype="float64" if terms >= structural.LONG_SUM else x.dtype, **keywords
-        )
+        result = cupy.sum(x, dtype=wide if terms >= structural.LONG_SUM else x.dtype, **keywords)
         return (result / terms if name == "Mean" else result).astype(x.dtype, copy=False)
 
     return widened(total, call)
@@ -127,7 +129,7 @@ def _atomic(dtype: dtypes.DType) -> dtypes.DType:
 
 def _scatter_add(device: CudaDevice, call: Call) -> Function:
     """The GPU adds atomically, to one running total for each element."""
-    dtype, count = call.outputs[0].dtype, math.prod(call.inputs[1].shape)
+    dtype, count = call.outputs[0].dtype.real_dtype, math.prod(call.inputs[1].shape)
     wide = _atomic(dtype)
     if dtype.is_floating and count >= structural.LONG_SUM:
         wide = dtypes.float64
@@ -136,7 +138,10 @@ def _scatter_add(device: CudaDevice, call: Call) -> Function:
     def run(updates: Any, indices: Any) -> Any:
         return _cast(add(_cast(updates, wide), indices), dtype)
 
-    return run
+    if not call.outputs[0].dtype.is_complex:
+        return run
+    join = complex.joining(device, call)
+    return lambda updates, indices: join(run(updates.real, indices), run(updates.imag, indices))
 
 
 def _scatter_max(device: CudaDevice, call: Call) -> Function:
@@ -176,6 +181,8 @@ _OWN: dict[str, Callable[[CudaDevice, Call], Any]] = {
     "ScatterMaxRows": _scatter_max,
     "SelectV2": lambda device, call: device._cupy.where,
 }
+ELEMENTWISE = complex.PARTS | {"Conj"}
+"""The elementwise ops that have a kernel here, though they have no C expression."""
 # Atomic products would round in no fixed order, so that op is decomposed.
 NAMES = {*_OWN, *structural.KERNELS} - {"ScatterMulRows"}
 COMPILED = {*lowering.WINDOWS, "StatelessRandomUniform"}

@@ -16,7 +16,7 @@ def new(values):
     values = np.asarray(values)
     if values.nbytes > state.largest_allocation:
         raise OutOfMemoryError(f"Out of memory allocating {values.nbytes:,} bytes.")
-    if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
+    if values.dtype.kind not in "biufc" and values.dtype.name != "bfloat16":
         raise TypeError(f"Unsupported dtype {values.dtype}")
     return ndarray(values, current.gpus[-1])
 
@@ -72,7 +72,8 @@ def _wrapped(indices, array):
 
 
 _AS_IN_NUMPY = """
-    absolute add arccos arcsin arcsinh arctan arctan2 ceil cos cosh divide equal exp expm1 floor
+    absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh ceil conjugate cos cosh
+    divide equal exp expm1 floor
     greater greater_equal isfinite isinf isnan less less_equal log log1p logical_and logical_not
     logical_or logical_xor maximum minimum multiply negative not_equal reciprocal rint sign sin
     sinh sqrt square subtract tan tanh
@@ -101,6 +102,9 @@ class ndarray:
     imag = property(lambda self: self._view(self._host.imag))
     device = property(lambda self: Device(self._gpu))
     flags = property(lambda self: SimpleNamespace(c_contiguous=self._host.flags.c_contiguous))
+
+    real = property(lambda self: self._view(self._host.real))
+    imag = property(lambda self: self._view(self._host.imag))
 
     def _view(self, host):
         return ndarray(host, self._gpu)
