@@ -77,7 +77,9 @@ def _search_batch(inputs: list[Tensor], batched: list[bool], right: bool) -> Any
 
 def _search_samples(s: Sampler) -> list[Sample]:
     rows = s.values(s.m, s.n)
-    rows = np.take_along_axis(rows, np.argsort(rows.astype(float)), -1)
+    rows = np.take_along_axis(
+        rows, np.argsort(rows.astype(float) if s.dtype.is_floating else rows), -1
+    )
     return [
         Sample(rows, s.values(s.m, 2)),
         Sample(rows, rows[:, ::-1], right=True),
@@ -113,5 +115,5 @@ define(
     infer=_distinct_infer,
     differentiable=False,
     on_host=True,
-    samples=lambda s: [Sample(s.values(s.n + 1)[s.indices(s.n + 1, s.m * s.n)])],
+    samples=lambda s: [Sample(np.tile(s.values(s.m, s.n), 2).ravel())],
 )

@@ -143,7 +143,9 @@ def histogram_fixed_width(
             "histogram_fixed_width: value_range must be finite, and its first number the smaller.",
         )
         assert_all(~raw.IsNan(x), "histogram_fixed_width: the values hold NaN.")
-        offsets = cast(raw.Maximum(x, low) - low, dtypes.float64)
+        scale = raw.SelectV2(raw.IsFinite(high - low), raw.OnesLike(low), 0.5)  # Against overflow.
+        offsets = cast(raw.Maximum(x, low) * scale - low * scale, dtypes.float64)
+        width *= cast(scale, dtypes.float64)
         return cast(
             _tally(cast(raw.Minimum(offsets / width, count - 1), dtypes.int32), count), dtype
         )

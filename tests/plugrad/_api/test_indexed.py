@@ -237,6 +237,7 @@ VALUES = [
     (lambda: m.count_nonzero(["", "a"], keepdims=True), [1]),
     (lambda: m.in_top_k([1, 0, 0, 1], [[1, 1], [3, NAN], [INF, 1], [-INF, 0]], 1), [1, 0, 0, 1]),
     (lambda: pg.histogram_fixed_width([-INF, INF, 1, 4], [0, 4], 4), [1, 1, 0, 2]),
+    (lambda: pg.histogram_fixed_width([-3e38, 1e38, 3e38], [-3e38, 3e38], 4), [1, 0, 1, 1]),
     (lambda: pg.searchsorted([1, 2, 2, NAN], [[NAN, 3, 2]]), [[3, 3, 1]]),
     (lambda: pg.searchsorted([[1, 2, NAN]] * 99, [[NAN, 2]] * 99, "right"), [[3, 2]] * 99),
     (lambda: pg.sequence_mask([1, -1, 2], dtype=pg.int32), [[1, 0], [0, 0], [1, 1]]),
