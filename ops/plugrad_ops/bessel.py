@@ -53,7 +53,7 @@ def _scaled(x: Any, order: int) -> Any:
 
 def _plain(x: Any, order: int) -> Any:
     root = exp(0.5 * abs(x))  # Halved, as exp overflows before the result.
-    far = where(abs(x) > 800, x * root if order else root, _far(x, order) * root * root)
+    far = where(abs(x) > 800, x * math.inf if order else math.inf, _far(x, order) * root * root)
     return where(abs(x) < _reach(x), _power_series(x, order), far)
 
 
@@ -146,7 +146,6 @@ define(
     family="elementwise",
     attrs={"order": 0, "count": 1},
     normalize=_derivative_attrs,
-    numpy=in_float64(_scaled_derivative),
     decomposition=in_float32(_scaled_derivative),
     gradient=_next_derivative,
     reads=["x"],

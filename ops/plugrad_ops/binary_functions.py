@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from plugrad_core.extend import Tensor, dtypes
+from plugrad_core.extend import Sample, Spec, Tensor, dtypes
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import ANY, INEXACT, POSITIVE, elementwise, in_float32
+from plugrad_ops.define import ANY, INEXACT, POSITIVE, elementwise, in_float32, require_dtype
 from plugrad_ops.special import on_host, scipy
 
 elementwise(
@@ -60,10 +60,22 @@ elementwise(
     lambda g, x, y: _share(g, y, x),
     formula=in_float32(lambda x, y: raw.Maximum(x, y) + raw.Log1p(raw.Exp(-abs(_lead(x, y))))),
 )
+
+
+def _next_attrs(x1: Spec, x2: Spec, T: Any) -> dict[str, Any]:
+    """`T` is the inputs' dtype, unless they are widened to compute a reference."""
+    dtype = dtypes.as_dtype(T or x1.dtype)
+    require_dtype(Spec((), dtype), (dtypes.float32, x1.dtype), "T")
+    return {"T": dtype}
+
+
 on_host(
-    "NextAfter(x1, x2): The next float after x1 in the direction of x2.",
-    np.nextafter,
+    "NextAfter(x1, x2): The next value of the dtype `T` after x1, in the direction of x2.",
+    lambda x1, x2, T: np.nextafter(x1.astype(T.dtype), x2.astype(T.dtype)),
     lambda op, g: (g, raw.ZerosLike(g)),
+    attrs={"T": None},
+    normalize=_next_attrs,
+    samples=lambda s: [Sample(s.values(s.m, s.n), s.values(s.n), T=s.dtype)],
     reads=(),
     wide=False,
     dtypes=(dtypes.float32, dtypes.float64),

@@ -6,8 +6,7 @@ relative to their values, which are found apart, so that no large factor is lost
 """
 
 import math
-from collections.abc import Iterator
-from itertools import count, islice
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,36 +16,49 @@ from plugrad_ops.special import in_float64, on_host, partial_derivatives, scipy,
 from plugrad_ops.taylor import Taylor
 from plugrad_ops.zeta import BERNOULLI
 
-_MOST_STEPS = 4000  # At the mean they grow as the cube root of the parameters. This reaches 1e7.
+# At the mean, the depth that is needed grows as the cube root of the parameters.
+_DEPTHS = [2**k for k in range(3, 13)]
+_LARGEST = 1e9
 _SHAPES = (0.5, 3.0)
 
 
-def _continued_fraction(numerators: Iterator[Taylor]) -> Taylor:
-    """1 / (1 + d1 / (1 + d2 / ...)) over its value, by Steed's method. NaN if it takes too long."""
-    total: Any = 1.0
-    step: Any = 1.0
-    ratio: Any = 1.0
-    was_large: Any = True
-    for numerator in islice(numerators, _MOST_STEPS):
-        product = numerator * ratio
-        ratio = 1 / (1 + product)
-        step = -(product * ratio) * step
-        total = total + step
-        sizes = [abs(c) > 2**-54 * abs(total.terms[key]) for key, c in step.terms.items()]
-        is_large = np.any(np.broadcast_arrays(*sizes), axis=0)
-        # Every other step may be far smaller than the next.
-        unsettled, was_large = is_large | was_large, is_large
-        if not unsettled.any():
+def _converged(fraction: Function, *arrays: Any) -> Any:
+    """`fraction(depth, *arrays)`, deepened until each element settles, and NaN if it never does.
+
+    The fractions are evaluated from the bottom up. From the top down, their derivatives cancel.
+    """
+    result, active = np.full_like(arrays[0], np.inf), np.arange(len(arrays[0]))
+    for depth in _DEPTHS:
+        deeper = fraction(depth, *(x[active] for x in arrays))
+        moved = abs(deeper - result[active]) > 1e-11 * abs(deeper)
+        result[active], active = deeper, active[moved]
+        if not active.size:
             break
-    return total.relative() * np.where(unsettled, np.nan, 1)  # type: ignore[no-any-return]
+    result[active] = np.nan
+    return result
 
 
-def _where_it_counts(size: Any, series: Function, *arrays: Any) -> Any:
-    """`size` times the derivative of a series, which is computed only where `size` is not 0."""
+def _limited(size: Any, orders: tuple[int, ...], *parameters: Any) -> Any:
+    """Beyond `_LARGEST` the logarithms in a parameter's derivative cancel, so it is NaN."""
+    too_large = np.maximum.reduce(parameters) > _LARGEST
+    return np.where(too_large & (size != 0) & any(orders[:-1]), np.nan, size)
+
+
+def _where_it_counts(size: Any, factor: Function, *arrays: Any) -> Any:
+    """`size` times `factor(*arrays)`, which is computed only where `size` is not 0."""
     result, counts = size.copy(), abs(size) > 0
     if counts.any():
-        result[counts] *= series(*(x[counts] for x in arrays)).derivative
+        result[counts] *= factor(*(x[counts] for x in arrays))
     return result
+
+
+def _from_tails(
+    tail: Function, lower: Any, upper: Any, orders: tuple[int, ...], *arrays: Any
+) -> Any:
+    """The derivative, given the tail that serves each element, and a 0 for the other."""
+    lower, upper = (_limited(size, orders, *arrays[:-1]) for size in (lower, upper))
+    lower = _where_it_counts(lower, partial(_converged, partial(tail, True)), *arrays)
+    return lower - _where_it_counts(upper, partial(_converged, partial(tail, False)), *arrays)
 
 
 def _log_density(a: Any, x: Any, excess: Any) -> Any:
@@ -58,42 +70,40 @@ def _log_density(a: Any, x: Any, excess: Any) -> Any:
     return np.where(np.isinf(a) | np.isinf(x), -np.inf, np.where(a < 16, plain, saddle))
 
 
-def _lower_numerators(a: Taylor, x: Any) -> Iterator[Taylor]:
-    yield -x / (a + 1)
-    for m in count(1):
-        yield m / (a + (2 * m - 1)) * (x / (a + 2 * m))
-        yield -(a + m) / (a + 2 * m) * (x / (a + (2 * m + 1)))
+def _lower_fraction(a: Taylor, x: Any, depth: int) -> Any:
+    rest = (excess := a - x) + (depth + 1)
+    for m in range(depth, 0, -1):
+        rest = excess + m + m * x / rest
+    return (1 + x / rest).relative()
 
 
-def _upper_numerators(a: Taylor, x: Any) -> Iterator[Taylor]:
-    for m in count(1):
-        yield m / (x - a + (2 * m - 1)) * ((a - m) / (x - a + (2 * m + 1)))
+def _upper_fraction(a: Taylor, x: Any, depth: int) -> Any:
+    rest = (excess := x - a) + (2 * depth + 1)
+    for m in range(depth, 0, -1):
+        rest = excess + (2 * m - 1) + m * (a - m) / rest
+    return a.relative() / rest.relative()
 
 
 def _igamma_derivative(a: Any, x: Any, orders: tuple[int, int]) -> Any:
     # 1 / gamma(a) is a / gamma(a + 1), whose derivatives do not cancel near 0.
     def density(*point: Any) -> Any:
         a, x = Taylor.variables((orders[0], orders[1] - 1), *point)
-        return ((a - 1) * x.log() - x - (a + 1).lgamma_change()).exp_ratio() * a.relative()
+        exponent = (a - 1) * x.log() - x - (a + 1).lgamma_change()
+        return (exponent.exp_ratio() * a.relative()).derivative
 
-    def tail(shape: Any, x: Any, is_lower: bool) -> Any:
+    def tail(is_lower: bool, depth: int, shape: Any, x: Any) -> Any:
         (a,) = Taylor.variables(orders[:1], shape)
         factor = (a * np.log(x) - (a + 1).lgamma_change()).exp_ratio()
-        if is_lower:
-            return factor * _continued_fraction(_lower_numerators(a, x))
-        factor = factor * a.relative() / (x - a + 1).relative()
-        return factor * _continued_fraction(_upper_numerators(a, x))
+        return (factor * (_lower_fraction if is_lower else _upper_fraction)(a, x, depth)).derivative
 
     valid = (a > 0) & (x >= 0)
     if orders[1]:
-        size = np.where(valid, np.exp(_log_density(a, x, x - a)), np.nan)
+        size = _limited(np.where(valid, np.exp(_log_density(a, x, x - a)), np.nan), orders, a)
         return _at_ends(_where_it_counts(size, density, a, x), (x == 0) & (a <= orders[1]), orders)
     is_lower = x < a + 1
     lower = np.where(valid & is_lower, scipy().gammainc(a, x), 0)
     upper = np.where(valid & ~is_lower, scipy().gammaincc(a, x), 0)
-    lower = _where_it_counts(lower, lambda a, x: tail(a, x, True), a, x)
-    upper = _where_it_counts(upper, lambda a, x: tail(a, x, False), a, x)
-    return np.where(valid, lower - upper, np.nan)
+    return np.where(valid, _from_tails(tail, lower, upper, orders, a, x), np.nan)
 
 
 def _at_ends(result: Any, steep: Any, orders: tuple[int, ...]) -> Any:
@@ -101,11 +111,12 @@ def _at_ends(result: Any, steep: Any, orders: tuple[int, ...]) -> Any:
     return np.where(steep & (result == 0) & (orders[-1] > 1), np.nan, result)
 
 
-def _beta_numerators(a: Taylor, b: Taylor, x: Any) -> Iterator[Taylor]:
-    yield -(a + b) * x / (a + 1)
-    for m in count(1):
-        yield m / (a + (2 * m - 1)) * ((b - m) * x / (a + 2 * m))
-        yield -(a + m) / (a + 2 * m) * ((a + b + m) * x / (a + (2 * m + 1)))
+def _beta_fraction(a: Taylor, b: Taylor, x: Any, depth: int) -> Any:
+    rest: Any = 1.0
+    for m in range(depth, 0, -1):
+        rest = a + 2 * m - (a + m) * ((a + b + m) * x / (a + (2 * m + 1))) / rest
+        rest = 1 + m / (a + (2 * m - 1)) * ((b - m) * x / rest)
+    return 1 / (1 - (a + b) * x / ((a + 1) * rest)).relative()
 
 
 def _beta_factor(a: Taylor, b: Taylor, exponent: Taylor) -> Taylor:
@@ -118,13 +129,13 @@ def _betainc_derivative(a: Any, b: Any, x: Any, orders: tuple[int, int, int]) ->
     def density(*point: Any) -> Any:
         a, b, x = Taylor.variables((*orders[:2], orders[2] - 1), *point)
         rest = (1 - x).relative().log() + np.log1p(-x.value)
-        return _beta_factor(a, b, (a - 1) * x.log() + (b - 1) * rest) * a.relative()
+        return (_beta_factor(a, b, (a - 1) * x.log() + (b - 1) * rest) * a.relative()).derivative
 
-    def tail(first: Any, second: Any, x: Any, is_lower: bool) -> Any:
+    def tail(is_lower: bool, depth: int, first: Any, second: Any, x: Any) -> Any:
         a, b = Taylor.variables(orders[:2], first, second)
         exponent = a * np.log(x) + b * np.log1p(-x)
         a, b, x = (a, b, x) if is_lower else (b, a, 1 - x)
-        return _beta_factor(a, b, exponent) * _continued_fraction(_beta_numerators(a, b, x))
+        return (_beta_factor(a, b, exponent) * _beta_fraction(a, b, x, depth)).derivative
 
     valid, total = (a > 0) & (b > 0) & (x >= 0) & (x <= 1), a + b
     if orders[2]:
@@ -132,13 +143,13 @@ def _betainc_derivative(a: Any, b: Any, x: Any, orders: tuple[int, int, int]) ->
         size = _log_density(a, x * total, excess) + _log_density(b, (1 - x) * total, -excess)
         size = np.where(valid, np.exp(size - _log_density(total, total, 0) + np.log(total)), np.nan)
         steep = ((x == 0) & (a <= orders[2])) | ((x == 1) & (b <= orders[2]))
-        return _at_ends(_where_it_counts(size, density, a, b, x), steep, orders)
+        return _at_ends(
+            _where_it_counts(_limited(size, orders, a, b), density, a, b, x), steep, orders
+        )
     is_lower = x * (b + 1) < (1 - x) * (a + 1)
     lower = np.where(valid & is_lower, scipy().betainc(a, b, x), 0)
     upper = np.where(valid & ~is_lower, scipy().betaincc(a, b, x), 0)
-    lower = _where_it_counts(lower, lambda *point: tail(*point, is_lower=True), a, b, x)
-    upper = _where_it_counts(upper, lambda *point: tail(*point, is_lower=False), a, b, x)
-    return np.where(valid, lower - upper, np.nan)
+    return np.where(valid, _from_tails(tail, lower, upper, orders, a, b, x), np.nan)
 
 
 with_derivatives(

@@ -1,4 +1,4 @@
-"""Formulas that are written once, and run on tensors, on NumPy arrays, or on symbols to give C.
+"""Formulas that are written once, and run on tensors, or on symbols to give C.
 
 Such a formula uses Python's operators and the functions here. It has no branch but `where`, so
 compilers can make vectors of its C.
@@ -7,8 +7,6 @@ compilers can make vectors of its C.
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
-
-import numpy as np
 
 from plugrad_core.extend import dtypes
 from plugrad_core.extend import raw_ops as raw
@@ -57,28 +55,27 @@ def expression_of(formula: Function) -> str:
     return f"if (sizeof(T) == 8) {{\n{statements(dtypes.float64)}\n}}\n{statements(dtypes.float32)}"
 
 
-def _function(template: str, op: str, numpy: Function) -> Function:
+def _function(template: str, op: str) -> Function:
     def function(first: Any, *others: Any) -> Any:
         if isinstance(first, _Symbol):
             return first.declare(template, first, *others)
-        is_array = isinstance(first, np.ndarray | np.generic)
-        return (numpy if is_array else getattr(raw, op))(first, *others)
+        return getattr(raw, op)(first, *others)
 
     return function
 
 
-cos = _function("cos({})", "Cos", np.cos)
-exp = _function("exp({})", "Exp", np.exp)
-floor = _function("floor({})", "Floor", np.floor)
-log = _function("log({})", "Log", np.log)
-rint = _function("rint({})", "Round", np.rint)
-sin = _function("sin({})", "Sin", np.sin)
-sqrt = _function("sqrt({})", "Sqrt", np.sqrt)
-where = _function("{} ? {} : {}", "SelectV2", np.where)
+cos = _function("cos({})", "Cos")
+exp = _function("exp({})", "Exp")
+floor = _function("floor({})", "Floor")
+log = _function("log({})", "Log")
+rint = _function("rint({})", "Round")
+sin = _function("sin({})", "Sin")
+sqrt = _function("sqrt({})", "Sqrt")
+where = _function("{} ? {} : {}", "SelectV2")
 
 
 def is_double(x: Any) -> bool:
-    return bool(x.dtype.name == "float64")
+    return x.dtype is dtypes.float64
 
 
 def negligible(x: Any) -> float:

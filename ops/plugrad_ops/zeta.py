@@ -23,7 +23,7 @@ def hurwitz(x: Any, q: Any) -> Any:
     """SciPy's zeta takes a step for each integer between a negative q and 0, so this reflects."""
     zeta = scipy().zeta
     far = (q < -16) & (q != np.floor(q)) & (x > 1) & (x == np.floor(x))
-    result = zeta(x, np.where(far, 1, q))
+    result = np.where(q == -np.inf, np.nan, zeta(x, np.where(far, 1, q)))
     x, q = x[far], q[far]
     sign = (-1) ** x
     result[far] = zeta(x, q % 1) + sign * zeta(x, -q % 1) - sign * zeta(x, 1 - q)

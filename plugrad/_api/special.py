@@ -49,7 +49,8 @@ def zeta(x: Any, q: Any, name: str | None = None) -> Tensor:
 def igamma(a: Any, x: Any, name: str | None = None) -> Tensor:
     """The regularized lower incomplete gamma function, for a > 0 and x >= 0.
 
-    It runs on the host. Where `a` is above 1e7 and `x` is near it, the gradient of `a` may be NaN.
+    It runs on the host. Where `a` is above 1e6 and `x` is near it, the gradient of `a` may be NaN.
+    So may second and later derivatives at x = 0.
     """
     return raw.Igamma(a, x)
 
@@ -62,6 +63,7 @@ def igammac(a: Any, x: Any, name: str | None = None) -> Tensor:
 def betainc(a: Any, b: Any, x: Any, name: str | None = None) -> Tensor:
     """The regularized incomplete beta function, for a > 0, b > 0 and x from 0 to 1.
 
-    It runs on the host. Where `a` and `b` are above 1e7, their gradients may be NaN.
+    It runs on the host. Where `a` or `b` is above 1e6, their gradients may be NaN. So may second
+    and later derivatives at x = 0 and x = 1.
     """
     return raw.Betainc(a, b, x)
