@@ -140,12 +140,7 @@ def scatter_add_by(xp: Any, call: Call, check: IndexCheck) -> Function:
     def run(updates: Any, indices: Any) -> Any:
         check("ScatterAddRows", indices, shape[0])
         out = xp.zeros(shape, updates.dtype)
-        rows, updates = indices.reshape(-1), updates.reshape(indices.size, *shape[1:])
-        if updates.dtype.kind == "c":  # No atomic addition takes a complex number.
-            xp.add.at(out.real, rows, updates.real)
-            xp.add.at(out.imag, rows, updates.imag)
-        else:
-            xp.add.at(out, rows, updates)
+        xp.add.at(out, indices.reshape(-1), updates.reshape(indices.size, *shape[1:]))
         return out
 
     return run

@@ -98,8 +98,6 @@ class ndarray:
     dtype = property(lambda self: self._host.dtype)
     size = property(lambda self: self._host.size)
     ndim = property(lambda self: self._host.ndim)
-    real = property(lambda self: self._view(self._host.real))
-    imag = property(lambda self: self._view(self._host.imag))
     device = property(lambda self: Device(self._gpu))
     flags = property(lambda self: SimpleNamespace(c_contiguous=self._host.flags.c_contiguous))
 
