@@ -37,16 +37,19 @@ def resample(x: Tensor, axis: int, taps: Taps) -> Any:
     """`x` with the weighted sums of `taps` along `axis`. Taps that only pick take any dtype."""
     indices, weights = taps
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    picks = len(weights) == 1 and (weights == 1).all()
-    if picks and np.array_equal(indices[0], np.arange(size)):
-        return x
-    if axis and math.prod(after) < _LONG_ROW:
+    width, new = indices.shape
+    # At a whole ratio the taps may read each input in turn, equally often, which needs no gather.
+    if np.array_equal(indices.T.ravel(), np.arange(size).repeat(times := indices.size // size)):
+        rows = reshape(x, *before, size, 1, *after)
+        rows = raw.BroadcastTo(rows, shape=(*before, size, times, *after))
+        rows = move_axis(reshape(rows, *before, new, width, *after), axis + 1, axis)
+    elif axis and math.prod(after) < _LONG_ROW:
         return move_axis(resample(move_axis(x, axis, 0), 0, taps), 0, axis)
-    count = math.prod(before)
-    starts = reshape(raw.Iota(size=count) * size, *before, 1, 1)
-    rows = raw.Gather(reshape(x, count * size, *after), starts + indices)
-    if picks:
-        return reshape(rows, *before, indices.shape[1], *after)
+    else:
+        starts = reshape(raw.Iota(size=math.prod(before)) * size, *before, 1, 1)
+        rows = raw.Gather(reshape(x, math.prod(before) * size, *after), starts + indices)
+    if width == 1 and (weights == 1).all():
+        return reshape(rows, *before, new, *after)
     factors = weights.reshape(*weights.shape, *[1] * len(after))
     sums = raw.Sum(rows * factors, axis=axis)
     return sums if weights[0].all() else raw.SelectV2(factors[0] != 0, sums, 0)

@@ -85,10 +85,10 @@ def per_image_standardization(image: Any) -> Tensor:
     """
     x = as_images("per_image_standardization", image, ())
     _require_real("per_image_standardization", x.dtype)
-    x = cast(x, dtypes.float32)
+    x = x if x.dtype is dtypes.float64 else cast(x, dtypes.float32)
     least = max(x.shape[-3:].num_elements(), 1) ** -0.5
     deviation = pm.maximum(reduce_std(x, _IMAGE_AXES, keepdims=True), least)
-    return (x - pm.reduce_mean(x, _IMAGE_AXES, keepdims=True)) / deviation
+    return cast((x - pm.reduce_mean(x, _IMAGE_AXES, keepdims=True)) / deviation, dtypes.float32)
 
 
 def _neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
@@ -98,7 +98,8 @@ def _neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
 def image_gradients(image: Any) -> tuple[Tensor, Tensor]:
     """The differences to the next pixel down, and to the next one across, for a batch of images.
 
-    The last row of the first is 0, and so is the last column of the second.
+    The last row of the first is 0, and so is the last column of the second. The dtype is kept, so
+    the differences of unsigned integers wrap around.
     """
     x = as_images("image_gradients", image, (4,))
     down, across = (
@@ -114,6 +115,7 @@ def total_variation(images: Any, name: str | None = None) -> Tensor:
     Integers of under 32 bits give int32.
     """
     x = as_images("total_variation", images)
+    _require_real("total_variation", x.dtype)
     wide = cast(x, dtypes.int32) if x.dtype.is_integer and x.dtype.size < 4 else at_least_float32(x)
 
     def along(axis: int) -> Tensor:
@@ -135,6 +137,8 @@ def _compared(caller: str, a: Any, b: Any, max_val: Any) -> list[Tensor]:
                 f"{caller} compares images of one size, unlike {a.shape} and {b.shape}."
             )
         peak = as_float(max_val, dtypes.float32)
+        if peak.shape:
+            raise InvalidArgumentError(f"{caller}: max_val must be a scalar, not {peak.shape}.")
         peak = peak * (1 / a.dtype.max) if a.dtype.is_integer else peak
         return [convert_image_dtype(each, dtypes.float32) for each in (a, b, peak)]
 

@@ -6,7 +6,7 @@ import plugrad as pg
 from plugrad.testing import check_gradients
 from plugrad_ops.resampling import METHODS, resize_taps
 
-SIZES = [(5, 8), (9, 4), (1, 3), (7, 1), (4, 12), (6, 6)]
+SIZES = [(5, 8), (9, 4), (1, 3), (7, 1), (4, 12), (6, 6), (8, 2)]
 each_method = pytest.mark.parametrize("method", METHODS)
 
 

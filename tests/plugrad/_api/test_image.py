@@ -176,6 +176,11 @@ def test_an_image_may_have_any_integer_width(dtype):
         np.testing.assert_allclose(function(a) / scale, reference(x), atol=1e-5)
 
 
+def test_float64_is_standardized_before_it_is_rounded():
+    got = image.per_image_standardization(np.array([[[1e9 - 1], [1e9 + 1]]]))
+    np.testing.assert_array_equal(got.numpy(), np.float32([[[-1], [1]]]), strict=True)
+
+
 def test_a_flat_image_has_finite_gradients():
     flat = pg.ones([4, 4, 1])
     for function in (image.per_image_standardization, lambda x: image.ssim(x, flat, 1, 3)):
@@ -218,6 +223,8 @@ def test_each_image_of_a_batch_is_flipped_by_its_own_draw():
         (lambda: image.rgb_to_grayscale(X[..., :1]), "last axis of 3"),
         (lambda: image.convert_image_dtype(X, pg.bool), "integers or floats"),
         (lambda: image.psnr(X, X[..., :1], 1), "one size"),
+        (lambda: image.ssim(X, Y, [1, 2, 3], 3), "scalar"),
+        (lambda: image.total_variation(X > 0), "integers or floats"),
         (lambda: image.ssim(X, Y, 1), "filter of 11"),
     ],
 )
