@@ -46,7 +46,8 @@ def py_function(
 
     Under `function`, the tensors that the trace has computed must come through `inp`, and pass
     through the host. Each replay must give results of the same shapes, and if it is differentiated
-    read no further trainable variables. A branch or a loop that calls it is not traced.
+    read no further trainable variables. A branch or a loop that calls it is not traced. Where
+    no op inside connects an input to a result, as after `.numpy()`, the gradient is 0, not None.
     """
     if Tout is None:
         raise ArgumentTypeError("py_function needs Tout: the result's dtype, or a list of them.")
