@@ -78,15 +78,20 @@ def _cast_gradient(op: Record, g: Tensor) -> Tensor:
 
 
 def _cast_samples(s: Sampler) -> list[Sample]:
+    """Each pair may cost a device a build, so the rarer dtypes meet only a few others."""
+    common, hubs = (*dtypes.NUMBERS[::-1], dtypes.bool), (dtypes.float32, dtypes.int64)
     if s.dtype.is_complex:
-        return [Sample(s.values(s.m, s.n), DstT=dtype) for dtype in (*dtypes.COMPLEX, dtypes.bool)]
-    # A value outside the range of the integer type has no defined result.
-    unsigned = Sample(s.values(s.m, s.n, low=0.0), DstT=dtypes.uint8)
-    others = [
-        dtype for dtype in reversed((dtypes.bool, *dtypes.NUMBERS)) if dtype is not dtypes.uint8
+        targets = [*dtypes.COMPLEX, dtypes.bool]
+    elif s.dtype in common:
+        rare = [dtype for dtype in BUT_STRINGS if dtype not in common and s.dtype in hubs]
+        targets = [*sorted(common, key=lambda dtype: dtype is not dtypes.float32), *rare]
+    else:
+        targets = [*hubs, dtypes.bool]
+    # A value outside the range of an integer type has no defined result.
+    return [
+        Sample(s.values(s.m, s.n, low=0.0 if dtype.is_unsigned else -2.0), DstT=dtype)
+        for dtype in targets
     ]
-    others.sort(key=lambda dtype: dtype is not dtypes.float32)
-    return [*(Sample(s.values(s.m, s.n), DstT=dtype) for dtype in others), unsigned]
 
 
 define(

@@ -22,7 +22,6 @@ from plugrad_ops.define import (
     define,
     filled,
     require,
-    require_dtype,
 )
 from plugrad_ops.shapes import Shape, as_shape
 
@@ -44,7 +43,7 @@ define(
 
 def _length(start: float, limit: float, delta: float, dtype: DType) -> int:
     if dtype.is_integer:
-        return len(range(int(start), int(limit), int(delta)))
+        return max(-((int(start) - int(limit)) // int(delta)), 0)
     # In the result's own precision, so that rounding does not add an element at `limit`.
     rounded = dtypes.float64 if dtype is dtypes.float64 else dtypes.float32
     start, limit, delta = map(rounded.as_numpy_dtype, (start, limit, delta))
@@ -52,7 +51,8 @@ def _length(start: float, limit: float, delta: float, dtype: DType) -> int:
 
 
 def _range_infer(start: float, limit: float, delta: float, dtype: DType) -> Spec:
-    require_dtype(Spec((), dtype), REAL, "dtype")
+    if dtype not in REAL:
+        raise errors.ArgumentTypeError(f"a range holds integers or real floats, not {dtype}.")
     for bound in (start, limit, delta):
         if not isinstance(bound, int | float) or (dtype.is_integer and bound % 1):
             raise errors.ArgumentTypeError(f"a range of {dtype} cannot have the bound {bound!r}.")
@@ -73,8 +73,8 @@ def _range(start: float, limit: float, delta: float, dtype: DType) -> Tensor:
     if dtype.is_integer:
         start, delta = int(start), int(delta)
     wide = dtype if dtype.size >= 4 else dtypes.float32 if dtype.is_floating else dtypes.int32
-    if wide.is_unsigned:  # A step down wraps around.
-        delta %= 2 ** (8 * wide.size)
+    if wide.is_integer:  # A step down, or one beyond the dtype's range, wraps around.
+        delta = (delta - wide.min) % 2 ** (8 * wide.size) + wide.min
     return cast(cast(steps, wide) * delta + start, dtype)
 
 

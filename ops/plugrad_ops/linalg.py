@@ -17,9 +17,10 @@ from plugrad_core.extend import (
 )
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops import einsum
-from plugrad_ops.define import INEXACT, NUMERIC, define, in_float32, require, reshape
+from plugrad_ops.define import NUMERIC, define, in_float32, require, reshape
 
-MULTIPLIABLE = (dtypes.int32, dtypes.int64, *INEXACT)
+# Released devices claim uint8, and their MatMul was promised never to meet it.
+MULTIPLIABLE = tuple(dtype for dtype in NUMERIC if dtype is not dtypes.uint8)
 
 
 def _matmul_infer(a: Spec, b: Spec, transpose_a: bool, transpose_b: bool) -> Spec:

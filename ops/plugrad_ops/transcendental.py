@@ -52,7 +52,7 @@ def _tanh(x: Tensor) -> Any:
 def _hypotenuse(x: Tensor) -> Any:
     """sqrt(1 + x ** 2), with no square that leaves the range."""
     if x.dtype.is_complex:
-        return raw.Sqrt(1 + x * 1j) * raw.Sqrt(1 - x * 1j)
+        return _other_leg(raw.Complex(-raw.Imag(x), raw.Real(x)))
     far = abs(x) > 2**30
     return raw.SelectV2(far, abs(x), raw.Sqrt(1 + raw.Square(raw.SelectV2(far, 0, x))))
 
@@ -65,8 +65,8 @@ def _asinh(x: Tensor) -> Any:
 
 def _other_leg(x: Tensor) -> Any:
     """sqrt(1 - x ** 2), in forms that cancel neither near 1 nor, in the derivative, near 0."""
-    if x.dtype.is_complex:
-        return raw.Sqrt(1 - x) * raw.Sqrt(1 + x)
+    if x.dtype.is_complex:  # Only subtracting keeps the sign of a zero: the side of a branch cut.
+        return raw.Sqrt(-(x - 1)) * raw.Sqrt(x - -1)
     return raw.Sqrt(raw.SelectV2(abs(x) < 0.5, 1 - x * x, (1 - x) * (1 + x)))
 
 

@@ -115,10 +115,8 @@ def ones(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Te
 
 
 def _like(op: str, value: int, like: Any, dtype: Any) -> Tensor:
-    if isinstance(like, Dropped):  # A rule may ask this of a value that the tape did not keep.
-        result = filled(value, like._type)
-    else:
-        result = unary(op, like)
+    # A rule may ask this of a value that the tape did not keep.
+    result = filled(value, like._type) if isinstance(like, Dropped) else unary(op, like)
     if dtype is None or dtype == result.dtype:
         return result
     return cast(real(result) if result.dtype.is_complex else result, dtype)
@@ -153,6 +151,19 @@ def eye(
     return result
 
 
+def _range_dtype(bounds: Sequence[Any]) -> dtypes.DType:
+    """The widest of the bounds' dtypes, unless all but Python's ints share a newer integer one."""
+    found = [
+        b.dtype if is_tensor(b) else conversion.dtype_of(b) for b in bounds if type(b) is not int
+    ]
+    if len(set(found)) == 1 and found[0].is_integer and found[0] not in dtypes.INTEGERS:
+        return found[0]  # type: ignore[no-any-return]
+    found += [conversion.dtype_of(b) for b in bounds if type(b) is int]
+    order = (dtypes.uint32, dtypes.uint64, dtypes.int64, *dtypes.FLOATS)
+    widest = next((each for each in reversed(order) if each in found), dtypes.int32)
+    return dtypes.int64 if widest.is_unsigned else widest
+
+
 def range(
     start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name: str | None = None
 ) -> Tensor:
@@ -161,9 +172,7 @@ def range(
     if any(np.ndim(bound) for bound in bounds):
         raise InvalidArgumentError("range: start, limit and delta must be scalars.")
     if dtype is None:
-        order = (dtypes.int32, dtypes.int64, *dtypes.FLOATS)
-        found = [b.dtype if is_tensor(b) else conversion.dtype_of(b) for b in bounds]
-        dtype = next((each for each in reversed(order) if each in found), dtypes.int32)
+        dtype = _range_dtype(bounds)
     with on_device_of(*bounds):
         start, limit, delta = (b.numpy().item() if is_tensor(b) else b for b in bounds)
         result: Tensor = raw.Range(start=start, limit=limit, delta=delta, dtype=dtype)

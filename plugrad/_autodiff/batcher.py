@@ -170,7 +170,8 @@ class Batcher(BatchInterpreter):
         if op.batch is not None:
             return self._by_function(plan, inputs, flags)
         outputs = self._by_family(plan, inputs, flags)
-        return self._decomposed(plan, inputs) if not outputs and op.decomposition else outputs
+        decomposes = not outputs and op._decomposes(x.dtype for x in inputs)
+        return self._decomposed(plan, inputs) if decomposes else outputs
 
     def _fits(self, plan: Plan, specs: Sequence[Any]) -> bool:
         return list(specs) == [((self.batch.size, *t.spec.shape), t.dtype) for t in plan.outputs]

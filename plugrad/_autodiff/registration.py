@@ -22,12 +22,20 @@ class RegisterGradient:
 
     `reads` names the inputs, and `"outputs"`, whose values the rule needs. The tape then keeps only
     those. By default it keeps all. With `in_float32`, half precision is computed in float32.
+    With `holomorphic`, a rule that is written as for real numbers serves complex ones too.
     """
 
     def __init__(
-        self, op_type: str | Op, *, reads: Reads | None = None, in_float32: bool = False
+        self,
+        op_type: str | Op,
+        *,
+        reads: Reads | None = None,
+        in_float32: bool = False,
+        holomorphic: bool = False,
     ) -> None:
-        self._register = script.gradient(op_type, reads=reads, in_float32=in_float32)
+        self._register = script.gradient(
+            op_type, reads=reads, in_float32=in_float32, holomorphic=holomorphic
+        )
 
     def __call__(self, f: Function) -> Function:
         return self._register(f)

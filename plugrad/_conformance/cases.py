@@ -207,7 +207,7 @@ def _raise(error: BaseException, routes: list[str]) -> None:
 
 def _claimed(device: Device) -> list[DType]:
     """Strings are constants on the host, so there is nothing to check."""
-    checked = (*dtypes.ALL_DTYPES, *dtypes.COMPLEX)
+    checked = dict.fromkeys((*dtypes.ALL_DTYPES, *dtypes.EVERY_DTYPE))
     return [d for d in checked if d in device.dtypes and d is not dtypes.string]
 
 
@@ -234,7 +234,7 @@ def _op_bodies(name: str, device: Device) -> Iterator[tuple[str, Body]]:
     if not taken:
         raise UncheckedError("it has no samples. Give the op a `samples` function")
     for dtype, variant in product(taken, VARIANTS):
-        if variant.serves(op, dtype) and not _is_void(op, dtype, variant):
+        if variant.is_for(op, dtype) and not _is_void(op, dtype, variant):
             for check in CHECKS:
                 if check.wanted(op, device, dtype, variant):
                     body = partial(_run_check, check, op, device, dtype, variant)

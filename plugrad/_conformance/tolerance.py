@@ -25,7 +25,7 @@ _NUDGE = 2.0**-30
 
 
 def is_float(array: Array) -> bool:
-    """Whether it holds floats, or complex numbers of them."""
+    """Whether it holds floats or complex numbers that round. float8 must be exact."""
     return array.dtype.name in _EPSILON
 
 
@@ -95,7 +95,8 @@ class Reference:
     def _wrong(self, got: Array, index: int) -> Array:
         wanted = self.results[index]
         if not is_float(got):
-            return np.asarray((got != wanted) & self._specified(got.dtype))
+            differs = (got != wanted) & ((got == got) | (wanted == wanted))
+            return np.asarray(differs & self._specified(got.dtype))
         name, exact = got.dtype.name, _wide(wanted)
         differs, error = _errors(got, exact)
         if not differs.any():
@@ -122,7 +123,7 @@ class Reference:
         specified: Any = True
         if self.pointwise and dtype.kind in "iu":
             limits = np.iinfo(dtype)
-            for x in filter(is_float, self.inputs):
+            for x in [_wide(x) for x in self.inputs if "float" in x.dtype.name]:
                 specified = specified & (limits.min <= x) & (x < float(limits.max))
         return specified
 
@@ -130,7 +131,8 @@ class Reference:
         # The errors of a long sum grow as the root of its length, in whatever order it is added.
         terms = 0 if self.pointwise else max([x.size for x in self.inputs], default=0)
         wide = (self.steps * _ROUNDINGS + math.sqrt(terms)) * min(_EPSILON[name], 2.0**-23)
-        return wide + (self.steps * _HALF_ROUNDINGS * _EPSILON[name] if "16" in name else 0)
+        is_half = dtypes.as_dtype(name)._is_half
+        return wide + (self.steps * _HALF_ROUNDINGS * _EPSILON[name] if is_half else 0)
 
     def _spread(self, sizes: Array) -> Array:
         sizes = np.where(np.isfinite(sizes), sizes, 0)

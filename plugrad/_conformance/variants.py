@@ -73,7 +73,7 @@ def _sprinkled(*specials: float) -> Callable[[_Sampler, Array], Array]:
 
 
 def _ties(s: _Sampler, usual: Array) -> Array:
-    steps = s.rng.integers(0 if s.dtype is dtypes.uint8 else -7, 8, usual.shape)
+    steps = s.rng.integers(0 if s.dtype.is_unsigned else -7, 8, usual.shape)
     if s.dtype.is_complex:
         return np.asarray(steps // 2 + 0.5j * s.rng.integers(-1, 2, usual.shape))
     return np.asarray(steps / 2 if s.dtype.is_floating else steps // 2)
@@ -82,30 +82,38 @@ def _ties(s: _Sampler, usual: Array) -> Array:
 def _magnitudes(s: _Sampler, usual: Array, first: float, last: float) -> Array:
     """Most elements get a size from `first` to `last`, more often near `first`."""
     sizes = first * (last / first) ** s.rng.random(usual.shape) ** 3
-    wide = usual.astype(np.float64)
-    return np.asarray(np.where(s.rng.random(usual.shape) < 0.8, np.copysign(sizes, wide), wide))
+    wide = _wide(usual)
+    sized = sizes * np.sign(wide) if s.dtype.is_complex else np.copysign(sizes, wide)
+    return np.asarray(np.where(s.rng.random(usual.shape) < 0.8, sized, wide))
+
+
+def _wide(usual: Array) -> Array:
+    return usual.astype(np.complex128 if usual.dtype.kind == "c" else np.float64)
 
 
 def _tiny(s: _Sampler, usual: Array) -> Array:
     # A third party's formula must not cancel. It need not guard its squares against underflow.
-    largest = float(s.dtype.max)
+    largest = float(s.dtype.real_dtype.max)
     return _magnitudes(s, usual, 0.1, largest ** (-1 / 3) if s.fenced else 8 / largest)
 
 
 def _huge(s: _Sampler, usual: Array) -> Array:
     if s.dtype.is_integer:
-        bits = s.rng.integers(1, s.dtype.max, usual.shape, endpoint=True)
-        sizes = np.maximum(bits >> (s.rng.integers(0, 2, usual.shape) * 4 * s.dtype.size), 1)
+        wide = np.uint64 if s.dtype is dtypes.uint64 else np.int64
+        bits = s.rng.integers(1, s.dtype.max, usual.shape, wide, endpoint=True)
+        shifts = (s.rng.integers(0, 2, usual.shape) * 4 * s.dtype.size).astype(wide)
+        sizes = np.maximum(bits >> shifts, 1)
         return np.asarray(np.where(usual < 0, -sizes, sizes))
-    if s.elementwise:
-        return _magnitudes(s, usual, 2.0, float(s.dtype.max) / 1.1)
+    if s.elementwise:  # A complex quotient adds two terms of its divisor's size.
+        room = 4 if s.dtype.is_complex else 1.1
+        return _magnitudes(s, usual, 2.0, float(s.dtype.real_dtype.max) / room)
     # Enough to overflow an exponential. Whether a sum overflows depends on the order of its terms.
     return usual.astype(np.float64) * (8 if s.dtype is dtypes.float16 else 64)
 
 
 def _close(s: _Sampler, usual: Array) -> Array:
     """Neighbouring integers, which a float of the same width cannot tell apart."""
-    sizes = s.dtype.max // 2 + s.rng.integers(0, 4, usual.shape)
+    sizes = s.dtype.max // 2 + s.rng.integers(0, 4, usual.shape).astype(usual.dtype)
     return np.asarray(np.where(usual < 0, -sizes, sizes))
 
 
@@ -147,6 +155,7 @@ class Variant:
     Attributes:
         serves: Whether it is worth a case for an op and a dtype. Each dtype and layout may cost
             a device another kernel to build.
+        for_rare: It is among the few that the rarer integers and float8 get.
         valid: Every op must accept it. On the others an op may raise, if the CPU does too.
         extreme: A formula may overflow on the way to a result that is in range.
         twice: Each call is followed by one with the same shapes and other values.
@@ -159,6 +168,7 @@ class Variant:
     change: Callable[[_Sampler, Array], Array] | None = None
     bad_index: Callable[[int], int] | None = None
     layout: Callable[[Array, Device], Tensor] = dense
+    for_rare: bool = False
     valid: bool = False
     extreme: bool = False
     twice: bool = False
@@ -168,6 +178,10 @@ class Variant:
     def may_be_void(self) -> bool:
         """Whether an op may have samples, and yet none of this kind."""
         return bool(self.change or self.bad_index) or max(self.size) ** 2 > MOST_ELEMENTS
+
+    def is_for(self, op: Op, dtype: DType) -> bool:
+        is_rare = not (dtype in dtypes.ALL_DTYPES or dtype.is_complex or dtype is usual_dtype(op))
+        return (self.for_rare or not is_rare) and self.serves(op, dtype)
 
     def samples(self, op: Op, dtype: DType, draw: int = 0) -> list[Sample]:
         """The same on every run. Unless the op is exact, values keep to its bounds."""
@@ -240,8 +254,12 @@ def _numbers(op: Op, dtype: DType) -> bool:
     return not dtype.is_bool
 
 
-def _reals(op: Op, dtype: DType) -> bool:
-    return not (dtype.is_bool or dtype.is_complex)
+def _pointwise(op: Op, dtype: DType) -> bool:
+    return dtype.kind in "fc" and op.family == "elementwise"
+
+
+def _unbounded(op: Op, dtype: DType) -> bool:
+    return _pointwise(op, dtype) if dtype.is_complex else _numbers(op, dtype)
 
 
 def _structural(op: Op, dtype: DType) -> bool:
@@ -274,7 +292,7 @@ def _very_long(op: Op, dtype: DType) -> bool:
     return op.family != "elementwise" and _usual(op, dtype) and is_exact(op)
 
 
-PLAIN = Variant("plain", valid=True, twice=True)
+PLAIN = Variant("plain", for_rare=True, valid=True, twice=True)
 VARIANTS = (
     PLAIN,
     Variant("single", (1, 1), _usual),
@@ -294,14 +312,22 @@ VARIANTS = (
     Variant("offset", serves=_usual, layout=_offset, valid=True),
     Variant("broadcast", serves=_usual, layout=_broadcast),
     Variant("ties", serves=_numbers, change=_ties),
-    Variant("nan", serves=_floats, change=_sprinkled(math.nan, math.inf, -math.inf), extreme=True),
-    Variant("infinite", serves=_floats, change=_sprinkled(math.inf, -math.inf), extreme=True),
     Variant(
-        "tiny", serves=lambda op, d: d.is_floating and op.family == "elementwise", change=_tiny
+        "nan",
+        serves=_floats,
+        for_rare=True,
+        change=_sprinkled(math.nan, math.inf, -math.inf),
+        extreme=True,
     ),
-    Variant("huge", serves=_reals, change=_huge, extreme=True),
+    Variant("infinite", serves=_floats, change=_sprinkled(math.inf, -math.inf), extreme=True),
+    Variant("tiny", serves=_pointwise, change=_tiny),
+    Variant("huge", serves=_unbounded, for_rare=True, change=_huge, extreme=True),
     Variant(
-        "close", serves=lambda op, d: d.is_integer and d.size >= 4, change=_close, extreme=True
+        "close",
+        serves=lambda op, d: d.is_integer and d.size >= 4,
+        for_rare=True,
+        change=_close,
+        extreme=True,
     ),
     Variant("index-past-end", bad_index=lambda bound: bound),
     Variant("index-negative", serves=_usual, bad_index=lambda bound: -1),

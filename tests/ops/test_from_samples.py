@@ -24,7 +24,7 @@ def assert_same(got, wanted, context):
     assert [(y.dtype, y.shape) for y in got] == [(y.dtype, y.shape) for y in wanted], context
     for ours, theirs in zip(got, wanted, strict=True):
         tolerance = TOLERANCE.get(ours.dtype.name, 0)
-        ours, theirs = np.asarray(ours, float), np.asarray(theirs, float)
+        ours, theirs = np.asarray(ours, complex), np.asarray(theirs, complex)
         np.testing.assert_allclose(ours, theirs, tolerance, tolerance, err_msg=context)
 
 

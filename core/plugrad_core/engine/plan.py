@@ -11,7 +11,7 @@ from plugrad_core.engine import environment, scope
 from plugrad_core.types import signature
 from plugrad_core.types.devices import Device
 from plugrad_core.types.dtypes import ALL_DTYPES
-from plugrad_core.types.errors import DeviceError, PluginError, PlugradError
+from plugrad_core.types.errors import DeviceError, PluginError, PlugradError, UnimplementedError
 from plugrad_core.types.ops import Call, Kernel, Op
 from plugrad_core.types.values import TensorType, Value, tensor_type
 
@@ -120,7 +120,8 @@ class Plan:
         self, inputs: Sequence[Value], interpreters: tuple[scope.Interpreter, ...]
     ) -> list[Any]:
         """Run the op's decomposition on its device, under `interpreters`, and check the results."""
-        assert self.op.decomposition is not None
+        if not (self.op.decomposition and self.op._decomposes(t.dtype for t in self.inputs)):
+            raise UnimplementedError(f"The formula of {self.op.name} is for real numbers alone.")
         outer = scope.current()
         chain = (*outer.decomposing, self.op)
         if len(chain) > _DEEPEST_DECOMPOSITION:
@@ -191,14 +192,10 @@ def _shared(inputs: Sequence[TensorType]) -> Device:
         return environment.resolver.default_device()
     host = environment.resolver.host()
     device = next((t.device for t in inputs if t.device is not host), host)
-    if all(t.dtype not in ALL_DTYPES for t in inputs):
+    if device is host and not any(t.dtype in ALL_DTYPES for t in inputs):
         # These may be on the host only for their dtype. Then abs(z) belongs where constants go.
         default = environment.resolver.default_device()
-        device = (
-            default
-            if all(t.dtype not in default.dtypes for t in inputs) and device is host
-            else device
-        )
+        device = host if any(t.dtype in default.dtypes for t in inputs) else default
     for type_ in inputs:
         if type_.device is not environment.home(device, type_.dtype):
             raise DeviceError(

@@ -60,7 +60,7 @@ def cache_key(values: Iterable[Any]) -> tuple[Any, ...]:
             key.append(cache_key(value))
         elif kind is bool:
             key.append(b"true" if value else b"false")
-        elif kind is float or kind is DType:
+        elif kind is float or kind is DType or kind is complex:
             key.append((kind, str(value)))
         else:
             raise KeyError(kind)
@@ -97,10 +97,7 @@ def check(
                 f"the dtypes {shared[0].dtype} and {spec.dtype} differ. Convert one with pg.cast."
             )
     if shared and shared[0].dtype not in op.dtypes:
-        allowed = ", ".join(map(str, op.dtypes))
-        raise ArgumentTypeError(
-            f"it takes {allowed}, not {shared[0].dtype}. Convert the input with pg.cast."
-        )
+        raise _refusal(op, shared[0].dtype)
 
     if op.normalize is not None:
         rewritten = op.normalize(*specs, **attrs)
@@ -127,6 +124,17 @@ def check(
     if not op.data_dependent and any(None in spec.shape for spec in outputs):
         raise PluginError("its `infer` left a size open, so the op needs data_dependent=True.")
     return attrs, outputs, isinstance(inferred, Spec)
+
+
+def _refusal(op: Op, dtype: DType) -> ArgumentTypeError:
+    allowed = sorted(op.dtypes, key=lambda each: ("buifcO".index(each.kind), each.size))
+    way_out = "Convert the input with pg.cast."
+    if dtype.is_complex and not any(each.is_complex for each in allowed):
+        way_out = (
+            "Complex numbers have no order, and no cast drops their imaginary part: take "
+            "pg.math.real or pg.abs first."
+        )
+    return ArgumentTypeError(f"it takes {', '.join(map(str, allowed))}, not {dtype}. {way_out}")
 
 
 def _family_output(op: Op, specs: Sequence[Spec], dtype: DType, attrs: Mapping[str, Any]) -> Spec:

@@ -118,12 +118,21 @@ def _power(general: Any, x: Any, y: Any, out: Any = None) -> Any:
     out[...] = general(x, y)
 
 
-def _log1p(call: Call) -> Function:
-    if not call.outputs[0].dtype.is_complex:
-        return _elementwise(call)
+def _if_complex(function: Function, call: Call) -> Function:
+    return _elementwise(call, function if call.outputs[0].dtype.is_complex else None)
+
+
+def _log1p(z: Any) -> Any:
     from scipy.special import log1p  # NumPy's adds the 1 first, and so cancels near zero.
 
-    return _elementwise(call, log1p)
+    return log1p(z)
+
+
+def _sigmoid(z: Any) -> Any:
+    """A complex exponential that overflows is NaN, so only small ones are taken."""
+    is_left = z.real < 0
+    small = np.exp(np.where(is_left, z, -z))
+    return np.where(is_left, small, 1) / (1 + small)
 
 
 def _select_kernel(call: Call) -> Function:
@@ -209,11 +218,12 @@ _OWN: dict[str, Callable[[Call], Any]] = {
     "BroadcastTo": _broadcast,
     "Cast": partial(_elementwise, widens=False),
     "Fill": _broadcast,
-    "Log1p": _log1p,
+    "Log1p": partial(_if_complex, _log1p),
     "MatMul": _matmul,
     "Pow": _power_kernel,
     "ScatterAddRows": _scatter_add,
     "SelectV2": _select_kernel,
+    "Sigmoid": partial(_if_complex, _sigmoid),
     **factorizations.KERNELS,
     **spectra.KERNELS,
     **reductions.KERNELS,
