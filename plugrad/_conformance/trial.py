@@ -10,8 +10,9 @@ import numpy as np
 from plugrad._conformance.tolerance import Reference, is_float, widened
 from plugrad._conformance.variants import Array, Variant, dense
 from plugrad_core.engine import dispatch, scope
-from plugrad_core.extend import Device, Op, Sample, Tensor, dtypes
+from plugrad_core.extend import Device, Op, Sample, Spec, Tensor, dtypes
 from plugrad_core.host import placement
+from plugrad_core.types import signature
 from plugrad_core.types.errors import (
     InvalidArgumentError,
     MissingGradientError,
@@ -164,11 +165,7 @@ class Trial:
             ]
             return [np.asarray(self.op.numpy(*wide, **plan.attrs), plan.outputs[0].dtype.dtype)]
 
-        inputs: Sequence[Array] = self.sample.inputs
-        if dtypes.float64 in self.op.dtypes or dtypes.complex128 in self.op.dtypes:
-            inputs = [
-                x if self._keeps_dtype(index) else widened(x) for index, x in enumerate(inputs)
-            ]
+        inputs = self._widest_inputs()
         try:
             results = compute(inputs)
         except (MissingGradientError, UnimplementedError) as error:
@@ -188,6 +185,21 @@ class Trial:
         sensitive = not (self.op.name == "Log" and pointwise)
         floor = 0.0 if exact else 1.0
         return Reference(compute, inputs, results, pointwise, steps, floor, sensitive)
+
+    def _widest_inputs(self) -> Sequence[Array]:
+        """In double precision, unless the op lacks that, or its shapes depend on the width."""
+        inputs = self.sample.inputs
+        if not (dtypes.float64 in self.op.dtypes or dtypes.complex128 in self.op.dtypes):
+            return inputs
+        wide = [x if self._keeps_dtype(index) else widened(x) for index, x in enumerate(inputs)]
+
+        def shapes(arrays: Sequence[Array]) -> list[tuple[int, ...]]:
+            specs = [Spec(x.shape, dtypes.as_dtype(x.dtype)) for x in arrays]
+            return [y.shape for y in signature.check(self.op, specs, self.sample.attrs)[1]]
+
+        with suppress(*CRASHES):  # Running the sample reports it.
+            return wide if shapes(wide) == shapes(inputs) else inputs
+        return wide
 
     def _keeps_dtype(self, index: int) -> bool:
         """An op may insist on the dtype of such an input, as of float32 weights."""
