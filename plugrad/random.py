@@ -7,6 +7,7 @@ make each call give the same numbers. For that there are the stateless functions
 from plugrad._api.generator import Generator as Generator
 from plugrad._api.namespaces import publish as _publish
 from plugrad._api.random import categorical as categorical
+from plugrad._api.random import gamma as gamma
 from plugrad._api.random import normal as normal
 from plugrad._api.random import poisson as poisson
 from plugrad._api.random import set_seed as set_seed

@@ -15,19 +15,23 @@ from plugrad_core.extend import (
     Call,
     DType,
     PreparedKernel,
+    Record,
     Sample,
     Sampler,
     Spec,
+    Tensor,
     as_int,
     dtypes,
 )
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import INDEX_DTYPES, REAL, define, plugin, require, require_dtype
+from plugrad_ops.define import INDEX_DTYPES, REAL, cast, define, plugin, require, require_dtype
 from plugrad_ops.random import KEY, distribution, generator_of, sample_key
 from plugrad_ops.shapes import Shape, as_shape
+from plugrad_ops.special import scipy
 
 Array = NDArray[Any]
 _LARGEST_COUNT = 1e18  # NumPy counts in int64.
+_NEARLY_NORMAL = 1e6  # From this alpha on, SciPy's incomplete gamma function loses its tails.
 
 
 def _hash_infer(seed: Spec, salt: str) -> Spec:
@@ -71,14 +75,23 @@ distribution(
 )
 
 
+def _smallest(dtype: DType) -> float:
+    """The smallest normal number."""
+    return {dtypes.float16: 2.0**-14, dtypes.float64: 2.0**-1022}.get(dtype, 2.0**-126)
+
+
 def _parametric(
     heading: str,
     draw: Callable[..., Any],
     infer: Callable[..., Spec],
     sample: Callable[[Sampler, Array], Sample],
+    positive: bool = False,
     **fields: Any,
 ) -> None:
-    """Register an op of a key and tensors. `draw(generator, *arrays, **attrs)` is its kernel."""
+    """Register an op of a key and tensors. `draw(generator, *arrays, **attrs)` is its kernel.
+
+    Draws that are `positive` stay so when they are rounded, and so have a logarithm.
+    """
 
     def checked(key: Spec, *specs: Spec, **attrs: Any) -> Spec:
         require(key == KEY, f"the key must be {KEY}.")
@@ -88,7 +101,10 @@ def _parametric(
         def kernel(key: Array, *arrays: Array) -> Array:
             wide = [x.astype(np.float64) if call.inputs[1].dtype.is_floating else x for x in arrays]
             drawn = draw(generator_of(key), *wide, **call.attrs)
-            return np.asarray(drawn).astype(call.outputs[0].dtype.dtype)
+            dtype = call.outputs[0].dtype
+            drawn = np.maximum(drawn, _smallest(dtype)) if positive else drawn
+            with np.errstate(over="ignore"):
+                return np.asarray(drawn).astype(dtype.dtype)
 
         return kernel
 
@@ -161,9 +177,13 @@ _parametric(
 )
 
 
-def _counts_infer(first: Spec, *others: Spec, dtype: DType) -> Spec:
+def _alike(first: Spec, *others: Spec) -> Spec:
     require(all(each.shape == first.shape for each in others), "the inputs must have one shape.")
-    require_dtype(result := Spec(first.shape, dtype), (*FLOATS, *INDEX_DTYPES), "dtype")
+    return first
+
+
+def _counts_infer(*specs: Spec, dtype: DType) -> Spec:
+    require_dtype(result := Spec(_alike(*specs).shape, dtype), (*FLOATS, *INDEX_DTYPES), "dtype")
     return result
 
 
@@ -206,4 +226,54 @@ _parametric(
     ),
     attrs={"dtype": dtypes.int32},
     normalize=_as_dtype,
+)
+
+
+@np.errstate(all="ignore")
+def _gamma(generator: Any, alpha: Array, beta: Array) -> Any:
+    """By inversion, and not by rejection, so that a draw is a smooth function of `alpha`.
+
+    For a large `alpha` the cube root is normal, as Wilson and Hilferty found.
+    """
+    for name, values in (("alpha", alpha), ("beta", beta)):
+        require(((values > 0) & (values < np.inf)).all(), f"{name} must be finite and above 0.")
+    shares, is_large = np.maximum(generator.random(alpha.shape), 2.0**-54), alpha >= _NEARLY_NORMAL
+    drawn = scipy().gammaincinv(np.where(is_large, 1, alpha), shares)
+    if is_large.any():
+        root = 1 - 1 / (9 * alpha) + scipy().ndtri(shares) / (3 * np.sqrt(alpha))
+        drawn = np.where(is_large, alpha * root**3, drawn)
+    return np.fmax(drawn, 0) / beta  # SciPy gives NaN for a subnormal alpha.
+
+
+def _quantile_derivative(alpha: Tensor, x: Tensor) -> Any:
+    """dx/dalpha, where igamma(alpha, x) stays the same."""
+    is_large = alpha >= _NEARLY_NORMAL
+    a, at = raw.SelectV2(is_large, 1, alpha), raw.SelectV2(is_large, 1, x)
+    over_density = raw.Exp(at + raw.Lgamma(a) - (a - 1) * raw.Log(at))
+    exact = -raw.IgammaDerivative(a, at, orders=(1, 0)) * over_density
+    a, at = raw.SelectV2(is_large, alpha, 1), raw.SelectV2(is_large, x, 1)
+    root = (at / a) ** (1 / 3)
+    return raw.SelectV2(is_large, root * root * (3 - root + 1 / (3 * a)) / 2, exact)
+
+
+def _gamma_gradient(op: Record, g: Tensor) -> list[Any]:
+    """A draw that was raised to the smallest number does not move."""
+    dtype, moves = g.dtype, op.outputs[0] > _smallest(g.dtype)
+    alpha, beta, out, g = (cast(x, dtypes.float64) for x in (*op.inputs[1:], op.outputs[0], g))
+    g, x = raw.SelectV2(moves, g, 0) / beta, raw.SelectV2(moves, out * beta, 1)
+    return [
+        None,
+        cast(g * _quantile_derivative(alpha, x), dtype) if op.needs[1] else None,
+        cast(-g * out, dtype) if op.needs[2] else None,
+    ]
+
+
+_parametric(
+    "StatelessGamma(key, alpha, beta): A gamma-distributed number for each shape and rate.",
+    _gamma,
+    _alike,
+    lambda s, key: Sample(key, *(s.values(s.m, s.n, low=0.5, high=3) for _ in range(2))),
+    positive=True,
+    gradient=_gamma_gradient,
+    reads=["alpha", "beta", "outputs"],
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 from plugrad._api.creation import as_float, on_device_of, span_divisor
 from plugrad_core.engine import dispatch, scope
-from plugrad_core.extend import Tensor, dtypes
+from plugrad_core.extend import Tensor, broadcast_shapes, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Operand
@@ -77,6 +77,13 @@ def poisson(key: Tensor, shape: Any, lam: Any, dtype: Any) -> Tensor:
         rates = conversion.convert(lam)
         rates = raw.BroadcastTo(rates, shape=(*as_shape(shape), *rates.shape))
         return draw("StatelessPoisson", key, rates, dtype=dtype)
+
+
+def gamma(key: Tensor, shape: Any, alpha: Any, beta: Any, dtype: Any) -> Tensor:
+    with on_device_of(alpha, beta):
+        given = [conversion.convert(each, dtype) for each in (alpha, 1 if beta is None else beta)]
+        shape = (*as_shape(shape), *broadcast_shapes(*(each.shape for each in given)))
+        return draw("StatelessGamma", key, *(raw.BroadcastTo(each, shape=shape) for each in given))
 
 
 def binomial(key: Tensor, shape: Any, counts: Any, probs: Any, dtype: Any) -> Tensor:

@@ -84,6 +84,22 @@ def poisson(
     return draws.poisson(_key(seed), shape, lam, dtype)
 
 
+def gamma(
+    shape: Any,
+    alpha: Any,
+    beta: Any = None,
+    dtype: Any = dtypes.float32,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Gamma-distributed numbers with the shapes `alpha` and the rates `beta`, by default 1.
+
+    The result's shape is `shape`, and then that of `alpha + beta`. It has gradients for both. A
+    draw is at least the dtype's smallest normal number.
+    """
+    return draws.gamma(_key(seed), shape, alpha, beta, dtype)
+
+
 def shuffle(value: Any, seed: int | None = None, name: str | None = None) -> Tensor:
     """`value` in a random order along its first axis."""
     x = conversion.convert(value)

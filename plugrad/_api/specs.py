@@ -68,7 +68,7 @@ class InputSignature:
             raise ArgumentTypeError(f"The input_signature asks for {len(self._specs)} arguments.")
         for index, specs in enumerate(self._specs):
             try:
-                values[self._skipped + index] = _converted(values[self._skipped + index], specs)
+                values[self._skipped + index] = fit_to_specs(values[self._skipped + index], specs)
             except PlugradError as error:
                 raise ArgumentTypeError(
                     f"Argument {index} does not fit the input_signature: {error}"
@@ -76,7 +76,7 @@ class InputSignature:
         return tuple(values), bound.kwargs
 
 
-def _converted(value: Any, specs: Any) -> Any:
+def fit_to_specs(value: Any, specs: Any) -> Any:
     """A list where there is one spec is a tensor's elements, so `specs` leads the way down."""
     if isinstance(specs, TensorSpec):
         tensor = conversion.convert(value, specs.dtype)
@@ -86,7 +86,7 @@ def _converted(value: Any, specs: Any) -> Any:
     if isinstance(specs, dict):
         if not isinstance(value, dict) or value.keys() != specs.keys():
             raise InvalidArgumentError(f"it must be a dict with the keys {list(specs)}.")
-        return {key: _converted(value[key], specs[key]) for key in value}
+        return {key: fit_to_specs(value[key], specs[key]) for key in value}
     if not isinstance(value, list | tuple) or len(value) != len(specs):
         raise InvalidArgumentError(f"it must be a list or tuple of {len(specs)}.")
-    return nest.pack_sequence_as(specs, nest.flatten(list(map(_converted, value, specs))))
+    return nest.pack_sequence_as(specs, nest.flatten(list(map(fit_to_specs, value, specs))))

@@ -23,9 +23,9 @@ def crop_or_pad(x: Tensor, sizes: Sequence[int]) -> Tensor:
 
 
 def as_signal(function: str, value: Any, allowed: Sequence[dtypes.DType], rank: int = 1) -> Tensor:
-    """`value` with at least `rank` axes. Unless it has an `allowed` dtype, it takes the first."""
-    has_dtype = getattr(value, "dtype", None) in allowed
-    x = convert_to_tensor(value, dtype_hint=None if has_dtype else allowed[0])
+    """`value` with at least `rank` axes, in the single or the double precision of `allowed`."""
+    is_double = getattr(value, "dtype", None) in (dtypes.float64, dtypes.complex128)
+    x = convert_to_tensor(value, dtype_hint=allowed[is_double])
     if x.dtype not in allowed:
         raise ArgumentTypeError(
             f"{function} takes {' or '.join(map(str, allowed))}, not {x.dtype}. Convert it with "

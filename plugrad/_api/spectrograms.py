@@ -160,7 +160,7 @@ def inverse_stft_window_fn(
     def window_fn(frame_length: Any, dtype: Any) -> Tensor:
         window = conversion.convert(forward_window_fn(frame_length, dtype=dtype))
         blocks = frame(window, step, step, pad_end=True)
-        divided = blocks / raw.Sum(blocks * blocks, axis=0)
+        divided = raw.DivNoNan(blocks, raw.Sum(blocks * blocks, axis=0))
         return crop_or_pad(arrays.reshape(divided, [-1]), window.shape)
 
     return window_fn

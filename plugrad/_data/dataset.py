@@ -1,16 +1,11 @@
-"""Input pipelines, with the arguments of `tf.data`. Gradients stop at a dataset.
-
-A pipeline works on picks: cheap descriptions of elements, which are a row's number or, after
-`batch`, a list of picks. Values are touched only when an iterator hands an element out. So a batch
-is one gather, and an iterator from a checkpoint finds its place without computing anything.
-"""
+"""`Dataset` and its iterator. `plugrad.data` explains the picks on which they work."""
 
 from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,9 +13,10 @@ from numpy.typing import NDArray
 
 from plugrad._api import nest
 from plugrad._autodiff import barriers
+from plugrad._data import sources
+from plugrad._data.pipeline import Passes, Pipeline, Shuffle, as_tensors, one_by_one
 from plugrad_core.engine import scope
-from plugrad_core.extend import Tensor, as_int
-from plugrad_core.frontend import conversion
+from plugrad_core.extend import as_int, dtypes
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.host import placement
 from plugrad_core.types import locations
@@ -37,48 +33,6 @@ AUTOTUNE = -1
 _RUN = 1024  # A shuffle reads so many elements ahead. Checkpoints' places depend on it.
 
 
-@dataclass(eq=False)
-class _Shuffle:
-    """The state of one `shuffle`: its seed, and how many iterators have been made over it."""
-
-    seed: int
-    iterators: int = 0
-
-
-@dataclass
-class _Passes:
-    """One iterator's way over the shuffles: each one's entropy, and its count of passes so far."""
-
-    entropy: Mapping[_Shuffle, tuple[int, int]]
-    counts: Counter[_Shuffle] = field(default_factory=Counter)
-
-
-@dataclass(frozen=True)
-class _Pipeline:
-    size: int | None  # None if endless.
-    # One pass, without its first so many picks, which are fewer than `size` or none. Leaving them
-    # out costs little, and moves the counts of the passes on as taking them would have.
-    picks: Callable[[_Passes, int], Iterator[Any]]
-    load: Callable[[Any], Any]
-    load_batch: Callable[[list[Any]], Any]
-    sources: tuple[int, ...]  # The ids of the tensors that were sliced.
-    made: locations.Location
-    steps: tuple[str, ...]  # Those that decide which element is at which place.
-    maps: tuple[locations.Location, ...] = ()
-    shuffles: tuple[_Shuffle, ...] = ()
-
-    def then(self, step: str, **changes: Any) -> _Pipeline:
-        return replace(self, steps=(*self.steps, step), **changes)
-
-    def outline(self) -> str:
-        """What must stay the same for a place in a checkpoint to keep its meaning."""
-        steps = list(self.steps)
-        for ending in ("take(", "repeat("):  # At the end, they decide only when to stop.
-            while steps[-1].startswith(ending):
-                steps.pop()
-        return ".".join(steps)
-
-
 class Dataset:
     """A sequence of elements, each a tensor, or tuples and dicts of tensors.
 
@@ -90,8 +44,8 @@ class Dataset:
     that asks.
     """
 
-    def __init__(self, _pipeline: _Pipeline | None = None, /) -> None:
-        if not isinstance(_pipeline, _Pipeline):
+    def __init__(self, _pipeline: Pipeline | None = None, /) -> None:
+        if not isinstance(_pipeline, Pipeline):
             raise ArgumentTypeError("Make a dataset with Dataset.from_tensor_slices(tensors).")
         self._pipeline = _pipeline
 
@@ -99,32 +53,47 @@ class Dataset:
     def from_tensor_slices(tensors: Any, name: str | None = None) -> Dataset:
         """The rows of a tensor, or of tuples and dicts of them. A list counts as one tensor."""
         scope.announce_effect("makes a dataset")
-        structure = _as_tensors(tensors)
-        columns = nest.flatten(structure)
-        sizes = {column.shape[0] if column.ndim else None for column in columns}
-        if len(sizes) != 1 or None in sizes:
-            shapes = ", ".join(str(column.shape) for column in columns)
-            raise InvalidArgumentError(
-                "from_tensor_slices needs tensors whose first axes have one size. "
-                f"The shapes are: {shapes or 'none'}."
-            )
-        size = len(columns[0])
+        return Dataset(sources.rows(tensors))
 
-        def load(rows: int | list[int]) -> Any:
-            array = np.array(rows, np.int32 if size < 2**31 else np.int64)
-            gathered = []
-            for column in columns:  # On its own device, or a block would copy all of it each time.
-                with scope.Changed(device=column._type.device):
-                    gathered.append(raw.Gather(column, conversion.convert(array)))
-            return nest.pack_sequence_as(structure, gathered)
+    @staticmethod
+    def range(*args: Any, output_type: Any = dtypes.int64, name: str | None = None) -> Dataset:
+        """The numbers of Python's `range(*args)`, as scalars of `output_type`."""
+        scope.announce_effect("makes a dataset")
+        return Dataset(sources.numbers(args, dtypes.as_dtype(output_type)))
 
-        sources = tuple(column._id for column in columns)
-        made, steps = locations.here(), (f"rows({size})",)
-        return Dataset(
-            _Pipeline(
-                size, lambda _, skip: iter(range(skip, size)), load, load, sources, made, steps
+    @staticmethod
+    def from_generator(
+        generator: Callable[..., Iterable[Any]],
+        output_types: Any = None,
+        output_shapes: Any = None,
+        args: Sequence[Any] | None = None,
+        output_signature: Any = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """What `generator(*args)` yields. Each pass calls it anew, with NumPy values for `args`.
+
+        Elements must fit `output_signature`, which is a `TensorSpec`, or tuples and dicts of
+        them. `output_types` and `output_shapes` are an older way to say the same.
+        """
+        scope.announce_effect("makes a dataset")
+        signature = sources.signature_of(output_signature, output_types, output_shapes)
+        return Dataset(sources.generated(generator, () if args is None else args, signature))
+
+    @staticmethod
+    def zip(*args: Any, datasets: Any = None, name: str | None = None) -> Dataset:
+        """The elements of several datasets side by side, until the shortest ends.
+
+        Give the datasets one by one, or in tuples and dicts, whose form the elements then have.
+        """
+        if bool(args) == (datasets is not None):
+            raise ArgumentTypeError("zip takes its datasets either by position or as `datasets`.")
+        structure = args[0] if len(args) == 1 else args or datasets
+        leaves = [] if isinstance(structure, list) else nest.flatten(structure)
+        if not leaves or not all(isinstance(leaf, Dataset) for leaf in leaves):
+            raise ArgumentTypeError(
+                f"zip takes datasets, or tuples and dicts of them, not {structure!r:.80}."
             )
-        )
+        return Dataset(sources.zipped(structure, [leaf._pipeline for leaf in leaves]))
 
     def shuffle(
         self,
@@ -139,12 +108,11 @@ class Dataset:
         """
         scope.announce_effect("shuffles a dataset")
         inner, room = self._pipeline, _at_least(1, buffer_size, "buffer_size")
-        state = _Shuffle(_fresh_seed() if seed is None else as_int(seed, "seed") % 2**63)
+        state = Shuffle(_fresh_seed() if seed is None else as_int(seed, "seed") % 2**63)
         fixed = reshuffle_each_iteration is not None and not reshuffle_each_iteration
 
-        def picks(passes: _Passes, skip: int) -> Iterator[Any]:
-            entropy = (*passes.entropy[state], passes.counts[state])
-            passes.counts[state] += 1
+        def picks(passes: Passes, skip: int) -> Iterator[Any]:
+            entropy = passes.start(state)
             generator = np.random.default_rng(entropy[0] if fixed else entropy)
             places, oldest, skip = _buffer_after(skip, room, inner.size, generator)
             return itertools.islice(
@@ -166,7 +134,7 @@ class Dataset:
         inner, count = self._pipeline, _at_least(1, batch_size, "batch_size")
         fewest = count if drop_remainder else 1
 
-        def picks(passes: _Passes, skip: int) -> Iterator[Any]:
+        def picks(passes: Passes, skip: int) -> Iterator[Any]:
             source = inner.picks(passes, skip * count)
             while len(batch := list(itertools.islice(source, count))) >= fewest:
                 yield batch
@@ -174,7 +142,9 @@ class Dataset:
         size = None if inner.size is None else (inner.size + count - fewest) // count
         load = inner.load_batch
         step = f"batch({count}{', drop' if drop_remainder else ''})"
-        return Dataset(inner.then(step, size=size, picks=picks, load=load, load_batch=_each(load)))
+        return Dataset(
+            inner.then(step, size=size, picks=picks, load=load, load_batch=one_by_one(load))
+        )
 
     def map(
         self,
@@ -198,10 +168,10 @@ class Dataset:
                 raise FailedPreconditionError("map's function raised StopIteration.") from error
             if result is None:
                 raise ArgumentTypeError("map's function returned None. Return the new element.")
-            return _as_tensors(tuple(result) if isinstance(result, list) else result)
+            return as_tensors(tuple(result) if isinstance(result, list) else result)
 
         maps = (*inner.maps, locations.here())
-        return Dataset(replace(inner, load=load, load_batch=_each(load), maps=maps))
+        return Dataset(replace(inner, load=load, load_batch=one_by_one(load), maps=maps))
 
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
         """The elements `count` times over, or for ever if that is None or -1."""
@@ -210,15 +180,17 @@ class Dataset:
         if times == 0 or inner.size == 0:
             return self.take(0)
 
-        def picks(passes: _Passes, skip: int) -> Iterator[Any]:
+        def picks(passes: Passes, skip: int) -> Iterator[Any]:
             done, skip = (0, skip) if inner.size is None else divmod(skip, inner.size)
             if done and inner.size:  # Each pass starts as many of the shuffles' as this one does.
-                trial = _Passes(passes.entropy)
+                trial = replace(passes, counts=Counter())
                 list(inner.picks(trial, inner.size - 1))
                 passes.counts.update({key: done * each for key, each in trial.counts.items()})
-            yield from inner.picks(passes, skip)
-            for _ in itertools.count() if times < 0 else range(done + 1, times):
-                yield from inner.picks(passes, 0)
+            for _ in itertools.count() if times < 0 else range(done, times):
+                source, skip = inner.picks(passes, skip), 0
+                if not (first := list(itertools.islice(source, 1))):  # An empty generator.
+                    return
+                yield from itertools.chain(first, source)
 
         size = None if inner.size is None or times < 0 else inner.size * times
         return Dataset(inner.then(f"repeat({times})", size=size, picks=picks))
@@ -245,14 +217,14 @@ class Dataset:
     def _sliced(self, label: str, start: int, stop: int | None, step: int) -> Dataset:
         inner = self._pipeline
 
-        def picks(passes: _Passes, skip: int) -> Iterator[Any]:
+        def picks(passes: Passes, skip: int) -> Iterator[Any]:
             first = start + skip * step
             skipped = first if skip else 0  # `start` may lie beyond the end.
             end = None if stop is None else stop - skipped
             return itertools.islice(inner.picks(passes, skipped), first - skipped, end, step)
 
         size = stop if inner.size is None else len(range(inner.size)[start:stop:step])
-        return Dataset(inner.then(label, size=size, picks=picks))
+        return Dataset(inner.then(label, size=None if inner.streams else size, picks=picks))
 
     def as_numpy_iterator(self) -> Iterator[Any]:
         """An iterator over the elements with NumPy arrays in place of tensors."""
@@ -262,6 +234,8 @@ class Dataset:
         return DatasetIterator(self._pipeline)
 
     def __len__(self) -> int:
+        if self._pipeline.streams:
+            raise ArgumentTypeError("This dataset has a generator, so its length is unknown.")
         if self._pipeline.size is None:
             raise ArgumentTypeError("This dataset repeats for ever, so it has no length. Use take.")
         return self._pipeline.size
@@ -271,7 +245,8 @@ class Dataset:
 
     def __repr__(self) -> str:
         size = self._pipeline.size
-        return f"<Dataset of {'endlessly many' if size is None else size} elements>"
+        words = "a generator's" if self._pipeline.streams else "endlessly many"
+        return f"<Dataset of {words if size is None else size} elements>"
 
     def _state(self) -> NDArray[Any]:
         """What a checkpoint keeps."""
@@ -289,7 +264,7 @@ class DatasetIterator:
     _counting = Lock()
     _picks: Iterator[Any] | None
 
-    def __init__(self, pipeline: _Pipeline, as_numpy: bool = False) -> None:
+    def __init__(self, pipeline: Pipeline, as_numpy: bool = False) -> None:
         scope.announce_effect("iterates over a dataset")
         self._pipeline, self._as_numpy = pipeline, as_numpy
         self._lock = Lock()
@@ -310,6 +285,7 @@ class DatasetIterator:
         position, *orders = state
         with self._lock:
             self._position, self._orders, self._picks = position, orders, None
+            self._has_begun = False
 
     def _rest(self) -> Iterator[Any]:
         """The picks from the present place on."""
@@ -317,8 +293,13 @@ class DatasetIterator:
         entropy = dict(
             zip(pipeline.shuffles, zip(orders[::2], orders[1::2], strict=True), strict=True)
         )
-        skip = position if pipeline.size is None else max(min(position, pipeline.size - 1), 0)
-        return itertools.islice(pipeline.picks(_Passes(entropy), skip), position - skip, None)
+        if pipeline.streams and self._has_begun:  # Another run might give other elements.
+            raise FailedPreconditionError(
+                "This iterator's generator has stopped at an error. Make a new iterator."
+            )
+        self._has_begun, skip = True, 0 if pipeline.streams else position
+        skip = skip if pipeline.size is None else max(min(skip, pipeline.size - 1), 0)
+        return itertools.islice(pipeline.picks(Passes(entropy), skip), position - skip, None)
 
     def __iter__(self) -> Self:
         return self
@@ -329,15 +310,17 @@ class DatasetIterator:
         with self._lock:
             # Ctrl-C ends the generators that it passes through, so they are then made anew.
             picks, self._picks = self._picks or self._rest(), None
-            pick = next(picks)
+            if (pick := next(picks, None)) is None:
+                self._picks = iter(())
+                raise StopIteration
             self._position, self._picks = self._position + 1, picks
         with scope.unseen():
             element = pipeline.load(pick)
         places = (pipeline.made, *pipeline.maps, locations.here())
         leaves = []
         for index, leaf in enumerate(nest.flatten(element)):
-            sources = pipeline.sources if pipeline.maps else pipeline.sources[index : index + 1]
-            leaf = barriers.release(leaf, sources, self._cause, places)
+            origins = sum(pipeline.sources, ()) if pipeline.maps else pipeline.sources[index]
+            leaf = barriers.release(leaf, origins, self._cause, places)
             leaves.append(leaf.numpy() if self._as_numpy else leaf)
         return nest.pack_sequence_as(element, leaves)
 
@@ -363,15 +346,6 @@ def _at_least(lowest: int, value: Any, name: str) -> int:
 def _fresh_seed() -> int:
     with scope.unseen(device=placement.host()):
         return int(raw.RandomKey().numpy().view(np.uint64)[0]) % 2**63
-
-
-def _as_tensors(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _as_tensors(item) for key, item in value.items()}
-    if isinstance(value, tuple) and nest.is_nested(value):
-        items = [_as_tensors(item) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
-    return barriers.admit(value)
 
 
 def _buffer_after(
@@ -409,18 +383,3 @@ def _shuffled(
             yield buffer[slot]
             buffer[slot] = arrival
     yield from map(buffer.__getitem__, generator.permutation(len(buffer)).tolist())
-
-
-def _each(load: Callable[[Any], Any]) -> Callable[[list[Any]], Any]:
-    """A function that makes a batch by loading one element after another."""
-    return lambda picks: nest.map_structure(_stack, *[load(pick) for pick in picks])
-
-
-def _stack(*tensors: Tensor) -> Tensor:
-    first = tensors[0]._type.spec
-    if other := next((t._type.spec for t in tensors if t._type.spec != first), None):
-        raise InvalidArgumentError(
-            f"batch needs elements of one shape and dtype, and got {first} and {other}. Pad or "
-            "cast them with map, or give an earlier batch drop_remainder=True."
-        )
-    return barriers.stacked(tensors)
