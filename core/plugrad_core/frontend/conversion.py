@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import UserList, deque
 from collections.abc import Sequence, Set
-from numbers import Integral, Real
+from numbers import Complex, Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -228,8 +228,11 @@ def _to_array(value: Any, dtype: DType | None, leaves: Set[type]) -> tuple[NDArr
 def _unboxed(array: NDArray[Any], dtype: DType | None) -> NDArray[Any]:
     """Numbers that NumPy holds as objects: a table's mixed columns, or ints beyond 64 bits."""
     items = array.ravel().tolist()
-    if dtype is dtypes.string or not (items and all(isinstance(x, Real | np.bool_) for x in items)):
+    are_numbers = items and all(isinstance(x, Complex | np.bool_) for x in items)
+    if dtype is dtypes.string or not are_numbers:
         return array
+    if not all(isinstance(x, Real | np.bool_) for x in items):
+        return array.astype(np.complex128)
     if (dtype and dtype.kind in "fc") or not all(isinstance(x, Integral | np.bool_) for x in items):
         return array.astype(np.float64)
     try:
