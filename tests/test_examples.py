@@ -18,3 +18,7 @@ def test_the_demo_reaches_97_percent(device, monkeypatch):
 
 def test_the_neural_ode_learns_its_field():
     assert runpy.run_path(str(EXAMPLES / "neural_ode.py"))["train"](steps=80) < 0.01
+
+
+def test_the_fourier_operator_learns_on_one_grid_and_works_on_another():
+    assert max(runpy.run_path(str(EXAMPLES / "fourier_operator.py"))["train"](steps=150)) < 0.08

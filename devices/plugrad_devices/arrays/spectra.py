@@ -35,7 +35,7 @@ def _real(xp: Any, fft: Any, call: Call) -> Function:
     axes, norm = _axes(call), _norm(call)
     if not call.attrs["adjoint"]:
         return lambda x: fft.rfftn(x, axes=axes)
-    counts = xp.asarray(_multiplicities(call.inputs[0].shape[-1], call.outputs[0].dtype.dtype))
+    counts = xp.array(_multiplicities(call.inputs[0].shape[-1], call.outputs[0].dtype.dtype))
 
     def run(x: Any) -> Any:
         spectrum = fft.rfftn(x, axes=axes, norm=norm)
@@ -48,7 +48,7 @@ def _real(xp: Any, fft: Any, call: Call) -> Function:
 def _inverse_real(xp: Any, fft: Any, call: Call) -> Function:
     """One pass makes a copy with the adjoint's weights, which the transforms then overwrite."""
     length, axes, norm = call.attrs["length"], _axes(call)[:-1], _norm(call)
-    weights = xp.asarray(1 / _multiplicities(length, call.inputs[0].dtype.dtype))
+    weights = xp.array(1 / _multiplicities(length, call.inputs[0].dtype.dtype))
     is_adjoint, unpaired = call.attrs["adjoint"], (0,) if length % 2 else (0, -1)
 
     def run(x: Any) -> Any:

@@ -11,7 +11,7 @@ from plugrad_core.extend import Call, dtypes
 from plugrad_devices.arrays import structural
 from plugrad_devices.arrays.elementwise import Function, widened
 from plugrad_devices.compiler import lowering
-from plugrad_devices.cuda import complex, scatter
+from plugrad_devices.cuda import complex, scatter, spectra
 from plugrad_devices.cuda.device import CudaDevice
 
 _MOVES = {"BooleanMask", "ConcatV2", "Gather", "Pack", "SelectV2", "StridedSliceGrad"}
@@ -174,6 +174,7 @@ _OWN: dict[str, Callable[[CudaDevice, Call], Any]] = {
     **dict.fromkeys(("All", "Any", "Max", "Mean", "Min", "Prod", "Sum"), _reduction),
     **dict.fromkeys(("ArgMax", "ArgMin"), _position),
     **dict.fromkeys(("OnesLike", "ZerosLike"), _constant_like),
+    **spectra.KERNELS,
     "BooleanMask": _boolean_mask,
     "Cast": lambda device, call: partial(_cast, dtype=call.outputs[0].dtype),
     "Gather": _gather,

@@ -135,3 +135,26 @@ def test_a_kernel_takes_over_the_whole_update_of_a_variable(make, op):
         return [variable * 2, *(each for each in rest if each.shape)]
 
     assert run(make()).tolist() == [8, 8]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: SGD(0.1, 0.9, nesterov=True, clipvalue=1.0),
+        lambda: SGD(0.1, global_clipnorm=1.0),
+        lambda: Adam(0.1, amsgrad=True, clipnorm=1.0, weight_decay=0.1),
+    ],
+)
+def test_a_complex_variable_trains_as_its_parts_do_also_traced_and_resumed(make, tmp_path):
+    z, parts, first, second = (
+        pg.Variable([1 + 2j]),
+        pg.Variable([1.0, 2.0], dtype="f8"),
+        make(),
+        make(),
+    )
+    for gradient in GRADIENTS:
+        second.apply([gradient], [parts])
+        pg.function(first.apply, strict=True)([pg.constant(gradient.view("c16"))], [z])
+        pg.train.Checkpoint(z=z, optimizer=first).write(tmp_path / "step.safetensors")
+        pg.train.Checkpoint(z=z, optimizer=(first := make())).read(tmp_path / "step.safetensors")
+    np.testing.assert_allclose(z.numpy().view("f8"), parts.numpy(), rtol=1e-12)

@@ -98,6 +98,7 @@ class ndarray:
     dtype = property(lambda self: self._host.dtype)
     size = property(lambda self: self._host.size)
     ndim = property(lambda self: self._host.ndim)
+    data = property(lambda self: SimpleNamespace(ptr=self._host.ctypes.data))
     device = property(lambda self: Device(self._gpu))
     flags = property(lambda self: SimpleNamespace(c_contiguous=self._host.flags.c_contiguous))
 
@@ -163,7 +164,7 @@ class ndarray:
         return new(host[indices])
 
     def __setitem__(self, key, value):
-        host, values = operands(self, value)
+        host, values = operands(self, value, scalars=True)
         host[_basic(key)] = values
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
