@@ -146,12 +146,8 @@ def test_a_kernel_takes_over_the_whole_update_of_a_variable(make, op):
     ],
 )
 def test_a_complex_variable_trains_as_its_parts_do_also_traced_and_resumed(make, tmp_path):
-    z, parts, first, second = (
-        pg.Variable([1 + 2j]),
-        pg.Variable([1.0, 2.0], dtype="f8"),
-        make(),
-        make(),
-    )
+    z, parts = pg.Variable(np.array([1 + 2j])), pg.Variable(np.array([1.0, 2.0]))
+    first, second = make(), make()
     for gradient in GRADIENTS:
         second.apply([gradient], [parts])
         pg.function(first.apply, strict=True)([pg.constant(gradient.view("c16"))], [z])
