@@ -55,7 +55,7 @@ def transposed(taps: Taps, size: int) -> Taps:
 
 
 def _triangle(x: Array) -> Array:
-    return np.maximum(1 - x, 0)
+    return np.where(x < 1, 1 - x, 0)
 
 
 def _cubic(b: float, c: float, x: Array) -> Array:

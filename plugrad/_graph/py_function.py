@@ -166,7 +166,7 @@ def _record(tracer: Recorder, call: Flat, inputs: list[Tensor]) -> list[Tensor]:
     return _apply(callback, [*inputs, *captured.values()], results)
 
 
-def _apply(callback: Any, inputs: Sequence[Operand], types: Sequence[TensorType]) -> Any:
+def _apply(callback: Any, inputs: Sequence[Operand], types: Sequence[TensorType]) -> list[Tensor]:
     attrs = {"callback": callback, "specs": (*(each.spec for each in types), _TOKEN)}
     with scope.Changed(device=placement.host()):
         *outputs, _ = dispatch.apply("EagerPyFunc", inputs, attrs)
