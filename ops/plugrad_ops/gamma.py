@@ -1,7 +1,7 @@
 """The logarithm of the gamma function, and its first two derivatives.
 
 Each formula has Stirling's series from 8 on, a recurrence below that, and a reflection for
-negative numbers. The sine in a reflection is of the distance to the nearest integer, which is exact.
+negative numbers. The sine in a reflection is of the exact distance to the nearest integer.
 """
 
 import math
@@ -22,7 +22,7 @@ from plugrad_ops.transcription import (
     sin,
     where,
 )
-from plugrad_ops.zeta import BERNOULLI, hurwitz
+from plugrad_ops.zeta import BERNOULLI, STIRLING, hurwitz
 
 _FAR = 8
 _CLEAR_OF_POLES = (0.5, 4.0)
@@ -43,11 +43,12 @@ _DIGAMMA = (
 )  # fmt: skip
 # That root less 1, in two parts. The first is exact in float32.
 _ROOT_HIGH, _ROOT_LOW = 0.46163177490234375, 3.7006601859126265e-07
+_DIGAMMA_SERIES = [b / (2 * k) for k, b in enumerate(BERNOULLI, 1)]
 
 
-def _bernoulli(x: Any) -> list[tuple[int, float]]:
-    """Each even n and its Bernoulli number, as far as Stirling's series needs them."""
-    return [(2 * k, b) for k, b in enumerate(BERNOULLI[: 11 if is_double(x) else 4], 1)]
+def _terms(x: Any) -> int:
+    """Of Stirling's series."""
+    return 11 if is_double(x) else 4
 
 
 def _lgamma(x: Any) -> Any:
@@ -62,7 +63,7 @@ def _lgamma(x: Any) -> Any:
     is_near, inverse = a < _FAR, 1 / a
     logarithm = log(where(is_near, factor, a))
     near = t * chebyshev(2 * t, _LGAMMA) + where(whole < 2, -logarithm, logarithm)
-    series = inverse * horner(inverse * inverse, [b / n / (n - 1) for n, b in _bernoulli(x)])
+    series = inverse * horner(inverse * inverse, STIRLING[: _terms(x)])
     far = (a - 0.5) * (logarithm - 1) + (math.log(math.tau) / 2 - 0.5 + series)
     positive = where(is_near, near, far)
     negative = -log(a * abs(sin(math.pi * t)) / math.pi) - positive
@@ -78,7 +79,7 @@ def _digamma(x: Any) -> Any:
     near = where(whole < 1, near - inverse, near)
     for k in range(1, _FAR - 1):
         near = where(whole > k, near + 1 / (k + t), near)
-    series = inverse * horner(inverse * inverse, [b / n for n, b in _bernoulli(x)])
+    series = inverse * horner(inverse * inverse, _DIGAMMA_SERIES[: _terms(x)])
     positive = where(a < _FAR, near, log(a) - inverse * (0.5 + series))
     angle = math.pi * (x - rint(x))
     negative = where(abs(angle) > 0, positive - math.pi * cos(angle) / sin(angle), math.nan)
@@ -89,7 +90,7 @@ def _trigamma(x: Any) -> Any:
     reflected = x < 0
     a = where(reflected, 1 - x, x)
     inverse = 1 / (a + _FAR)
-    series = inverse * horner(inverse * inverse, [b for _, b in _bernoulli(x)])
+    series = inverse * horner(inverse * inverse, BERNOULLI[: _terms(x)])
     positive = inverse * (1 + inverse * (0.5 + series))
     for k in reversed(range(_FAR)):
         inverse = 1 / (a + k)

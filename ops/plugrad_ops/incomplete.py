@@ -14,7 +14,8 @@ import numpy as np
 from plugrad_ops.define import Function
 from plugrad_ops.special import in_float64, on_host, partial_derivatives, scipy, with_derivatives
 from plugrad_ops.taylor import Taylor
-from plugrad_ops.zeta import BERNOULLI
+from plugrad_ops.transcription import horner
+from plugrad_ops.zeta import STIRLING
 
 # At the mean, the depth that is needed grows as the cube root of the parameters.
 _DEPTHS = [2**k for k in range(3, 13)]
@@ -65,7 +66,7 @@ def _log_density(a: Any, x: Any, excess: Any) -> Any:
     """Of the gamma distribution, given `excess` = x - a. For a large a its terms would cancel."""
     plain = scipy().xlogy(a - 1, x) - x - scipy().gammaln(a)
     ratio = np.where(abs(excess) < a / 2, np.log1p(excess / a), np.log(x / a))
-    rest = sum(b / (2 * k * (2 * k - 1)) * a ** (1 - 2 * k) for k, b in enumerate(BERNOULLI[:6], 1))
+    rest = horner(1 / a / a, STIRLING) / a
     saddle = (a - 1) * ratio - excess - (math.log(math.tau) + np.log(a)) / 2 - rest
     return np.where(np.isinf(a) | np.isinf(x), -np.inf, np.where(a < 16, plain, saddle))
 

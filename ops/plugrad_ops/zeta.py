@@ -16,6 +16,9 @@ BERNOULLI = (
 )  # fmt: skip
 """The Bernoulli numbers 2, 4, 6 and so on."""
 
+STIRLING = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(BERNOULLI, 1)]
+"""The coefficients of 1 / x, 1 / x ** 3 and so on in lgamma(x). They serve float64 from 8 on."""
+
 _SUMMED = 12
 
 

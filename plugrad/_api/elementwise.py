@@ -60,9 +60,11 @@ def polyval(coeffs: Sequence[Any], x: Any, name: str | None = None) -> Tensor:
         return zeros_like(x)
     leader = next((each for each in coeffs if isinstance(each, Operand)), coeffs[0])
     x = conversion.operand_pair("polyval", x, leader)[0]
-    if len(coeffs) == 1:
-        return raw.AddV2(coeffs[0], zeros_like(x))
-    total = coeffs[0]
-    for coefficient in coeffs[1:]:
-        total = raw.AddV2(raw.Mul(total, x), coefficient)
-    return total
+    given = [conversion.operand_pair("polyval", x, each)[1] for each in coeffs]
+    if other := next((each.dtype for each in given if each.dtype is not x.dtype), None):
+        raise ArgumentTypeError(f"polyval takes one dtype, not {x.dtype} and {other}. Use pg.cast.")
+    first, *rest = map(at_least_float32, given)
+    wide, total = at_least_float32(x), first if rest else first + zeros_like(x, first.dtype)
+    for coefficient in rest:
+        total = total * wide + coefficient
+    return cast(total, x.dtype)

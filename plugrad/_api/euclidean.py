@@ -43,7 +43,8 @@ def l2_normalize(
     x = conversion.convert(x)
     if not (x.dtype.is_floating or x.dtype.is_complex):
         raise ArgumentTypeError(f"l2_normalize takes floats, not {x.dtype}. Convert with pg.cast.")
-    size, scale = _length(x, as_axes(dim if axis is None else axis, x.ndim))
+    wide = at_least_float32(x)
+    size, scale = _length(wide, as_axes(dim if axis is None else axis, x.ndim))
     if isinstance(epsilon, Real):
         least: Any = math.sqrt(max(float(epsilon), 0))
     else:
@@ -53,4 +54,4 @@ def l2_normalize(
     size, scale = where(short, least, size), where(short, 1, scale)
     if x.dtype.is_complex:
         return raw.Complex(raw.Real(x) / scale / size, raw.Imag(x) / scale / size)
-    return cast(at_least_float32(x) / scale / size, x.dtype)
+    return cast(wide / scale / size, x.dtype)

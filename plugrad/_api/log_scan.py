@@ -22,6 +22,7 @@ def cumulative_logsumexp(
     x = floats("cumulative_logsumexp", x)
     axis = as_axis(axis, x.ndim)
     y = at_least_float32(flipped(x, [axis]) if reverse else x)
+    y = raw.SelectV2(y == -math.inf, -math.inf, y)  # A lone element meets no LogAddExp.
     if exclusive:
         nothing = zeros_like(narrow(y, axis, None, 1)) - math.inf
         y = concat([nothing, narrow(y, axis, None, -1)], axis)

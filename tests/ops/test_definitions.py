@@ -168,8 +168,9 @@ def test_the_kit_finds_c_or_a_formula_that_differs_from_the_numpy_function():
 
 def test_each_built_in_elementwise_op_with_a_formula_or_a_kernel_has_both_fields():
     ops = [op for op in plugrad_ops.plugin.plugrad_ops() if op.family == "elementwise"]
-    lacking = {op.name for op in ops if not (op.numpy and op.expression)}
-    formulas = {"Gelu", "GeluGrad"}  # A kernel would keep a device from compiling their steps.
+    lacking = {op.name for op in ops if not (op.numpy and (op.expression or op.on_host))}
+    # A kernel would keep a device from compiling their steps.
+    formulas = {"Gelu", "GeluGrad", "BesselIeDerivative"}
     assert (
         lacking == {"AddN", "Cast", "Identity", "OnesLike", "StopGradient", "ZerosLike"} | formulas
     )

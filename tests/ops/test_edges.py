@@ -8,6 +8,7 @@ import math
 import mpmath as mp
 import numpy as np
 import pytest
+from scipy import special
 
 import plugrad as pg
 from plugrad.extend import FLOATS
@@ -51,22 +52,98 @@ def smooth_mod(x, y):
     return x % y
 
 
+def briefly(function, flat_at_zero=False):
+    """mpmath's special functions are slow, so they get only the bits that a slope at `x` needs."""
+
+    def exact(x):
+        size = mp.mag(x or 1)
+        with mp.workprec(160 + max(size, -2 * size * flat_at_zero)):
+            return function(x)
+
+    return exact
+
+
+@briefly
+def lgamma(x):
+    return mp.re(mp.loggamma(x))
+
+
+@briefly
+def trigamma(x):
+    return mp.psi(1, x) if x > 0 else (mp.pi / mp.sinpi(x)) ** 2 - mp.psi(1, 1 - x)
+
+
+def scaled_bessel(order):
+    return briefly(lambda x: mp.besseli(order, x) * mp.exp(-abs(x)), flat_at_zero=True)
+
+
+def scaled_bessel_slope(x):
+    """Of order 0. It jumps at 0, and far out its terms cancel."""
+    with mp.workprec(160 + 2 * max(mp.mag(x or 1), 0) - min(mp.mag(x or 1), 0)):
+        return (mp.besseli(1, x) - x / abs(x) * mp.besseli(0, x)) * mp.exp(-abs(x))
+
+
+@briefly
+def ndtri(p):
+    if not 0 < p < 1:
+        raise ValueError
+    z = mp.mpf(special.ndtri(float(p)))
+    for _ in range(3):  # Newton's method.
+        z -= (mp.ncdf(z) - p) / mp.npdf(z)
+    return z
+
+
+def log_add_exp(*xs):
+    return max(xs) + mp.log1p(
+        sum(mp.exp(x - max(xs)) for x in sorted(xs)[:-1] if x - max(xs) > -1e3)
+    )
+
+
+def x_log_y(x, y):
+    if y == 1 and abs(x) > 1e20:  # Infinity times 0 is NaN.
+        raise ValueError
+    return x * mp.log(y)
+
+
+def poisson_loss(x):
+    if x > 1e20:  # So is infinity less infinity.
+        raise ValueError
+    return mp.exp(x) - x / 4
+
+
+def selu(x):
+    alpha = mp.mpf("1.6732632423543772848170429916717")
+    return mp.mpf("1.0507009873554804934193349852946") * (x if x > 0 else alpha * mp.expm1(x))
+
+
 ELEMENTWISE = {
     **{n: getattr(mp, n.lower()) for n in ("Acos", "Asin", "Atan", "Cos", "Cosh", "Exp", "Expm1")},
     **{n: getattr(mp, n.lower()) for n in ("Log", "Log1p", "Sin", "Sinh", "Sqrt", "Tan", "Tanh")},
     "Abs": abs,
+    "Acosh": mp.acosh,
     "AddV2": lambda x, y: x + y,
     "Asinh": mp.asinh,
     "Atan2": angle,
+    "Atanh": mp.atanh,
+    "BesselI0": briefly(lambda x: mp.besseli(0, x), flat_at_zero=True),
+    "BesselI0e": scaled_bessel(0),
+    "BesselI1": briefly(lambda x: mp.besseli(1, x)),
+    "BesselI1e": scaled_bessel(1),
+    "BesselIeDerivative": scaled_bessel_slope,
+    "Digamma": briefly(mp.digamma),
     "DivNoNan": lambda x, y: x / y,
     "Elu": lambda x: x if x > 0 else mp.expm1(x),
     "Erf": lambda x: 1 - erfc(x),
     "Erfc": erfc,
+    "Erfinv": briefly(mp.erfinv),
     "FloorMod": smooth_mod,
     "LeakyRelu": lambda x: x if x > 0 else ROUNDED[0] * x,
+    "Lgamma": lgamma,
+    "LogAddExp": log_add_exp,
     "Maximum": max,
     "Minimum": min,
     "Mul": lambda x, y: x * y,
+    "MulNoNan": lambda x, y: x * y,
     "Neg": lambda x: -x,
     "Pow": power,
     "RealDiv": lambda x, y: x / y,
@@ -78,7 +155,10 @@ ELEMENTWISE = {
     "Square": lambda x: x * x,
     "SquaredDifference": lambda x, y: (x - y) ** 2,
     "Sub": lambda x, y: x - y,
+    "Trigamma": trigamma,
     "Xdivy": lambda x, y: x / y,
+    "Xlog1py": lambda x, y: x * mp.log1p(y),
+    "Xlogy": x_log_y,
 }
 POINTWISE = {
     **{name: (OPS[name], exact) for name, exact in ELEMENTWISE.items()},
@@ -99,16 +179,39 @@ POINTWISE = {
         lambda x: pg.nn.sigmoid_cross_entropy_with_logits(pg.ones_like(x) / 4, x),
         lambda x: softplus(-x) / 4 + softplus(x) * 3 / 4,
     ),
+    "Ndtri of either sign": (lambda x: pg.math.ndtri(abs(x)), lambda x: ndtri(abs(x))),
+    "erfcinv of either sign": (
+        lambda x: pg.math.erfcinv(abs(x)),
+        lambda x: -ndtri(abs(x) / 2) / mp.sqrt(2),
+    ),
+    "log_sigmoid": (pg.math.log_sigmoid, lambda x: -softplus(-x)),
+    "reciprocal_no_nan": (pg.math.reciprocal_no_nan, lambda x: 1 / x),
+    "polyval": (lambda x: pg.math.polyval([0.75, 0, 3, 0], x), lambda x: 0.75 * x**3 + 3 * x),
+    "softsign": (pg.nn.softsign, lambda x: x / (1 + abs(x))),
+    "relu6": (pg.nn.relu6, lambda x: min(max(x, 0), 6)),
+    "selu": (pg.nn.selu, selu),
+    "log_poisson_loss": (
+        lambda x: pg.nn.log_poisson_loss(pg.ones_like(x) / 4, x),
+        poisson_loss,
+    ),
+    "weighted_cross_entropy_with_logits": (
+        lambda x: pg.nn.weighted_cross_entropy_with_logits(pg.ones_like(x) / 4, x, 2.0),
+        lambda x: softplus(-x) / 2 + softplus(x) * 3 / 4,
+    ),
     "clip_by_value": (lambda x: pg.clip_by_value(x, -1, 5), lambda x: max(min(x, 5), -1)),
 }
 # As in other libraries, these slopes come from the rounded output: see docs/numerics.md.
 FLOORS = {"Sigmoid": (0, 1), "Tanh": (0, 1)}
+# And these from the exponential of its square, which magnifies a rounding by the input's exponent.
+MAGNIFIED = ("Ndtri", "erfcinv")
 
 
 def pointwise_errors(name, dtype):
     function, exact = POINTWISE[name]
     arrays = grid(dtype, len(OPS[name].inputs) if name in OPS else 1)
     judge = Judge(lambda *xs: [exact(*xs)], dtype, FLOORS.get(name, (0, 0)))
+    if name.startswith(MAGNIFIED):
+        judge.noise *= judge.bits / 16
     values, slopes = run(function, arrays, [1.0])
     points = zip(*map(listed, arrays), strict=True)
     errors = [
@@ -178,6 +281,15 @@ def pooled(pool):
     return lambda x: pool(pg.reshape(x, [1, 1, -1, 1]), [1, 3], [1, 2], "SAME")
 
 
+def widened(x):
+    return x if x.dtype is pg.float64 else pg.cast(x, pg.float32)
+
+
+def one_label_in_two_frames(first, second):
+    """The loss, given each frame's log-probabilities of a blank and of the label."""
+    return -log_add_exp(first[0] + second[1], first[1] + second[0], first[1] + second[1])
+
+
 def stepped(x):
     """What one step of SGD subtracts. No gradient passes through it."""
     weights = [pg.Variable(pg.zeros_like(part)) for part in pg.split(x, 2)]
@@ -218,6 +330,44 @@ ROWWISE = {
         lambda x: pg.nn.sparse_softmax_cross_entropy_with_logits(2, x),
         lambda xs: [-log_softmax(xs)[2]],
         LOGITS,
+    ),
+    "lbeta": (
+        lambda x: pg.math.lbeta(abs(x)),
+        lambda xs: [sum(lgamma(abs(x)) for x in xs) - lgamma(sum(map(abs, xs)))],
+        SUMS | LOGITS,
+    ),
+    "Angle": (
+        lambda x: pg.cast(pg.math.angle(pg.complex(*pg.split(widened(x), 2))), x.dtype),
+        lambda xs: map(angle, xs[2:], xs[:2]),
+        LOGITS,
+    ),
+    "ctc_loss": (
+        lambda x: pg.nn.ctc_loss([[1]], pg.reshape(x, [2, 1, 2]), [1], [2], blank_index=0),
+        lambda xs: [one_label_in_two_frames(log_softmax(xs[:2]), log_softmax(xs[2:]))],
+        LOGITS | SUMS,
+    ),
+    "cumulative_logsumexp": (
+        pg.math.cumulative_logsumexp,
+        lambda xs: [log_add_exp(*xs[:count]) for count in range(1, 5)],
+        LOGITS,
+    ),
+    "ScatterMulRows": (
+        lambda x: pg.math.segment_prod(x, [0, 0, 0, 1]),
+        lambda xs: [mp.fprod(xs[:3]), xs[3]],
+        {"most", "huge", "mixed", "infinite"},
+    ),
+    "segment_mean": (
+        lambda x: pg.math.segment_mean(x, [0, 0, 0, 1]),
+        lambda xs: [mean(xs[:3]), xs[3]],
+        SUMS,
+    ),
+    "l2_loss": (pg.nn.l2_loss, lambda xs: [norm(xs) ** 2 / 2], set()),
+    "l2_normalize": (pg.nn.l2_normalize, lambda xs: [x / max(norm(xs), 1e-6) for x in xs], LOGITS),
+    "reduce_euclidean_norm": (pg.math.reduce_euclidean_norm, lambda xs: [norm(xs)], set()),
+    "local_response_normalization": (
+        lambda x: pg.nn.local_response_normalization(x[None, None, None]),
+        lambda xs: np.array(xs) / mp.sqrt(1 + mp.fdot(xs, xs)),
+        {"most", "huge", "mixed", "infinite"},
     ),
     "norm": (pg.norm, lambda xs: [norm(xs)], set()),
     "norm 1": (lambda x: pg.norm(x, 1), lambda xs: [norm(xs, 1)], set()),
@@ -278,7 +428,7 @@ ROWWISE = {
     ),
 }
 # These round numbers near 1 on the way, as in other libraries.
-NEAR_ONE = ("softmax", "logsumexp")
+NEAR_ONE = ("softmax", "logsumexp", "ctc")
 WEIGHTS = [1.0, 0.5, -0.25, 0.75]
 
 
@@ -309,7 +459,15 @@ def test_a_function_of_a_row_is_right_at_the_edges(name, dtype):
 WITHOUT_ARITHMETIC = {"Cast", "Identity", "SelectV2", "Sign", "CustomGradient", "PreventGradient"}
 WITHOUT_ARITHMETIC |= {"MaxPoolBackprop", "AdjustContrastv2", "GraphGradient"}
 WITHOUT_ARITHMETIC |= {"Call", "Cond", "Scan", "While", "WhileGrad"}
+WITHOUT_ARITHMETIC |= {"MaxPool3D", "MaxPool3DBackprop", "Conj"}
+WITHOUT_ARITHMETIC |= {"ScatterMaxRows", "TensorScatterMax", "TensorScatterMin"}
 OF_AN_OP = {
+    *("multiply_no_nan", "rint", "scalar_mul", "lrn", "depth_to_space", "space_to_depth"),
+    *("bincount", "confusion_matrix", "count_nonzero", "in_top_k", "invert_permutation"),
+    *("segment_max", "segment_min", "segment_prod", "segment_sum", "unsorted_segment_max"),
+    *("unsorted_segment_mean", "unsorted_segment_min", "unsorted_segment_prod"),
+    *("avg_pool1d", "conv1d", "conv1d_transpose", "conv2d_transpose", "conv3d_transpose"),
+    *("conv_transpose", "convolution", "depthwise_conv2d", "max_pool1d", "separable_conv2d"),
     *("add", "add_n", "argmax", "argmin", "band_part", "bias_add", "conv2d", "diag", "diag_part"),
     *("divide", "eye", "floordiv", "mod", "matrix_transpose", "matvec", "multiply", "negative"),
     *("subtract", "swish", "tensordot", "top_k", "trace", "truediv", "divide_no_nan"),
