@@ -71,6 +71,15 @@ def test_runs_of_any_length_are_combined(count, rows, width):
         np.testing.assert_allclose(op(updates, indices, rows=rows), wanted, 1e-13)
 
 
+@pytest.mark.parametrize(("device", "dtype"), on("cuda:1", "complex128 int16"), indirect=["device"])
+def test_a_scatter_that_sets_keeps_the_last_update_on_the_device(device, dtype):
+    x, updates = np.arange(3).astype(dtype), (np.arange(4, 8) ** 2).astype(dtype)
+    updates *= 1 - 2j if "complex" in dtype else -1
+    got = pg.tensor_scatter_nd_update(x, [[2], [0], [2], [2]], updates)
+    assert got.device == "cuda:1"
+    assert got.numpy().tolist() == [updates[1], 1, updates[3]]
+
+
 @pytest.mark.parametrize("dtype", ["float16", "int8"])
 def test_a_compiled_maximum_agrees_with_a_loop(dtype):
     updates = np.array(PAIRS if "float" in dtype else [(-128, 127), (-3, -4)] * 9, dtype)

@@ -83,7 +83,7 @@ def _get_by_any_key(tensor: Tensor, key: Any) -> Tensor:
     ]
     if len(given) == 1 and _is_mask(given[0]):
         return _apply("BooleanMask", tensor, given[0])
-    parts, scalars = list[Any](), list[tuple[int, Source]]()
+    parts, scalars = list[Any](), list[tuple[int, Any]]()
     arrays: dict[int, Any] = {}  # By their axes among those that the other parts have `kept`.
     axis = kept = 0
     for part in _expand(tuple(given), tensor.ndim):
@@ -156,7 +156,7 @@ def _coordinates(mask: Any, sizes: tuple[int, ...]) -> list[Tensor]:
     return [found[:, axis] for axis in range(found.shape[1])]
 
 
-def _from_front(index: Any, tensor: Tensor, axis: int) -> Tensor:
+def _from_front(index: Tensor, tensor: Tensor, axis: int) -> Tensor:
     """`index` with its negative entries counted from the front. One out of range stays so."""
     if not index.dtype.is_unsigned:
         size = tensor.shape[axis]

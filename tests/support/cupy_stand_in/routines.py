@@ -72,7 +72,7 @@ def broadcast_to(array, shape):
 
 
 def _bits(array):
-    return array._host.view(f"u{array.dtype.itemsize}")
+    return array._host if array.dtype.kind == "c" else array._host.view(f"u{array.dtype.itemsize}")
 
 
 @offered
