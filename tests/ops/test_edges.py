@@ -458,10 +458,14 @@ def test_a_function_of_a_row_is_right_at_the_edges(name, dtype):
 # They select or move values, or are one sum of products. The conformance kit has their edges.
 WITHOUT_ARITHMETIC = {"Cast", "Identity", "SelectV2", "Sign", "CustomGradient", "PreventGradient"}
 WITHOUT_ARITHMETIC |= {"MaxPoolBackprop", "AdjustContrastv2", "GraphGradient"}
+WITHOUT_ARITHMETIC |= {"ScatterMaxRows", "ScatterMulRows", "TensorScatterMax", "TensorScatterMin"}
 WITHOUT_ARITHMETIC |= {"Call", "Cond", "Scan", "While", "WhileGrad"}
 WITHOUT_ARITHMETIC |= {"MaxPool3D", "MaxPool3DBackprop", "Conj"}
 WITHOUT_ARITHMETIC |= {"ScatterMaxRows", "TensorScatterMax", "TensorScatterMin"}
 OF_AN_OP = {
+    *("bincount", "confusion_matrix", "count_nonzero", "in_top_k", "invert_permutation"),
+    *("segment_max", "segment_mean", "segment_min", "segment_prod", "segment_sum"),
+    *(f"unsorted_segment_{kind}" for kind in ("max", "mean", "min", "prod")),
     *("multiply_no_nan", "rint", "scalar_mul", "lrn", "depth_to_space", "space_to_depth"),
     *("bincount", "confusion_matrix", "count_nonzero", "in_top_k", "invert_permutation"),
     *("segment_max", "segment_min", "segment_prod", "segment_sum", "unsorted_segment_max"),

@@ -143,6 +143,7 @@ CALLS = {
         rows(7, 4),
     ),
     "scatter": (lambda x, i: raw.ScatterAddRows(x, i, rows=9), values(37, 5), rows(7, 37)),
+    "scatter max": (lambda x, i: raw.ScatterMaxRows(x, i, rows=7), values(37, 5), rows(7, 37)),
     "scatter of nothing": (lambda x, i: raw.ScatterAddRows(x, i, rows=2), values(0), rows(2, 0)),
     "scans": (_scans, values(5, 7, 3)),
     "concat": (lambda x: pg.concat([x, x[:, :0], x[::-1, 1:]], 1), values(3, 19)),

@@ -84,7 +84,7 @@ def test_equal_literals_of_different_kinds_stay_apart():
         (lambda: pg.ones(2)[2], IndexError, "out of range"),
         (lambda: pg.ones(2)[pg.constant(-3)], IndexError, "-3"),
         (lambda: pg.ones(2)[0, 0], IndexError, "too many"),
-        (lambda: pg.ones(2)[[0, 1]], TypeError, "gather"),
+        (lambda: pg.ones(2)[[0.0, 1.0]], TypeError, "integers or bools"),
         (lambda: pg.ones(2)[0.5], TypeError, "integer"),
         (lambda: pg.ones(2)[::0], ValueError, "zero"),
         (lambda: pg.ones(2).__setitem__(0, 1), TypeError, "never changes"),
