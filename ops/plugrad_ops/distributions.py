@@ -275,5 +275,6 @@ _parametric(
     lambda s, key: Sample(key, *(s.values(s.m, s.n, low=0.5, high=3) for _ in range(2))),
     positive=True,
     gradient=_gamma_gradient,
-    reads=["alpha", "beta", "outputs"],
+    reads=["inputs", "outputs"],
+    wide=True,
 )
