@@ -11,17 +11,7 @@ import numpy as np
 
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.special import in_float64, on_devices, scipy
-from plugrad_ops.transcription import (
-    chebyshev,
-    cos,
-    floor,
-    horner,
-    is_double,
-    log,
-    rint,
-    sin,
-    where,
-)
+from plugrad_ops.transcription import chebyshev, floor, horner, is_double, log, rint, sin, where
 from plugrad_ops.zeta import BERNOULLI, STIRLING, hurwitz
 
 _FAR = 8
@@ -81,8 +71,9 @@ def _digamma(x: Any) -> Any:
         near = where(whole > k, near + 1 / (k + t), near)
     series = inverse * horner(inverse * inverse, _DIGAMMA_SERIES[: _terms(x)])
     positive = where(a < _FAR, near, log(a) - inverse * (0.5 + series))
-    angle = math.pi * (x - rint(x))
-    negative = where(abs(angle) > 0, positive - math.pi * cos(angle) / sin(angle), math.nan)
+    offset = x - rint(x)
+    cotangent = sin(math.pi * (0.5 - abs(offset))) / sin(math.pi * offset)
+    negative = where(abs(offset) > 0, positive - math.pi * cotangent, math.nan)
     return where(reflected, negative, positive)
 
 

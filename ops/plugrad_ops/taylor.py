@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import cache
+from itertools import product
 from operator import add, le
 from typing import Any
 
@@ -13,13 +14,22 @@ from plugrad_ops.special import scipy
 Powers = tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@cache
+def _products(
+    lefts: tuple[Powers, ...], rights: tuple[Powers, ...], orders: Powers
+) -> list[tuple[Powers, Powers, Powers]]:
+    """The pairs of terms whose product is within `orders`, each with the product's powers."""
+    pairs = ((left, right, tuple(map(add, left, right))) for left in lefts for right in rights)
+    return [pair for pair in pairs if all(map(le, pair[2], orders))]
+
+
 class Taylor:
     """A series in several variables: the coefficient for each of their powers up to `orders`."""
 
-    terms: dict[Powers, Any]
-    orders: Powers
     __array_ufunc__ = None  # An array on the left leaves the operation to this class.
+
+    def __init__(self, terms: dict[Powers, Any], orders: Powers) -> None:
+        self.terms, self.orders = terms, orders
 
     @staticmethod
     def variables(orders: Sequence[int], *values: Any) -> list["Taylor"]:
@@ -51,10 +61,9 @@ class Taylor:
         if not isinstance(other, Taylor):
             return Taylor({key: c * other for key, c in self.terms.items()}, self.orders)
         terms: dict[Powers, Any] = {}
-        for left, a in self.terms.items():
-            for right, b in other.terms.items():
-                if all(map(le, key := tuple(map(add, left, right)), self.orders)):
-                    terms[key] = terms[key] + a * b if key in terms else a * b
+        for left, right, key in _products((*self.terms,), (*other.terms,), self.orders):
+            term = self.terms[left] * other.terms[right]
+            terms[key] = terms[key] + term if key in terms else term
         return Taylor(terms, self.orders)
 
     __radd__, __rmul__ = __add__, __mul__
@@ -69,10 +78,22 @@ class Taylor:
         return -self + other
 
     def __truediv__(self, other: Any) -> "Taylor":
-        return self * (1 / other)
+        """By long division: each term of the quotient follows from the lower ones."""
+        if not isinstance(other, Taylor):
+            return self * (1 / other)
+        keys, terms = (*product(*(range(order + 1) for order in self.orders)),), dict(self.terms)
+        quotient: dict[Powers, Any] = {}
+        for left, right, key in _products(keys, (*sorted(other.terms),), self.orders):
+            if left not in terms:
+                continue
+            if key == left:
+                quotient[key] = terms[key] / other.value
+            else:
+                terms[key] = terms.get(key, 0.0) - quotient[left] * other.terms[right]
+        return Taylor(quotient, self.orders)
 
     def __rtruediv__(self, other: Any) -> "Taylor":
-        return self.relative()._composed(lambda k: (-1) ** k, 1.0) * (other / self.value)
+        return self._constant(other) / self
 
     def relative(self) -> "Taylor":
         """The series over its value."""

@@ -64,7 +64,6 @@ def _function(template: str, op: str) -> Function:
     return function
 
 
-cos = _function("cos({})", "Cos")
 exp = _function("exp({})", "Exp")
 floor = _function("floor({})", "Floor")
 log = _function("log({})", "Log")

@@ -171,6 +171,7 @@ def test_each_built_in_elementwise_op_with_a_formula_or_a_kernel_has_both_fields
     lacking = {op.name for op in ops if not (op.numpy and (op.expression or op.on_host))}
     # A kernel would keep a device from compiling their steps.
     formulas = {"Gelu", "GeluGrad", "BesselIeDerivative"}
+    formulas |= {"Angle", "Conj"}  # Complex numbers have no C.
     assert (
         lacking == {"AddN", "Cast", "Identity", "OnesLike", "StopGradient", "ZerosLike"} | formulas
     )
