@@ -160,6 +160,15 @@ def band_part(input: Any, num_lower: Any, num_upper: Any, name: str | None = Non
     return raw.MatrixBandPart(input, num_lower=num_lower, num_upper=num_upper)
 
 
+def _spectral_norm(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """The largest singular value, with `axes` kept."""
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    (values,) = raw.Svd(transpose(x, [*others, *axes]), compute_uv=False)
+    largest = pm.reduce_sum(values[..., :1], -1)  # An empty matrix has none.
+    kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    return reshape(raw.SelectV2(largest == 0, 0, largest), kept)
+
+
 def norm(
     tensor: Any,
     ord: Any = "euclidean",
@@ -169,9 +178,9 @@ def norm(
 ) -> Tensor:
     """A vector norm, over one axis or all elements, or a matrix norm if `axis` is a pair.
 
-    `ord` is "euclidean", a positive number or infinity. For matrices it is "euclidean", "fro", 1
-    or infinity. Where the norm is zero, so is its gradient. As in TensorFlow, the Euclidean norm of
-    a complex tensor has that tensor's dtype, and the other norms are real.
+    `ord` is "euclidean", a positive number or infinity. For matrices it is "euclidean", "fro", 1,
+    2 or infinity. Where the norm is zero, so is its gradient. As in TensorFlow, the Euclidean and
+    spectral norms of a complex tensor have that tensor's dtype, and the others are real.
     """
     x = conversion.convert(tensor)
     wide, axes = at_least_float32(x), as_axes(axis, x.ndim)
@@ -183,7 +192,7 @@ def norm(
         summed, other = as_ints(axis, "axis")[:: 1 if ord == 1 else -1]
         result = pm.reduce_max(pm.reduce_sum(abs(wide), summed, True), other, True)
     elif of_matrix and ord == 2:
-        raise UnimplementedError("norm: the spectral norm needs an SVD, which plugrad lacks.")
+        result, dtype = _spectral_norm(wide, axes), x.dtype
     elif of_matrix or isinstance(ord, str | None) or not ord > 0:
         raise InvalidArgumentError(
             f"norm: there is no {'matrix' if of_matrix else 'vector'} norm {ord!r}."

@@ -11,6 +11,7 @@ from plugrad._api.arrays import stop_gradient, where
 from plugrad._api.complex import parts
 from plugrad_core.extend import Tensor
 from plugrad_core.frontend.raw import raw_ops as raw
+from plugrad_core.types.errors import ArgumentTypeError
 
 
 def peak_of(x: Tensor, axes: Any) -> Any:
@@ -59,6 +60,8 @@ def scaled_norm(
     Both are real, and in range even where the norm is not. They keep `axes`, or for None are
     scalars.
     """
+    if other := [x.dtype for x in tensors if not x.dtype.is_differentiable]:
+        raise ArgumentTypeError(f"This norm takes floats, not {other[0]}. Convert with pg.cast.")
     if degree == 2:
         tensors = [part for x in tensors for part in parts(x)]
     else:

@@ -122,6 +122,7 @@ ARRAYS = {
     "conjugate": (lambda z: pg.linalg.matrix_transpose(z, conjugate=True), A.conj().mT),
     "trace": (pg.linalg.trace, np.trace(A, 0, 1, 2)),
     "norm": (lambda z: pg.norm(z, axis=-1), np.linalg.norm(A, axis=-1).astype(complex)),
+    "spectral": (lambda z: pg.norm(z, 2, (0, 2)), np.linalg.norm(A, 2, (0, 2)).astype(complex)),
     "3-norm": (lambda z: pg.norm(z, 3, -1), np.linalg.norm(A, 3, -1)),
     "linspace": (lambda z: pg.linspace(z[0, 0], z[1, 1], 3), np.linspace(A[0, 0], A[1, 1], 3)),
     "from real": (lambda z: pg.cast(abs(z), z.dtype) * 1j, abs(A) * 1j),

@@ -11,7 +11,7 @@ from plugrad.experimental.dlpack import from_dlpack, to_dlpack
 from support.requirements import need_module
 from support.toy_device import Toy
 
-DTYPES = ["bool", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
+DTYPES = [dtype.name for dtype in pg.extend.dtypes.EVERY_DTYPE if dtype is not pg.string]
 LAYOUTS = {
     "dense": lambda x: x,
     "scalar": lambda x: x[1, 2],
@@ -27,7 +27,8 @@ def torch():
 
 
 def table(dtype):
-    return (np.arange(12).reshape(3, 4) % 5).astype(pg.as_dtype(dtype).dtype)
+    numbers = np.arange(12).reshape(3, 4) % 5
+    return (numbers * (1 - 2j if "complex" in dtype else 1)).astype(pg.as_dtype(dtype).dtype)
 
 
 def same(tensor, expected):
@@ -36,15 +37,20 @@ def same(tensor, expected):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_dtype_and_layout_goes_to_torch_and_back(torch, dtype):
-    theirs = torch.tensor(table(dtype).astype("float32")).to(getattr(torch, dtype))
+    theirs = torch.tensor(table(dtype).tolist()).to(getattr(torch, dtype))
     for layout in LAYOUTS.values():
         exported = torch.from_dlpack(layout(pg.constant(table(dtype))))
         assert exported.dtype == theirs.dtype
-        assert torch.equal(exported, layout(theirs))
+        assert (exported.shape, exported.tolist()) == (
+            layout(theirs).shape,
+            layout(theirs).tolist(),
+        )
         same(pg.from_dlpack(layout(theirs)), layout(table(dtype)))
 
 
-@pytest.mark.parametrize("dtype", [name for name in DTYPES if name != "bfloat16"])
+@pytest.mark.parametrize(
+    "dtype", [name for name in DTYPES if not name.startswith(("bfloat", "float8"))]
+)
 def test_every_dtype_and_layout_goes_to_numpy_and_back(dtype):
     for layout in [*LAYOUTS.values(), lambda x: x[::-1]]:
         expected = np.asarray(layout(table(dtype)))
@@ -60,6 +66,11 @@ def test_a_read_only_broadcast_array_comes_in():
 def test_a_view_that_torch_negates_lazily_keeps_its_sign(torch):
     assert pg.from_dlpack(torch.tensor([1 + 2j]).conj().imag).numpy().tolist() == [-2]
     assert pg.constant(torch.tensor([1 + 2j]).conj().imag).numpy().tolist() == [-2]
+
+
+def test_a_view_that_torch_conjugates_lazily_is_conjugated(torch):
+    for take in (pg.from_dlpack, pg.constant):
+        assert take(torch.tensor([1 + 2j]).conj()).numpy().tolist() == [1 - 2j]
 
 
 def test_constant_takes_a_torch_tensor_even_of_a_dtype_that_numpy_lacks(torch):
@@ -120,19 +131,14 @@ def test_a_capsule_is_read_once():
         from_dlpack(capsule)
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint16", "complex64"])
+@pytest.mark.parametrize("dtype", ["float8_e4m3fnuz", "float8_e5m2fnuz"])
 def test_a_dtype_that_plugrad_lacks_is_named_and_its_capsule_stays_usable(torch, dtype):
-    capsule = np.ones(2, dtype).__dlpack__()
-    for source in (capsule, np.ones(2, dtype)):
+    theirs = torch.ones(2).to(getattr(torch, dtype))
+    capsule = theirs.__dlpack__()
+    for source in (capsule, theirs):
         with pytest.raises(pg.errors.ArgumentTypeError, match=f"'{dtype}' is not a plugrad dtype"):
             pg.from_dlpack(source)
     assert torch.from_dlpack(capsule).tolist() == [1, 1]
-
-
-def test_a_small_float_is_refused_by_its_name(torch):
-    for name in ("float8_e4m3fn", "float8_e5m2"):
-        with pytest.raises(pg.errors.ArgumentTypeError, match=f"'{name}' is not a plugrad dtype"):
-            pg.from_dlpack(torch.ones(2).to(getattr(torch, name)))
 
 
 def test_a_producer_from_before_version_1_is_read():

@@ -308,3 +308,16 @@ def test_floating_point_warnings_do_not_leak():
             assert pg.reduce_all(pg.math.is_nan(x / x + pg.math.log(x) * pg.exp(x + 1e30)))
         assert pg.math.is_nan(pg.reduce_mean(pg.zeros([0])))
         assert pg.math.is_inf(pg.constant(1e300)) and pg.math.is_inf(pg.cast(1e30, pg.float16))
+
+
+@pytest.mark.parametrize("dtype", pg.extend.dtypes.EVERY_INTEGER, ids=str)
+def test_a_range_may_span_its_dtype_in_either_direction(dtype):
+    low, high = dtype.min, dtype.max
+    for bounds in ((low, high + 1, high - low), (high, low - 1, (low - high) // 3), (1, 2, 2**70)):
+        assert pg.range(*bounds, dtype=dtype).numpy().tolist() == list(range(*bounds))
+
+
+def test_a_range_has_the_integer_dtype_that_its_bounds_share():
+    assert pg.range(1, pg.constant(3, pg.uint64)).dtype is pg.uint64
+    assert pg.range(np.int16(3)).dtype is pg.int16
+    assert pg.range(np.uint32(1), pg.constant(3)).dtype is pg.int64

@@ -17,3 +17,22 @@ def test_a_norm_of_zero_has_a_gradient_of_zero(ord):
 def test_einsum_says_when_the_equation_is_missing():
     with pytest.raises(pg.errors.ArgumentTypeError, match="equation is missing"):
         pg.einsum(pg.ones(2), pg.ones(2))
+
+
+def test_the_spectral_norm_of_a_zero_or_an_empty_matrix_is_zero():
+    assert not np.any(pg.grad(lambda x: pg.norm(x, 2, (0, 1)))(np.zeros((2, 3))))
+    assert pg.norm(np.zeros((0, 2, 3)), 2, (0, 2), True).numpy().tolist() == [[[0], [0]]]
+
+
+def test_a_euclidean_norm_of_integers_is_refused():
+    with pytest.raises(pg.errors.ArgumentTypeError, match="takes floats, not int8"):
+        pg.norm(np.array([3, 4], np.int8))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "uint16", "uint32", "uint64"])
+def test_a_product_of_integer_matrices_wraps_around(dtype):
+    a = np.iinfo(dtype).max - np.arange(6, dtype=dtype).reshape(2, 3)
+    exact = (a.astype(object) @ a.T.astype(object)) % 2 ** (8 * a.itemsize)
+    wanted = exact.astype(f"u{a.itemsize}").view(dtype)
+    for product in (pg.matmul(a, a, transpose_b=True), pg.einsum("ij,kj", a, a)):
+        np.testing.assert_array_equal(product.numpy(), wanted, strict=True)

@@ -3,6 +3,7 @@ import dataclasses
 import functools
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -76,10 +77,10 @@ class Tied(pg.keras.Model):
         return self.blocks[0](self.again(x)) @ self.kernel * self._weights[0]
 
 
-@pytest.mark.parametrize("dtype", pg.extend.ALL_DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", pg.extend.dtypes.EVERY_DTYPE, ids=str)
 def test_every_dtype_and_shape_comes_back_exactly(path, dtype):
     def variables(start):
-        numbers = np.arange(start, start + 6).reshape(2, 3)
+        numbers = np.arange(start, start + 6).reshape(2, 3) * (1 - 2j if dtype.is_complex else 1)
         array = (numbers.astype(str) if dtype is pg.string else numbers).astype(dtype.dtype)
         whole = pg.constant(array, dtype)
         return [pg.Variable(each) for each in (pg.transpose(whole), whole[0, 0], whole[:0])]
@@ -89,6 +90,18 @@ def test_every_dtype_and_shape_comes_back_exactly(path, dtype):
     Checkpoint(v=loaded).read(path)
     assert [v.numpy().tolist() for v in loaded[::2]] == [v.numpy().tolist() for v in saved[::2]]
     assert loaded[1].numpy() == saved[1].numpy()
+    for before, after in zip(saved, pickle.loads(pickle.dumps(saved)), strict=True):
+        assert (after.dtype, np.array(after).tolist()) == (dtype, np.array(before).tolist())
+    with safetensors.safe_open(path, "np") as file:
+        version = file.metadata()["plugrad_checkpoint_version"]
+    assert version == ("1" if dtype in pg.extend.ALL_DTYPES else "2")
+
+
+def test_any_reader_finds_the_parts_of_complex_numbers_along_a_last_axis(path):
+    Checkpoint(z=pg.Variable([1 + 2j, 3j])).write(path)
+    assert safetensors.numpy.load_file(path)["z"].tolist() == [[1, 2], [0, 3]]
+    with pytest.raises(InvalidArgumentError, match="complex128 of shape"):
+        Checkpoint(z=pg.Variable(np.zeros((2, 2)))).read(path)
 
 
 @pytest.mark.parametrize("make", [network, Tied])
@@ -235,7 +248,8 @@ def rewritten(path, version="1", extra=(), **index):
         ("version 3.*Update", lambda path: rewritten(path, "3")),
         ("damaged", lambda path: rewritten(path, aliases=3)),
         ("damaged", lambda path: rewritten(path, random={"streams": [[1]]})),
-        ("damaged", lambda path: rewritten(path, extra={"a": X.astype("i2")})),
+        ("damaged", lambda path: rewritten(path, "2", {"a": X}, complex=["a"])),
+        ("damaged", lambda path: rewritten(path, "2", complex=["absent"])),
         ("not fit", lambda p: rewritten(p, extra={"optimizer/@momentum/model/layers/0/bias": X})),
     ],
 )

@@ -12,10 +12,14 @@ from plugrad.testing import conformance_cases
 from support.queued_device import QueuedDevice
 
 
+class ClaimsAll(QueuedDevice):
+    dtypes = tuple(dtype for dtype in pg.extend.dtypes.EVERY_DTYPE if dtype is not pg.string)
+
+
 def faulty_kernel(name, replacement):
     """A device that runs `replacement(kernel, *arrays, **attrs)` for one op."""
 
-    class Faulty(QueuedDevice):
+    class Faulty(ClaimsAll):
         def compute(self, call, kernel, *arrays):
             if call.op.name != name:
                 return kernel(*arrays)
@@ -74,6 +78,14 @@ def through_float32(kernel, x, y):
 def up_to_rank_4(kernel, *arrays, **attrs):
     out = kernel(*arrays)
     return out if out.ndim <= 4 else np.sort(out, axis=None).reshape(out.shape)
+
+
+def as_signed(kernel, *arrays):
+    return kernel(*(x.view(f"i{x.itemsize}") for x in arrays))
+
+
+def saturating(kernel, x, DstT):
+    return kernel(np.clip(x, DstT.min, DstT.max) if DstT.is_floating and DstT.size == 1 else x)
 
 
 class KeepsItsOutput(QueuedDevice):
@@ -253,6 +265,42 @@ FAULTS = {
         faulty_kernel("Log", lambda kernel, x: kernel(x) + 2e-7 * (x == 1)),
         "Log/values/float32/ties",
     ),
+    "a transpose that conjugates": (
+        faulty_kernel(
+            "MatMul",
+            lambda kernel, a, b, **attrs: kernel(a, b.conj() if attrs["transpose_b"] else b),
+        ),
+        "MatMul/gradient/complex64/plain",
+    ),
+    "a sum of the real parts alone": (
+        faulty_kernel("Sum", lambda kernel, x, **attrs: kernel(x).real),
+        "Sum/values/complex128/plain",
+    ),
+    **{
+        f"a quotient that squares its {kind} divisor": (
+            faulty_kernel("RealDiv", lambda kernel, x, y: x * y.conj() / (y * y.conj()).real),
+            f"RealDiv/values/complex64/{kind}",
+        )
+        for kind in ("huge", "tiny")
+    },
+    "uint64 divided with a sign": (
+        faulty_kernel("FloorDiv", as_signed),
+        "FloorDiv/values/uint64/huge",
+    ),
+    "uint32 equal as floats": (
+        faulty_kernel("Equal", through_float32),
+        "Equal/values/uint32/close",
+    ),
+    "a cast to float8 that saturates": (
+        faulty_kernel("Cast", saturating),
+        "Cast/values/float32/huge",
+    ),
+    "float8 that loses its last bit": (
+        faulty_kernel(
+            "Reshape", lambda kernel, x, shape: (kernel(x).view("u1") & 254).view(x.dtype)
+        ),
+        "Reshape/values/float8_e4m3fn/plain",
+    ),
     "a wrong kernel under a gradient": (
         faulty_kernel("Cos", lambda kernel, x: kernel(x) * 1.001),
         "Sin/gradient/float32/plain",
@@ -290,7 +338,7 @@ def test_a_planted_fault_fails_its_case(fault, case_on):
 
 @pytest.mark.parametrize("case_id", sorted({case_id for _, case_id in FAULTS.values()}))
 def test_that_case_passes_without_the_fault(case_id, case_on):
-    (case,) = case_on(QueuedDevice, case_id)
+    (case,) = case_on(ClaimsAll, case_id)
     case.run()
 
 
