@@ -72,8 +72,9 @@ def cholesky(input: Any, name: str | None = None, *, raise_on_failure: bool = Tr
     """The lower triangular L for which `L @ adjoint(L)` is `input`.
 
     It reads the lower triangle of a Hermitian matrix, and its gradient is Hermitian, as in
-    TensorFlow. A matrix that is not positive definite is an error. With `raise_on_failure=False`
-    its whole factor is NaN instead, and passes back a gradient of zero if it is not used.
+    TensorFlow. A matrix that is not finite and positive definite is an error. With
+    `raise_on_failure=False` its whole factor is NaN instead, and passes back a gradient of zero if
+    it is not used.
     """
     x = conversion.convert(input)
     if x.ndim >= 2 and x.shape[-1] == x.shape[-2] and x.dtype in INEXACT:

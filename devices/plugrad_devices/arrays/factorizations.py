@@ -40,6 +40,25 @@ def adjoint(x: Any) -> Any:
     return x.swapaxes(-2, -1).conj()
 
 
+def one_by_one(xp: Any, routine: Function, if_small: Function) -> Function:
+    """A routine for batches, from one for single matrices and one for batches of small ones."""
+
+    def run(x: Any, **options: Any) -> Any:
+        if min(x.shape[-2:]) < _LARGE:
+            return if_small(x, **options)
+        if x.ndim == 2:
+            return routine(x, **options)
+        results = [routine(x[index], **options) for index in np.ndindex(x.shape[:-2])]
+
+        def stacked(parts: Any) -> Any:
+            return xp.stack(parts).reshape(*x.shape[:-2], *parts[0].shape)
+
+        several = isinstance(results[0], tuple)
+        return [*map(stacked, zip(*results, strict=True))] if several else stacked(results)
+
+    return run
+
+
 def _operator(matrix: Any, flipped: bool) -> Any:
     return adjoint(matrix) if flipped else matrix
 
@@ -67,7 +86,7 @@ def _triangular_solve(library: Library, matrix: Any, rhs: Any, lower: bool, adjo
 def _phases(xp: Any, vectors: Any) -> Any:
     """The factors that make the leading element of each column real and positive."""
     sizes = abs(vectors)
-    rows = (sizes >= 0.9 * sizes.max(axis=-2, keepdims=True)).argmax(axis=-2)
+    rows = xp.argmax(sizes >= 0.9 * xp.max(sizes, -2, keepdims=True), -2)
     leading = xp.take_along_axis(vectors, rows[..., None, :], -2)
     return leading.conj() / abs(leading)
 
@@ -103,8 +122,8 @@ def _qr(library: Library, x: Any, full_matrices: bool) -> Any:
 def _lu(library: Library, x: Any, output_idx_type: Any) -> list[Any]:
     xp, size = library.xp, x.shape[-1]
     factors, orders = [], []
-    for matrix in x.reshape(-1, size, size):
-        packed, swaps = library.lu_factor(matrix)
+    for index in np.ndindex(x.shape[:-2]):
+        packed, swaps = library.lu_factor(x[index])
         order = list(range(size))
         for row, other in enumerate(swaps.tolist()):
             order[row], order[other] = order[other], order[row]
@@ -112,19 +131,19 @@ def _lu(library: Library, x: Any, output_idx_type: Any) -> list[Any]:
         orders.append(order)
     packed = xp.stack(factors).reshape(x.shape)
     _require_pivots(packed)
-    return [packed, xp.asarray(np.reshape(orders, x.shape[:-1]))]
+    return [packed, xp.array(np.reshape(orders, x.shape[:-1]))]
 
 
 def _pseudo_inverse(library: Library, a: Any, rcond: Any) -> Any:
     u, s, v_adjoint = library.linalg.svd(a, full_matrices=False)
     s = s[..., None, :]
-    kept = (s > rcond * s[..., :1]) & (s > 0)
+    kept = s > library.xp.maximum(rcond, 0) * s[..., :1]
     return adjoint((u / library.xp.where(kept, s, np.inf)) @ v_adjoint)
 
 
 def _peak(xp: Any, x: Any) -> Any:
     """The largest magnitude in each matrix, or 1 for one of zeros."""
-    peak = abs(x).max(axis=(-2, -1), keepdims=True)
+    peak = xp.max(abs(x), (-2, -1), keepdims=True)
     return xp.where(peak == 0, 1, peak)
 
 
@@ -132,12 +151,12 @@ def _squarings(xp: Any, x: Any) -> Any:
     """How often to halve each matrix. Powers bound it more tightly than its norm does."""
     peak = _peak(xp, x)
     unit = abs(x) / peak
-    sums = [unit.sum(axis=-2, keepdims=True)]
+    sums = [xp.sum(unit, -2, keepdims=True)]
     for _ in range(4):
         sums.append(sums[-1] @ unit)
-    fourth, fifth = (sums[k - 1].max(axis=-1, keepdims=True) ** (1 / k) for k in (4, 5))
-    size = xp.maximum(xp.maximum(fourth, fifth), 1e-60)  # Below that the powers underflow.
-    return xp.maximum(xp.ceil(xp.log2(size / _PADE_REACH) + xp.log2(peak)), 0)
+    fourth, fifth = (xp.log2(xp.max(sums[k - 1], -1, keepdims=True)) / k for k in (4, 5))
+    size = xp.maximum(xp.maximum(fourth, fifth), -200)  # Below that the powers underflow.
+    return xp.maximum(xp.ceil(size + xp.log2(peak) - math.log2(_PADE_REACH)), 0)
 
 
 def _exponential(library: Library, x: Any, *directions: Any) -> Any:
@@ -146,17 +165,17 @@ def _exponential(library: Library, x: Any, *directions: Any) -> Any:
     if directions:  # The exponential of [[x, d], [0, x]] has the derivative along d in its corner.
 
         def doubled(diagonal: Any, corner: Any) -> Any:
-            rows = [diagonal, corner], [xp.zeros_like(x), diagonal]
+            rows = [diagonal, corner], [zeros, diagonal]
             return xp.concatenate([xp.concatenate(row, -1) for row in rows], -2)
 
-        first, *others = directions
+        (first, *others), zeros = directions, xp.zeros(x.shape, x.dtype)
         scale = _peak(xp, first)
-        others = [doubled(each, xp.zeros_like(x)) for each in others]
+        others = [doubled(each, zeros) for each in others]
         return _exponential(library, doubled(x, first / scale), *others)[..., :size, size:] * scale
-    is_finite = xp.isfinite(x).all(axis=(-2, -1), keepdims=True)
+    is_finite = xp.all(xp.isfinite(x), (-2, -1), keepdims=True)
     x = xp.where(is_finite, x, 0)
     squarings = _squarings(xp, x)
-    x = x * 0.5**squarings
+    x = x * xp.exp2(-squarings)
     powers = [xp.eye(size), x @ x]
     powers.append(powers[1] @ powers[1])
     powers.append(powers[2] @ powers[1])
@@ -168,7 +187,7 @@ def _exponential(library: Library, x: Any, *directions: Any) -> Any:
 
     even, odd = polynomial(_PADE[::2]), x @ polynomial(_PADE[1::2])
     result = xp.linalg.solve(even - odd, even + odd)
-    for done in range(int(squarings.max())):
+    for done in range(int(xp.max(squarings, None, keepdims=False).tolist())):
         result = xp.where(squarings > done, result @ result, result)
     return xp.where(is_finite, result, np.nan)
 
@@ -191,6 +210,13 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 """Each takes a `Library`, and then the op's inputs and attributes."""
 
 
+def _cast(x: Any, dtype: Any) -> Any:
+    """bfloat16, whose kind is V, converts only to and from float32."""
+    if "V" in (x.dtype.kind, dtype.kind):
+        x = x.astype(np.float32, copy=False)
+    return x.astype(dtype, copy=False)
+
+
 def in_working_precision(function: Function, call: Call) -> Function:
     """`function` on widened inputs and the attributes, with results in the call's dtypes."""
     shape, dtype = call.inputs[0]
@@ -203,10 +229,9 @@ def in_working_precision(function: Function, call: Call) -> Function:
     wanted = [spec.dtype.dtype for spec in call.outputs]
 
     def run(*arrays: Any) -> Any:
-        wide = [x.astype(each, copy=False) for x, each in zip(arrays, working, strict=True)]
-        result = function(*wide, **call.attrs)
+        result = function(*map(_cast, arrays, working), **call.attrs)
         if not isinstance(result, list | tuple):
-            return result[...].astype(wanted[0], copy=False)
-        return [y[...].astype(each, copy=False) for y, each in zip(result, wanted, strict=True)]
+            return _cast(result[...], wanted[0])
+        return [_cast(y[...], each) for y, each in zip(result, wanted, strict=True)]
 
     return run

@@ -10,9 +10,16 @@ import numpy as np
 
 from plugrad_core.extend import Call, errors
 from plugrad_devices.arrays.elementwise import Function
-from plugrad_devices.arrays.factorizations import FUNCTIONS, Library, in_working_precision
-from plugrad_devices.cpu import blocks
+from plugrad_devices.arrays.factorizations import (
+    FUNCTIONS,
+    Library,
+    in_working_precision,
+    one_by_one,
+)
+from plugrad_devices.cpu import blocks, openblas
 from plugrad_devices.cpu.cofactors import cofactors
+
+_THREADED = 1 << 19  # Elements of a matrix from which LAPACK gets threads of its own.
 
 _JITTER = ". If rounding is the cause, add a small multiple of the identity"
 _SINGULAR = "the matrix is not invertible{}" + _JITTER
@@ -27,7 +34,7 @@ _PROBLEMS = {
 # The ops that refuse NaN and infinity, each with the part of its first input that it reads.
 _FINITE: dict[str, Function] = {
     **dict.fromkeys(["Eig", "Lu", "MatrixPseudoInverse", "Qr", "Svd"], lambda x: x),
-    "SelfAdjointEigV2": np.tril,
+    **dict.fromkeys(["Cholesky", "SelfAdjointEigV2"], np.tril),
     "TridiagonalSolve": lambda x: x.reshape(*x.shape[:-2], -1)[..., _used(x.shape[-1])],
 }
 
@@ -37,28 +44,18 @@ def _used(size: int) -> Any:
     return np.delete(np.arange(3 * size), [size - 1, 2 * size])
 
 
-def _routine(in_double: Function, name: str, **options: Any) -> Function:
+def _routine(name: str, **options: Any) -> Function:
     """NumPy loops over a batch quickly, but only in double precision. SciPy has single too."""
 
-    def run(x: Any, **more: Any) -> Any:
-        if x.real.dtype == np.float64:
-            return in_double(x, **more)
+    def by_scipy(matrix: Any, **more: Any) -> Any:
         import scipy.linalg
 
         if "mode" in more:
             more["mode"] = {"complete": "full", "reduced": "economic"}[more["mode"]]
-        routine = partial(getattr(scipy.linalg, name), check_finite=False, **options, **more)
-        if x.ndim == 2:
-            return routine(x)
-        results = [routine(matrix) for matrix in x.reshape(-1, *x.shape[-2:])]
+        with openblas.threads(matrix.size > _THREADED):
+            return getattr(scipy.linalg, name)(matrix, check_finite=False, **options, **more)
 
-        def stacked(parts: Any) -> Any:
-            return np.stack(parts).reshape(*x.shape[:-2], *parts[0].shape)
-
-        several = isinstance(results[0], tuple)
-        return [*map(stacked, zip(*results, strict=True))] if several else stacked(results)
-
-    return run
+    return one_by_one(np, by_scipy, if_small=getattr(np.linalg, name))
 
 
 def _lu_factor(matrix: Any) -> Any:
@@ -148,10 +145,10 @@ def _prepare(function: Function, call: Call) -> Function:
 _LAPACK = Library(
     np,
     SimpleNamespace(  # The drivers that divide and conquer.
-        eigh=_routine(np.linalg.eigh, "eigh", driver="evd"),
-        eigvalsh=_routine(np.linalg.eigvalsh, "eigvalsh", driver="evd"),
-        qr=_routine(np.linalg.qr, "qr"),
-        svd=_routine(np.linalg.svd, "svd", lapack_driver="gesdd"),
+        eigh=_routine("eigh", driver="evd"),
+        eigvalsh=_routine("eigvalsh", driver="evd"),
+        qr=_routine("qr"),
+        svd=_routine("svd", lapack_driver="gesdd"),
     ),
     _lu_factor,
     _solve_triangular,

@@ -1,5 +1,6 @@
 """The CUDA backend. Its library is imported only when its devices are asked for."""
 
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -15,7 +16,7 @@ def plugrad_backends() -> list[Backend]:
 def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
     if device.backend != "cuda":
         return None
-    from plugrad_devices.cuda import kernels
+    from plugrad_devices.cuda import factorizations, kernels
     from plugrad_devices.cuda.device import CudaDevice
 
     # Another plugin may have overridden the backend, with buffers of its own.
@@ -23,6 +24,8 @@ def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
         return None
     if op.name in kernels.COMPILED:
         return PreparedKernel(device._compiled, direct=True)
+    if own := factorizations.KERNELS.get(op.name):  # Not direct, as they decline some values.
+        return PreparedKernel(partial(own, device))
     if op.name in kernels.NAMES:
         return PreparedKernel(kernels.prepare, direct=True)
     is_elementwise = op.expression or op.name in kernels.ELEMENTWISE

@@ -10,7 +10,7 @@ from plugrad.testing import conformance_cases
 from plugrad_core.engine import environment, execution
 from plugrad_core.host import placement
 from plugrad_devices.cpu import kernels as cpu_kernels
-from plugrad_devices.cuda import target
+from plugrad_devices.cuda import factorizations, target
 
 
 def is_quick(case):
@@ -35,5 +35,6 @@ def test_every_op_conforms_on_a_gpu_that_is_not_current(cupy, monkeypatch, quick
 def test_cuda_has_the_cpus_kernels_but_for_ops_meant_for_the_host(cupy):
     device = placement.find_device("cuda:0")
     for op in filter(cpu_kernels.preparer, plugrad_ops.plugin.plugrad_ops()):
-        wanted = "host" if op.on_host and op.name != "StatelessRandomUniform" else "native"
+        is_own = op.name in ("StatelessRandomUniform", *factorizations.KERNELS)
+        wanted = "host" if op.on_host and not is_own else "native"
         assert next(execution.routes(op, device, op.dtypes[:1])).kind == wanted, op

@@ -15,7 +15,7 @@ from unittest import mock
 from plugrad_core.host import placement
 from plugrad_core.types import caches
 from plugrad_devices.cuda import discovery
-from support.cupy_stand_in import arrays, gpus, raw, routines, spectra
+from support.cupy_stand_in import arrays, factorizations, gpus, raw, routines, spectra
 from support.cupy_stand_in.gpus import state
 
 __all__ = ["installed", "modules", "state"]
@@ -50,6 +50,7 @@ cupy = _module(
     **routines.FUNCTIONS,
 )
 modules = {"cupy": cupy, "cupyx.scipy.fft": _module("cupyx.scipy.fft", **spectra.FUNCTIONS)}
+modules |= {name: _module(name, **members) for name, members in factorizations.MODULES.items()}
 
 
 @contextmanager

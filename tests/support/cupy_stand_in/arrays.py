@@ -202,6 +202,6 @@ class ndarray:
 
 def _basic(key):
     parts = key if isinstance(key, tuple) else (key,)
-    if not all(part is Ellipsis or isinstance(part, int | slice) for part in parts):
+    if not all(part is Ellipsis or isinstance(part, int | slice | None) for part in parts):
         raise TypeError(f"Unsupported index {key!r}")
     return parts if any(part is Ellipsis for part in parts) else (*parts, ...)

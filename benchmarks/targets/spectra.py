@@ -1,0 +1,77 @@
+"""eigh, svd and rfft2d with their gradients, on the CPU, over PyTorch's. They need PyTorch.
+
+python benchmarks/targets/spectra.py [--rounds N] [case ...]
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import plugrad as pg
+from plugrad._bench.suite.workloads import noise
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from peer_steps import Contestant, Pullback, time_in_turns
+
+MOST = 1.5
+SQUARE, IMAGES = (512, 512), (32, 256, 256)
+
+
+def eigh(library: Any, x: Any) -> Any:
+    """Each case uses all results, and none depends on the signs of the vectors."""
+    values, vectors = library.linalg.eigh(x + x.mT)  # The libraries' gradients then agree.
+    return (vectors * library.tanh(values / 16)) @ vectors.mT
+
+
+def svd(library: Any, x: Any) -> Any:
+    if library is pg:
+        s, u, v = pg.linalg.svd(x)
+        return (u * pg.tanh(s / 16)) @ v.mT
+    u, s, v_transposed = library.linalg.svd(x, full_matrices=False)
+    return (u * library.tanh(s / 16)) @ v_transposed
+
+
+def rfft2d(library: Any, x: Any) -> Any:
+    return pg.signal.rfft2d(x) if library is pg else library.fft.rfft2(x)
+
+
+CASES = {"eigh": eigh, "svd": svd, "rfft2d": rfft2d}
+
+
+def workload(name: str) -> Pullback:
+    def result(ops: Any, parameters: Sequence[Any], data: Sequence[Any]) -> Any:
+        library = pg if isinstance(data[0], pg.Tensor) else sys.modules["torch"]
+        return CASES[name](library, *parameters)
+
+    if name != "rfft2d":
+        return Pullback(result, [noise(0, *SQUARE)], [noise(1, *SQUARE)])
+    spectrum = noise(1, *IMAGES[:-1], IMAGES[-1] + 2).view(np.complex64)
+    return Pullback(result, [noise(0, *IMAGES)], [spectrum])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}; by default all")
+    parser.add_argument("--rounds", type=int, choices=range(1, 101), default=5, metavar="N")
+    args = parser.parse_args()
+    if unknown := set(args.cases) - set(CASES):
+        parser.error(f"there is no case {unknown.pop()}")
+    misses = 0
+    with Contestant("plugrad") as a, Contestant("plugrad.function") as b, Contestant("torch") as c:
+        for name in args.cases or CASES:
+            entries = dict.fromkeys((a, b, c), partial(workload, name))
+            *ours, theirs = time_in_turns(name, entries, args.rounds)
+            for contestant, time in zip((a, b), ours, strict=True):
+                misses += time > MOST * theirs
+                figure = f"{name:18}{contestant.name:18}{time / theirs:6.2f}  (at most {MOST})"
+                print(f"{figure}  {time * 1e3:.1f} ms against {theirs * 1e3:.1f}", flush=True)
+    return bool(misses)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
