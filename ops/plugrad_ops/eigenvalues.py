@@ -28,19 +28,33 @@ from plugrad_ops.matrices import (
     skew,
     times_adjoint,
     total,
+    transposed,
 )
 
+_SMALL = 32  # Devices factorize matrices below this size in double precision.
 
-def _reciprocals(x: Tensor, values: Tensor) -> Any:
-    """1 / x for the matrices `x`, and 0 where that is within the rounding of `values`."""
-    largest = raw.Max(abs(values), axis=-1, keep_dims=True)[..., None]
-    is_noise = abs(x) <= largest * relative_noise(values.shape[-1], values.dtype)
+
+def _noise(values: Tensor, left: Tensor, right: Tensor) -> Any:
+    """How far rounding may have moved each value, as a row."""
+    sizes, count = abs(values)[..., None, :], values.shape[-1]
+    scale = raw.Max(sizes, axis=-1, keep_dims=True)
+    if count < _SMALL and values.dtype.real_dtype is not dtypes.float64:
+        # Only the input was rounded, so a large value disturbs just those that share its elements.
+        first, second = (adjoint_times(abs(x), abs(x)) for x in (left, right))
+        scale = raw.Minimum(sizes @ (first * second) + 1e-8 * scale, scale)
+    return scale * relative_noise(count, values.dtype)
+
+
+def _reciprocals(x: Tensor, noise: Tensor) -> Any:
+    """1 / x, and 0 where `x` is within `noise` of zero."""
+    is_noise = abs(x) <= noise
     return raw.SelectV2(is_noise, 0, raw.Reciprocal(raw.SelectV2(is_noise, 1, x)))
 
 
-def _inverse_gaps(values: Tensor) -> Any:
-    """1 / (values[j] - values[i]) in row i and column j, or 0 if they are equal."""
-    return _reciprocals(values[..., None, :] - values[..., None], values)
+def _inverse_gaps(values: Tensor, others: Tensor, noise: Tensor) -> Any:
+    """1 / (values[j] - others[i]) in row i and column j, or 0 if they are equal."""
+    gaps = values[..., None, :] - others[..., None]
+    return _reciprocals(gaps, raw.Maximum(noise, transposed(noise)))
 
 
 def _turning(vectors: Tensor, g: Tensor | None) -> Any:
@@ -88,7 +102,8 @@ def _eigh_gradient(op: Record, for_e: Tensor | None, for_v: Tensor | None = None
     rest = None
     if for_v is not None:
         for_v = _with_fixed_phase(v, for_v, _turning(v, for_v))
-        rest = skew(adjoint_times(v, for_v)) * promoted(0.5 * _inverse_gaps(real(e)), v)
+        inverse_gaps = _inverse_gaps(real(e), real(e), _noise(e, v, v))
+        rest = skew(adjoint_times(v, for_v)) * promoted(0.5 * inverse_gaps, v)
     whole = times_adjoint(_in_basis(v, None if for_e is None else real(for_e), rest), v)
     return 2 * lower_half(whole)  # An element below the diagonal stands for its mirror image too.
 
@@ -116,7 +131,7 @@ def _eig_gradient(op: Record, for_e: Tensor | None, for_v: Tensor | None) -> Any
         for_v = _with_fixed_phase(v, for_v, _turning(v, for_v))
         stretching = raw.Sum(real(raw.Conj(v) * for_v), axis=-2, keep_dims=True)
         mixing = adjoint_times(v, for_v - v * promoted(stretching, v))
-        inner = total(inner, mixing * raw.Conj(_inverse_gaps(e)))
+        inner = total(inner, mixing * raw.Conj(_inverse_gaps(e, e, _noise(e, v, v))))
     result = raw.MatrixSolve(v, times_adjoint(total(inner), v), adjoint=True)
     return result if op.inputs[0].dtype.is_complex else raw.Real(result)
 
@@ -146,20 +161,18 @@ def _svd_gradient(
     for_v = _with_fixed_phase(v, for_v, total(_turning(u, for_u), _turning(v, for_v)))
     in_u = None if for_u is None else adjoint_times(u, for_u)
     in_v = None if for_v is None else adjoint_times(v, for_v)
-    rest = None
+    rest, noise = None, _noise(s, u, v)
     if in_u is not None or in_v is not None:
         # Turning u against v needs no gap, so u @ adjoint(v) has its gradient at equal values.
         together, against = total(in_u, in_v), total(in_u, None if in_v is None else -in_v)
-        sums = _reciprocals(s[..., None, :] + s[..., None], s)
-        rest = 0.5 * (
-            skew(together) * promoted(_inverse_gaps(s), u) + skew(against) * promoted(sums, u)
-        )
+        gaps, sums = (promoted(0.5 * _inverse_gaps(s, other, noise), u) for other in (s, -s))
+        rest = skew(together) * gaps + skew(against) * sums
 
     def outside(vectors: Tensor, g: Tensor | None, inside: Tensor) -> Any:
         """For the moves of the vectors out of the space that they span."""
         if g is None or vectors.shape[-2] == vectors.shape[-1]:
             return None
-        return (g - vectors @ inside) * promoted(_reciprocals(s[..., None, :], s), u)
+        return (g - vectors @ inside) * promoted(_reciprocals(s[..., None, :], noise), u)
 
     result = times_adjoint(total(_in_basis(u, for_s, rest), outside(u, for_u, in_u)), v)
     out_of_v = outside(v, for_v, in_v)

@@ -42,12 +42,12 @@ def _library(cupy: Any) -> Library:
 def _kernel(function: Function, device: CudaDevice, call: Call) -> Any:
     if not all(math.prod(spec.shape) for spec in call.inputs):
         return NotImplemented
-    library, errstate = _library(device._cupy), import_module("cupyx").errstate
+    cupy, errstate = device._cupy, import_module("cupyx").errstate
 
     def if_finite(matrix: Any, *others: Any, **attrs: Any) -> Any:
-        if not device._cupy.isfinite(matrix).all():
+        if not cupy.isfinite(matrix).all():
             raise np.linalg.LinAlgError
-        return function(library, matrix, *others, **attrs)
+        return function(_library(cupy), matrix, *others, **attrs)
 
     compute = in_working_precision(if_finite, call)
 
@@ -57,18 +57,15 @@ def _kernel(function: Function, device: CudaDevice, call: Call) -> Any:
                 return compute(*arrays)
         except (np.linalg.LinAlgError, RuntimeWarning):  # `lu_factor` warns, which may raise.
             return NotImplemented
+        except (ImportError, RuntimeError) as error:
+            if type(error) in (ImportError, RuntimeError):  # cuSOLVER is missing, or too old.
+                return NotImplemented
+            raise
 
     return run
-
-
-def _eig(device: CudaDevice, call: Call) -> Any:
-    """Older releases of cuSOLVER lack the routine."""
-    has_routine = import_module("cupyx.cusolver").check_availability("geev")
-    return _kernel(FUNCTIONS["Eig"], device, call) if has_routine else NotImplemented
 
 
 KERNELS: dict[str, Callable[[CudaDevice, Call], Any]] = {
     **{name: partial(_kernel, function) for name, function in FUNCTIONS.items()},
     "CholeskyOrNan": partial(_kernel, FUNCTIONS["Cholesky"]),
-    "Eig": _eig,
 }

@@ -69,3 +69,11 @@ def test_a_replay_refuses_a_bad_matrix_too():
             assert inverse(pg.constant([[scale]])).numpy() == 1 / scale
         with pytest.raises(pg.errors.InvalidArgumentError, match="not invertible"):
             inverse(pg.constant([[0.0]]))
+
+
+def test_a_routine_that_cusolver_lacks_is_left_to_the_host(cupy, monkeypatch):
+    def absent(a):
+        raise RuntimeError("geev is not available")
+
+    monkeypatch.setattr(cupy.linalg, "eig", absent)
+    assert outcome("eig", np.diag([2.0, 1.0]), "cuda:1")[0].numpy().tolist() == [1, 2]

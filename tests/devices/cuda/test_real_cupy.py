@@ -63,7 +63,10 @@ def parameters_of(function, name):
 
 def everything():
     for path, module in cupy_stand_in.modules.items():
-        yield from pairs(module, importlib.import_module(path), path)
+        with pytest.MonkeyPatch.context() as patch:  # cupyx imports cuBLAS, which may be missing.
+            patch.setitem(vars(importlib.import_module("cupy.cuda")), "cublas", None)
+            theirs = importlib.import_module(path)
+        yield from pairs(module, theirs, path)
 
 
 def test_every_function_takes_the_same_parameters_in_cupy(real):

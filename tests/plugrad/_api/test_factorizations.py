@@ -3,17 +3,11 @@ import pytest
 
 import plugrad as pg
 from plugrad.testing import check_gradients
+from support.matrices import gradient
 from support.requirements import need
 
 RNG = np.random.default_rng(0)
 SINGULAR = np.array([[1.0, 2.0], [2.0, 4.0]])
-
-
-def gradient_of(function, array):
-    x = pg.Variable(array)
-    with pg.GradientTape() as tape:
-        y = function(x)
-    return tape.gradient(y, x).numpy()
 
 
 @pytest.mark.parametrize("adjoint", [False, True])
@@ -42,9 +36,9 @@ def test_a_determinant_comes_whole_or_as_sign_and_logarithm():
 
 def test_the_gradient_of_a_singular_determinant_is_its_cofactors():
     wanted = [[[4, -2], [-2, 1]], np.zeros((2, 2)), np.eye(2)]
-    got = gradient_of(pg.linalg.det, np.array([SINGULAR, np.zeros((2, 2)), np.eye(2)]))
+    got = gradient(pg.linalg.det, np.array([SINGULAR, np.zeros((2, 2)), np.eye(2)]))
     np.testing.assert_allclose(got, wanted, atol=1e-12)
-    assert gradient_of(pg.linalg.det, [[0.0]]).tolist() == [[1]]
+    assert gradient(pg.linalg.det, [[0.0]]).tolist() == [[1]]
 
 
 @pytest.mark.parametrize("rank", range(5))
@@ -57,7 +51,7 @@ def test_cholesky_reads_the_lower_triangle_and_has_a_symmetric_gradient():
     factor = pg.linalg.cholesky([[4.0, np.nan], [2.0, 10.0]])
     assert factor.numpy().tolist() == [[2, 0], [1, 3]]
     matrix = np.array([[4.0, 2.0], [2.0, 10.0]])
-    half_logdet = gradient_of(
+    half_logdet = gradient(
         lambda x: pg.math.log(pg.linalg.diag_part(pg.linalg.cholesky(x))), matrix
     )
     np.testing.assert_allclose(half_logdet, np.linalg.inv(matrix) / 2)
@@ -82,7 +76,7 @@ def test_a_matrix_that_does_not_fit_is_refused_with_the_reason(call, message):
 
 
 def test_a_singular_matrix_spoils_only_its_own_log_determinant_gradient():
-    got = gradient_of(lambda x: pg.linalg.slogdet(x)[1], np.array([SINGULAR, 2 * np.eye(2)]))
+    got = gradient(lambda x: pg.linalg.slogdet(x)[1], np.array([SINGULAR, 2 * np.eye(2)]))
     np.testing.assert_array_equal(got, [np.full((2, 2), np.nan), np.eye(2) / 2])
 
 
@@ -108,7 +102,7 @@ def test_a_failed_factor_passes_back_zero_if_unused_and_else_nan():
     def first_two(x):
         return pg.math.log(pg.linalg.diag_part(lenient(x)[:2]))
 
-    got = gradient_of(first_two, np.array([DEFINITE, INDEFINITE, INDEFINITE]))
+    got = gradient(first_two, np.array([DEFINITE, INDEFINITE, INDEFINITE]))
     wanted = [np.linalg.inv(DEFINITE) / 2, np.full((2, 2), np.nan), np.zeros((2, 2))]
     np.testing.assert_allclose(got, wanted)
 
@@ -158,3 +152,21 @@ def test_a_retry_by_where_is_replayed_and_vectorised():
     wanted = np.linalg.inv([DEFINITE, INDEFINITE + 3 * np.eye(2)]) / 2
     np.testing.assert_allclose(step(np.array([DEFINITE, INDEFINITE])), wanted)
     np.testing.assert_allclose(step(np.array([INDEFINITE, DEFINITE])), wanted[::-1])
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize(
+    "name", ["cholesky", "eig", "eigh", "eigvalsh", "lu", "matrix_rank", "pinv", "qr", "svd"]
+)
+def test_a_matrix_that_is_not_finite_is_not_factorized(name, bad):
+    with pytest.raises(pg.errors.InvalidArgumentError, match="NaN or infinity"):
+        getattr(pg.linalg, name)([[1.0, 0.0], [0.0, bad]])
+
+
+def test_complex_matrices_have_numpys_inverses_determinants_and_factors():
+    a = RNG.normal(size=(2, 3, 6)).view("complex128")
+    definite = a @ a.conj().mT
+    np.testing.assert_allclose(pg.linalg.inv(a, True), np.linalg.inv(a.conj().mT))
+    np.testing.assert_allclose(pg.linalg.det(a), np.linalg.det(a))
+    np.testing.assert_allclose(pg.linalg.logdet(definite), np.log(np.linalg.det(definite)))
+    np.testing.assert_allclose(pg.linalg.cholesky(definite), np.linalg.cholesky(definite))

@@ -105,7 +105,6 @@ routines.FUNCTIONS["linalg"] = SimpleNamespace(
 )
 MODULES = {
     "cupyx": {"errstate": errstate},
-    "cupyx.cusolver": {"check_availability": lambda name: name == "geev"},
     "cupyx.scipy.linalg": {"lu_factor": lu_factor, "solve_triangular": solve_triangular},
 }
 
