@@ -1,0 +1,14 @@
+"""What Keras asks of a backend."""
+
+from keras.src.backend.common.name_scope import name_scope
+
+from keras_plugrad.src import ops, random, rnn
+from keras_plugrad.src.variable import Variable
+
+IS_THREAD_SAFE = True
+SUPPORTS_COMPLEX_DTYPES = True
+SUPPORTS_GRADIENT = True
+SUPPORTS_RAGGED_TENSORS = False
+SUPPORTS_SPARSE_TENSORS = False
+
+distribution_lib = None

@@ -1,0 +1,5 @@
+"""Random tensors."""
+
+
+def seed_dtype() -> str:
+    return "int32"
