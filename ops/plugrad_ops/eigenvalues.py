@@ -168,7 +168,7 @@ def _svd_gradient(
         gaps, sums = (promoted(0.5 * _inverse_gaps(s, other, noise), u) for other in (s, -s))
         rest = skew(together) * gaps + skew(against) * sums
 
-    def outside(vectors: Tensor, g: Tensor | None, inside: Tensor) -> Any:
+    def outside(vectors: Tensor, g: Tensor | None, inside: Tensor | None) -> Any:
         """For the moves of the vectors out of the space that they span."""
         if g is None or vectors.shape[-2] == vectors.shape[-1]:
             return None

@@ -516,6 +516,7 @@ def test_a_rule_in_half_precision_is_the_float32_rule_rounded_once(name, dtype):
             with pg.GradientTape() as tape:
                 tape.watch(inputs)
                 outputs = pg.nest.flatten(OPS[name](*inputs, **sample.attrs))
+            outputs = [y for y in outputs if not y.dtype.is_integer]
             seeds = [np.resize(WEIGHTS, y.shape) for y in outputs]
             found.append([g for g in tape.gradient(outputs, inputs, seeds) if g is not None])
         for half, single in zip(*found, strict=True):

@@ -34,7 +34,8 @@ _PROBLEMS = {
 # The ops that refuse NaN and infinity, each with the part of its first input that it reads.
 _FINITE: dict[str, Function] = {
     **dict.fromkeys(["Eig", "Lu", "MatrixPseudoInverse", "Qr", "Svd"], lambda x: x),
-    **dict.fromkeys(["Cholesky", "SelfAdjointEigV2"], np.tril),
+    "Cholesky": np.tril,
+    "SelfAdjointEigV2": np.tril,
     "TridiagonalSolve": lambda x: x.reshape(*x.shape[:-2], -1)[..., _used(x.shape[-1])],
 }
 
