@@ -157,7 +157,7 @@ def _range_dtype(bounds: Sequence[Any]) -> dtypes.DType:
         b.dtype if is_tensor(b) else conversion.dtype_of(b) for b in bounds if type(b) is not int
     ]
     if len(set(found)) == 1 and found[0].is_integer and found[0] not in dtypes.INTEGERS:
-        return found[0]  # type: ignore[no-any-return]
+        return found[0]
     found += [conversion.dtype_of(b) for b in bounds if type(b) is int]
     order = (dtypes.uint32, dtypes.uint64, dtypes.int64, *dtypes.FLOATS)
     widest = next((each for each in reversed(order) if each in found), dtypes.int32)

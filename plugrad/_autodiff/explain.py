@@ -143,7 +143,8 @@ class _Inquiry:
         if not any(each.dtype.is_differentiable for each in binding.output_types):
             return (
                 f"The path goes through a value of {_kind(binding.output_types[0].dtype)} at {at} "
-                f"(op {name}). Gradients flow through floats only."
+                f"(op {name}). Gradients flow only through complex numbers and floats of 16 bits "
+                "or more."
             )
         if not binding.flows:
             return f"The path goes through {name} at {at}, a non-differentiable op."

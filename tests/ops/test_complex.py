@@ -169,7 +169,7 @@ def test_nothing_drops_an_imaginary_part(loses):
 @pytest.mark.parametrize("device", ["cpu", "toy:0"])
 @pytest.mark.parametrize(
     "orders",
-    [pg.reduce_max, pg.argmin, pg.sort, pg.floor, lambda z: z < z, lambda z: pg.maximum(z, 0)],
+    [pg.reduce_max, pg.argmin, pg.sort, pg.nn.relu, lambda z: z < z, lambda z: pg.maximum(z, 0)],
 )
 def test_complex_numbers_have_no_order(orders, device, register):
     register(Toy())

@@ -129,11 +129,10 @@ def check(
 def _refusal(op: Op, dtype: DType) -> ArgumentTypeError:
     allowed = sorted(op.dtypes, key=lambda each: ("buifcO".index(each.kind), each.size))
     way_out = "Convert the input with pg.cast."
-    if dtype.is_complex and not any(each.is_complex for each in allowed):
-        way_out = (
-            "Complex numbers have no order, and no cast drops their imaginary part: take "
-            "pg.math.real or pg.abs first."
-        )
+    if dtype.is_complex and "c" not in (kinds := {each.kind for each in allowed}):
+        # What takes all real numbers and no complex ones compares or rounds them.
+        why = "Complex numbers have no order. " if kinds >= {"i", "f"} else ""
+        way_out = f"{why}Take pg.math.real or pg.abs first."
     return ArgumentTypeError(f"it takes {', '.join(map(str, allowed))}, not {dtype}. {way_out}")
 
 
