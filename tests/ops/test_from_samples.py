@@ -14,6 +14,11 @@ OPS = {op.name: op for op in plugin.plugrad_ops()}
 SAMPLED = [name for name, op in OPS.items() if not op.stateful and "holds_graphs" not in op.traits]
 WITHOUT_GRADIENT = {*plugin.plugrad_non_differentiable(), "AdjustContrastv2", "PreventGradient"}
 TOLERANCE = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "float64": 1e-12}
+TOLERANCE |= {"complex64": TOLERANCE["float32"], "complex128": TOLERANCE["float64"]}
+
+
+def first_taken(op, *dtypes):
+    return next(dtype for dtype in (*dtypes, *op.dtypes) if dtype in op.dtypes)
 
 
 def outputs_of(op, inputs, attrs):
@@ -37,14 +42,15 @@ def test_every_op_has_samples_and_a_doc(name):
 @pytest.mark.parametrize("name", sorted(set(SAMPLED) - WITHOUT_GRADIENT))
 def test_first_and_second_gradients_match_finite_differences(name):
     op = OPS[name]
-    samples = op.draw_samples(Sampler(pg.float64))
+    samples = op.draw_samples(Sampler(first_taken(op, pg.float64, pg.complex128)))
     if name == "Cast":
         samples = [sample for sample in samples if sample.attrs["DstT"] in (pg.float32, pg.float64)]
     assert samples
     for sample in samples:
         # The sine makes the upstream gradient vary, so that a linear op's rule is differentiated.
         def bent(*inputs, attrs=sample.attrs):
-            return [pg.sin(y) for y in outputs_of(op, inputs, attrs)]
+            floats = [y for y in outputs_of(op, inputs, attrs) if y.dtype.is_differentiable]
+            return [pg.sin(pg.where(pg.math.is_inf(y), 0, y)) for y in floats]  # An empty maximum.
 
         check_gradients(bent, *sample.inputs, order=2)
 
@@ -61,6 +67,8 @@ def test_the_primitives_alone_give_the_same_result_or_error(name, size, register
     op = OPS[name]
     for dtype in set(op.dtypes) & {pg.bool, *pg.extend.NUMBERS}:
         for sample in op.draw_samples(Sampler(dtype, *size)):
+            if sample.attrs.get("DstT", dtype) not in pg.extend.ALL_DTYPES:
+                continue  # The device lacks it.
             try:
                 wanted = outputs_of(op, sample.inputs, sample.attrs)
             except pg.errors.InvalidArgumentError as error:
@@ -76,7 +84,7 @@ def test_the_primitives_alone_give_the_same_result_or_error(name, size, register
 @pytest.mark.parametrize("name", sorted(set(SAMPLED) - WITHOUT_GRADIENT))
 def test_empty_tensors_have_gradients_of_their_shape(name, size):
     op = OPS[name]
-    for sample in op.draw_samples(Sampler(pg.float32, *size)):
+    for sample in op.draw_samples(Sampler(first_taken(op, pg.float32, pg.complex64), *size)):
         inputs = [pg.constant(array) for array in sample.inputs]
         with pg.GradientTape() as tape:
             tape.watch(inputs)
@@ -91,7 +99,8 @@ def test_empty_tensors_have_gradients_of_their_shape(name, size):
 @pytest.mark.parametrize("name", [name for name in SAMPLED if OPS[name].batch])
 def test_a_batch_function_agrees_with_a_loop(name):
     op = OPS[name]
-    draws = [op.draw_samples(Sampler(rng=np.random.default_rng(seed))) for seed in range(3)]
+    dtype = first_taken(op, pg.float64, pg.complex128)
+    draws = [op.draw_samples(Sampler(dtype, rng=np.random.default_rng(seed))) for seed in range(3)]
     for examples in zip(*draws, strict=True):
         count, attrs = len(examples[0].inputs), examples[0].attrs
         attrs = find_plan(name, [*map(pg.constant, examples[0].inputs)], attrs, None).attrs
