@@ -73,10 +73,13 @@ def with_derivatives(
         return {"orders": orders}
 
     def samples(s: Sampler) -> list[Sample]:
-        return [
-            Sample(*(s.values(s.m, s.n, low=low, high=high) for low, high in domain), orders=orders)
-            for orders in map(tuple, np.eye(len(inputs), dtype=int)[[0, -1]].tolist())
+        shapes = [(s.n,), (s.m, 1), (s.m, s.n)][-len(inputs) :]
+        arrays = [
+            s.values(*shape, low=low, high=high)
+            for shape, (low, high) in zip(shapes, domain, strict=True)
         ]
+        first = (1, *[0] * (len(inputs) - 1))
+        return [Sample(*arrays, orders=orders) for orders in (first, first[::-1])]
 
     on_host(heading, in_float64(value), gradient, domain=domain)
     on_host(

@@ -1,5 +1,6 @@
 """Truncated Taylor series of NumPy arrays, for the derivatives that SciPy lacks."""
 
+# mypy: disable-error-code="no-any-return"
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
