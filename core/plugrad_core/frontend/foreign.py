@@ -11,10 +11,15 @@ from plugrad_core.types.errors import ArgumentTypeError
 Converter = Callable[..., Any]
 
 _converters: tuple[tuple[float, Any, Converter], ...] = ()
+with_own_operators: tuple[type, ...] = ()
 
 
 def register_tensor_conversion_function(
-    base_type: type | tuple[type, ...], conversion_func: Converter, priority: int = 100
+    base_type: type | tuple[type, ...],
+    conversion_func: Converter,
+    priority: int = 100,
+    *,
+    own_operators: bool = False,
 ) -> None:
     """Have objects of `base_type` converted by a function wherever a tensor is expected.
 
@@ -23,8 +28,11 @@ def register_tensor_conversion_function(
     It is called as `conversion_func(value, dtype=..., name=None, as_ref=False)`, where `dtype` may
     be None. It returns a tensor or a variable, which stays on the tape, or `NotImplemented` to
     leave the value to the next function. Those of a lower `priority` are asked first.
+
+    With `own_operators`, `tensor * value` is left to `value.__rmul__`, and so on for each operator,
+    so that the type's own rules for dtypes hold on both sides.
     """
-    global _converters
+    global _converters, with_own_operators
     kinds = base_type if isinstance(base_type, tuple) else (base_type,)
     if not (kinds and all(isinstance(kind, type) for kind in kinds)):
         raise ArgumentTypeError(f"base_type is a type or a tuple of types, not {base_type!r}.")
@@ -39,6 +47,7 @@ def register_tensor_conversion_function(
         raise ArgumentTypeError(f"conversion_func must be callable, not {conversion_func!r}.")
     entries = (*_converters, (priority, kinds, conversion_func))
     _converters = tuple(sorted(entries, key=lambda entry: entry[0]))
+    with_own_operators += kinds if own_operators else ()
     caches.drop()
 
 

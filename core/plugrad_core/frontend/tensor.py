@@ -35,7 +35,12 @@ filled: Callable[[int, TensorType], Tensor] = dispatch.filled
 
 
 def _operator(name: str) -> Callable[[Operand, Any], Tensor]:
-    return lambda self, other: binary(name, self, other)
+    def operator(self: Operand, other: Any) -> Any:
+        if type(other) is not Tensor and isinstance(other, foreign.with_own_operators):
+            return NotImplemented
+        return binary(name, self, other)
+
+    return operator
 
 
 def _reflected(name: str) -> Callable[[Operand, Any], Tensor]:
@@ -43,10 +48,8 @@ def _reflected(name: str) -> Callable[[Operand, Any], Tensor]:
 
 
 def _on_bits(name: str) -> Callable[[Operand, Any], Tensor]:
-    bitwise, logical = f"Bitwise{name}", f"Logical{name}"
-    return lambda self, other: binary(
-        bitwise if self._type.dtype.is_integer else logical, self, other
-    )
+    bitwise, logical = _operator(f"Bitwise{name}"), _operator(f"Logical{name}")
+    return lambda self, other: (bitwise if self._type.dtype.is_integer else logical)(self, other)
 
 
 class Operand(Source):
@@ -234,6 +237,8 @@ class Operand(Source):
     __gt__, __ge__ = _operator("Greater"), _operator("GreaterEqual")
 
     def __truediv__(self, other: Any) -> Tensor:
+        if isinstance(other, foreign.with_own_operators):
+            return NotImplemented
         return true_divide(self, other)
 
     def __rtruediv__(self, other: Any) -> Tensor:
@@ -262,6 +267,8 @@ def _in_foreign_product() -> bool:
 def _comparable(tensor: Operand, other: object) -> bool:
     if isinstance(other, str | bytes):
         return tensor.dtype is dtypes.string
+    if isinstance(other, foreign.with_own_operators):
+        return False
     return isinstance(other, int | float | complex | Sequence) or foreign.is_array(other)
 
 

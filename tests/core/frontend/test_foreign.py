@@ -171,3 +171,15 @@ def test_a_function_sees_a_change_inside_another_librarys_array():
     assert total(series) == total(series) == 3
     series.iloc[0] = 5
     assert total(series) == 7
+
+
+@pytest.mark.parametrize(
+    "name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"]
+)
+def test_a_type_with_its_own_operators_decides_on_both_sides(name):
+    own = dict.fromkeys([f"__r{name}__", "__gt__", "__eq__"], lambda self, other: "own")
+    kind = type("Own", (), own)
+    pg.register_tensor_conversion_function(kind, lambda *_, **__: pg.ones([]), own_operators=True)
+    for x in (pg.ones([]), pg.Variable(1)):
+        assert getattr(operator, f"__{name}__")(x, kind()) == (x < kind()) == (x == kind()) == "own"
+    assert pg.add(pg.ones([]), kind()) == 2
