@@ -13,7 +13,7 @@ from plugrad_core.engine import dispatch, scope
 from plugrad_core.frontend import conversion, indexing
 from plugrad_core.frontend.tensor import Operand, Tensor, wrap
 from plugrad_core.host import placement, registry
-from plugrad_core.types import dtypes, identity
+from plugrad_core.types import caches, dtypes, identity
 from plugrad_core.types.errors import (
     ArgumentTypeError,
     FailedPreconditionError,
@@ -87,8 +87,14 @@ class Variable(Operand):
 
     @property
     def trainable(self) -> bool:
-        """Whether tapes watch this variable unasked."""
+        """Whether tapes watch this variable unasked. Changing it drops all traces."""
         return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        if self._trainable != bool(value):
+            self._trainable = bool(value)
+            caches.drop()
 
     def _swap(self, buffer: Any) -> None:
         # Every value carries the variable's id, so the gradients of all its reads add up.

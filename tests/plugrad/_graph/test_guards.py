@@ -290,3 +290,17 @@ def test_watching_runs_no_property_and_keeps_nothing_alive():
     del net
     gc.collect()
     assert gone() is None
+
+
+def test_a_variable_that_becomes_trainable_is_watched_by_an_older_function():
+    w = pg.Variable(3.0, trainable=False)
+
+    @pg.function
+    def slope():
+        with pg.GradientTape() as tape:
+            y = w * w
+        return tape.gradient(y, w)
+
+    assert slope() is None
+    w.trainable = True
+    assert slope() == 6
