@@ -16,7 +16,9 @@ from plugrad._api.random import truncated_normal as truncated_normal
 from plugrad._api.random import uniform as uniform
 from plugrad._api.stateless_random import fold_in as fold_in
 from plugrad._api.stateless_random import split as split
+from plugrad._api.stateless_random import stateless_binomial as stateless_binomial
 from plugrad._api.stateless_random import stateless_categorical as stateless_categorical
+from plugrad._api.stateless_random import stateless_gamma as stateless_gamma
 from plugrad._api.stateless_random import stateless_normal as stateless_normal
 from plugrad._api.stateless_random import stateless_truncated_normal as stateless_truncated_normal
 from plugrad._api.stateless_random import stateless_uniform as stateless_uniform

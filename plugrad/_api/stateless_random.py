@@ -98,6 +98,36 @@ def stateless_categorical(
         return draws.categorical(_key(seed), logits, num_samples, dtype)
 
 
+def stateless_gamma(
+    shape: Any,
+    seed: Any,
+    alpha: Any,
+    beta: Any = None,
+    dtype: Any = dtypes.float32,
+    name: str | None = None,
+) -> Tensor:
+    """Like `gamma`, for a `seed` of two integers. `alpha` and `beta` are broadcast to `shape`."""
+    with on_device_of(alpha, beta, seed):
+        wide = [
+            raw.BroadcastTo(conversion.convert(each, dtype), shape=shape)
+            for each in (alpha, 1 if beta is None else beta)
+        ]
+        return draws.gamma(_key(seed), (), wide[0], wide[1], dtype)
+
+
+def stateless_binomial(
+    shape: Any,
+    seed: Any,
+    counts: Any,
+    probs: Any,
+    output_dtype: Any = dtypes.int32,
+    name: str | None = None,
+) -> Tensor:
+    """Successes in `counts` trials with the chance `probs`, both broadcast to `shape`."""
+    with on_device_of(counts, probs, seed):
+        return draws.binomial(_key(seed), shape, counts, probs, output_dtype)
+
+
 def split(seed: Any, num: Any = 2, alg: Any = "auto_select") -> Tensor:
     """`num` independent seeds from one, as the rows of a matrix of the seed's dtype."""
     words, shape = _integers(seed, (2,), "seed"), (as_int(num, "num"), 2)

@@ -78,3 +78,13 @@ def test_neighbouring_seeds_give_independent_standard_normals():
 def test_bad_arguments_are_named(call, error, problem):
     with pytest.raises(error, match=problem):
         call()
+
+
+def test_gamma_and_binomial_follow_their_seed_and_broadcast_their_parameters():
+    def draws(seed):
+        gamma = pg.random.stateless_gamma([4000, 2], seed, [2.0, 8.0], 2.0)
+        return np.hstack([gamma, pg.random.stateless_binomial([4000, 2], seed, [10, 40], 0.25)])
+
+    np.testing.assert_allclose(draws([1, 2]).mean(0), [1, 4, 2.5, 10], rtol=0.04)
+    assert np.array_equal(draws([1, 2]), draws([1, 2]))
+    assert not np.array_equal(draws([1, 2]), draws([1, 3]))
