@@ -153,6 +153,8 @@ from ._graph.scans import foldl as foldl
 from ._graph.scans import foldr as foldr
 from ._graph.scans import map_fn as map_fn
 from ._graph.scans import scan as scan
+from ._graph.scans import scan_with_carry as scan_with_carry
+from ._graph.shapes_only import eval_shape as eval_shape
 from ._graph.staging import executing_eagerly as executing_eagerly
 from ._graph.staging import get_static_value as get_static_value
 from ._graph.tensor_array import TensorArray as TensorArray

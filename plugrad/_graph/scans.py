@@ -137,6 +137,28 @@ def scan(
     return result if back_prop else stopped(result)
 
 
+def scan_with_carry(
+    fn: Callable[[Any, Any], tuple[Any, Any]], elems: Any, initializer: Any, reverse: bool = False
+) -> tuple[Any, Any]:
+    """The last carry of `carry, y = fn(carry, row)` over the rows, and each `y` stacked.
+
+        pg.scan_with_carry(lambda sum, x: (sum + x, -sum), pg.constant([1, 2]), 0)  # 3, [0, -1]
+
+    This is JAX's `scan`. `elems`, the carry and `y` may be nests, and None stands for nothing.
+    """
+    elems = _elements("scan_with_carry", fn, elems)
+
+    def step(carry: Any, row: Any) -> tuple[Any, Any]:
+        if not isinstance(pair := fn(carry, row), list | tuple) or len(pair) != 2:
+            raise InvalidArgumentError("scan_with_carry's function must return a pair: (carry, y).")
+        with on_device_of(*nest.flatten(row)):
+            return like(carry, pair[0]), nests.as_tensors(pair[1])
+
+    with on_device_of(*nest.flatten(elems)):
+        first = nests.as_tensors(initializer)
+    return _iterate("scan_with_carry", fn, step, first, elems, bool(reverse))
+
+
 def foldl(
     fn: Callable[[Any, Any], Any],
     elems: Any,

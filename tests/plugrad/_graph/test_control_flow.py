@@ -417,3 +417,20 @@ def test_dropping_the_result_of_a_write_gives_a_warning():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(pg.errors.PlugradError, match=message):
         call()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, pg.function(strict=True)])
+def test_a_scan_with_a_carry_stacks_only_its_second_result(wrap):
+    @wrap
+    def run(xs):
+        with pg.GradientTape() as tape:
+            tape.watch(xs)
+            last, ys = pg.scan_with_carry(lambda c, x: (c * x, (c + x, None)), xs, 1.0, True)
+        return last, ys, tape.gradient(last, xs)
+
+    for _ in range(2):
+        last, (ys, nothing), gradient = run(pg.constant([2.0, 3.0, 4.0]))
+        assert (last.numpy(), ys.numpy().tolist(), nothing) == (24, [14, 7, 5], None)
+        assert gradient.numpy().tolist() == [12, 8, 6]
+    with pytest.raises(ValueError, match="a pair"):
+        pg.scan_with_carry(lambda c, x: c, pg.ones([2]), 1.0)
