@@ -25,8 +25,7 @@ _INSTEAD = {
 }
 _KERAS = (
     "pg.keras has only a few layers. For the rest, use Keras 3 with plugrad's backend "
-    "(plugins/plugrad-keras, KERAS_BACKEND=plugrad), which is not released yet, or subclass "
-    "pg.layers.Layer."
+    "(plugins/plugrad-keras, KERAS_BACKEND=plugrad), or subclass pg.layers.Layer."
 )
 
 

@@ -2,7 +2,9 @@
 
 from keras.src.backend.common.name_scope import name_scope
 
-from keras_plugrad.src import ops, random, rnn
+from keras_plugrad.src import distribution_lib, ops, random, rnn
+from keras_plugrad.src.devices import device_scope
+from keras_plugrad.src.specs import compute_output_spec
 from keras_plugrad.src.variable import Variable
 
 IS_THREAD_SAFE = True
@@ -10,5 +12,3 @@ SUPPORTS_COMPLEX_DTYPES = True
 SUPPORTS_GRADIENT = True
 SUPPORTS_RAGGED_TENSORS = False
 SUPPORTS_SPARSE_TENSORS = False
-
-distribution_lib = None

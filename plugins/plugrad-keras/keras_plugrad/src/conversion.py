@@ -3,6 +3,7 @@
 from typing import Any, NoReturn
 
 import numpy as np
+from keras.src import tree
 from keras.src.backend.common import KerasTensor, KerasVariable, dtypes, standardize_dtype
 from keras.src.backend.config import floatx
 
@@ -41,6 +42,20 @@ def convert_to_tensor(
         items = [item if type(item) in _WEAK else convert_to_tensor(item, dtype) for item in x]
         return pg.stack(promote(*items, dtype=dtype))
     return pg.constant(_as_array(x, dtype))
+
+
+def as_tensors(structure: Any) -> Any:
+    """A nest with each leaf but None converted."""
+    return tree.map_structure(lambda x: x if x is None else convert_to_tensor(x), structure)
+
+
+def with_variables_read(structure: Any) -> Any:
+    """A nest with tensors for its variables and arrays. Its other leaves stay as they are."""
+
+    def read(x: Any) -> Any:
+        return convert_to_tensor(x) if isinstance(x, KerasVariable | np.ndarray) else x
+
+    return tree.map_structure(read, structure)
 
 
 def _cast(x: pg.Tensor, dtype: str) -> pg.Tensor:
@@ -108,7 +123,15 @@ def result_type(*values: Any) -> str:
 
 
 def promote(*values: Any, dtype: Any = None) -> list[pg.Tensor]:
-    """The values as tensors of one dtype: `dtype`, or else the one that they promote to."""
+    """The values as tensors of one dtype: `dtype`, or else the one that they promote to.
+
+    Numbers and arrays go to the device of the first tensor.
+    """
     operands = [x if type(x) in _WEAK else convert_to_tensor(x) for x in values]
     dtype = dtype or result_type(*operands)
-    return [convert_to_tensor(x, dtype) for x in operands]
+    tensors = [convert_to_tensor(x, dtype) for x in operands]
+    placed = [_holds_tensors(x) for x in values]
+    if all(placed) or not any(placed):
+        return tensors
+    device = tensors[placed.index(True)].device
+    return [x if stays else x.to(device) for x, stays in zip(tensors, placed, strict=True)]
