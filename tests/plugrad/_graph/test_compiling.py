@@ -388,14 +388,18 @@ def test_every_elementwise_op_is_the_same_fused_at_the_edges_of_each_dtype(dtype
     ops = [
         op
         for op in built_in.plugrad_ops()
-        if op.family == "elementwise" and dtype in op.dtypes and op.name not in ("Cast", "SelectV2")
+        if op.family == "elementwise"
+        and dtype in op.dtypes
+        and op.name not in ("Cast", "SelectV2")
+        and not op.on_host
     ]
+    attrs = {op: op.draw_samples(pg.extend.Sampler(dtype))[0].attrs for op in ops}
 
     def chained(group, x, y):  # Each depends on the last, so that a group is one kernel.
         results, last = [], x
         for op in group:
             kept = pg.where(last == last, x, x)
-            last = op(*(kept, y)[: len(op.inputs)])
+            last = op(*(kept, y)[: len(op.inputs)], **attrs[op])
             results.append(last)
         return results
 
