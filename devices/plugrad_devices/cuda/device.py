@@ -20,7 +20,7 @@ INSTALL = (
 )
 _DLPACK_CUDA = 2
 # By class name, since CuPy cannot import cuBLAS's class where that library is missing.
-_OUT_OF_MEMORY = {"CUDARuntimeError": 2, "CUDADriverError": 2, "CUBLASError": 3}
+_OUT_OF_MEMORY = {"CUDARuntimeError": 2, "CUDADriverError": 2, "CUBLASError": 3, "CuFFTError": 2}
 
 
 class CudaDevice(Device):
@@ -56,9 +56,8 @@ class CudaDevice(Device):
 
     def _translated(self, error: Exception) -> Exception | None:
         kind = type(error).__name__
-        if isinstance(error, MemoryError) or _OUT_OF_MEMORY.get(kind, -1) == getattr(
-            error, "status", None
-        ):
+        status = getattr(error, "status", getattr(error, "result", None))
+        if isinstance(error, MemoryError) or _OUT_OF_MEMORY.get(kind, -1) == status:
             return errors.ResourceExhaustedError(
                 f"{self} is out of memory: {str(error).rstrip('.')}. "
                 "Free tensors or tapes, or use smaller ones."
@@ -68,7 +67,7 @@ class CudaDevice(Device):
                 f"{self} failed: {error}. An earlier kernel may be the cause: "
                 "CUDA_LAUNCH_BLOCKING=1 makes that one raise."
             )
-        if kind == "DynamicLibNotFoundError" or "libcublas" in str(error):
+        if kind == "DynamicLibNotFoundError" or "libcu" in str(error):
             return errors.DeviceError(
                 f"{self} lacks a CUDA library: {error}\nTo get it, {INSTALL}."
             )
@@ -173,14 +172,22 @@ class CudaDevice(Device):
 
         Consumers ask again and again, so the last copy serves until one of them writes to it.
         """
-        key, bits = id(buffer), f"uint{8 * buffer.dtype.itemsize}"
+        key = id(buffer)
         if key not in self._lent:
             self._lent[key] = []
             weakref.finalize(buffer, self._lent.pop, key)
         copies = self._lent[key]
         if copies:
             self._gpu.synchronize()
-        if not copies or (copies[-1].view(bits) != buffer.view(bits)).any():
+        if not copies or _differ(copies[-1], buffer):
             copies.append(buffer.copy())
             self._stream.synchronize()  # PyTorch ignores the stream that the interface names.
         return copies[-1]
+
+
+def _differ(a: Any, b: Any) -> bool:
+    """Whether the bits of two arrays differ."""
+    if a.dtype.kind == "c":
+        return _differ(a.real, b.real) or _differ(a.imag, b.imag)
+    bits = f"uint{8 * a.dtype.itemsize}"
+    return bool((a.view(bits) != b.view(bits)).any())

@@ -10,7 +10,7 @@ from plugrad.testing import conformance_cases
 from plugrad_core.engine import environment, execution
 from plugrad_core.host import placement
 from plugrad_devices.cpu import kernels as cpu_kernels
-from plugrad_devices.cuda import factorizations, target
+from plugrad_devices.cuda import factorizations, spectra, target
 
 
 def is_quick(case):
@@ -34,7 +34,9 @@ def test_every_op_conforms_on_a_gpu_that_is_not_current(cupy, monkeypatch, quick
 
 def test_cuda_has_the_cpus_kernels_but_for_ops_meant_for_the_host(cupy):
     device = placement.find_device("cuda:0")
+    own = {"Bitcast", "StatelessRandomUniform", "Complex", "Real", "Imag"}
+    own |= {*factorizations.KERNELS, *spectra.KERNELS}
     for op in filter(cpu_kernels.preparer, plugrad_ops.plugin.plugrad_ops()):
-        is_own = op.name in ("StatelessRandomUniform", *factorizations.KERNELS)
-        wanted = "host" if op.on_host and not is_own else "native"
+        wanted = "host" if op.on_host and op.name not in own else "native"
+        wanted = "decomposed" if op.name in ("Angle", "ScatterMulRows", "SearchSorted") else wanted
         assert next(execution.routes(op, device, op.dtypes[:1])).kind == wanted, op
