@@ -175,7 +175,10 @@ def prepare(kind: str, build: Callable[[], Workload]) -> Arrays:
     """Makes the step that `median_time` times, and gives the results of its second call."""
     step = _prepared[kind] = STEPS[kind](build())
     step()
-    return [x.astype(np.complex64 if x.dtype.kind == "c" else np.float32) for x in map(np.asarray, step())]
+    return [
+        x.astype(np.complex64 if x.dtype.kind == "c" else np.float32)
+        for x in map(np.asarray, step())
+    ]
 
 
 def median_time(kind: str) -> float:

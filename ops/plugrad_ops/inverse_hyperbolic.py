@@ -12,7 +12,7 @@ from plugrad_ops.define import INEXACT, elementwise, in_float32
 
 def _leg(x: Tensor) -> Any:
     """sqrt(x ** 2 - 1), with no square to cancel or overflow."""
-    return raw.Sqrt(x - 1) * raw.Sqrt(x + 1)
+    return raw.Sqrt(x - 1) * raw.Sqrt(x - -1)  # A sum would lose an imaginary part of -0.
 
 
 def _acosh(x: Tensor) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 from plugrad_core.extend import Sample, Sampler, Spec, Tensor, as_axis, errors
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import (
+    INEXACT,
     REAL,
     Function,
     batch_along_axis,
@@ -61,6 +62,7 @@ elementwise(
     "(T)1 / ((T)1 + exp(-x))",
     lambda g, out: g * (out * (1 - out)),
     formula=in_float32(lambda x: 1 / (1 + raw.Exp(-x))),
+    dtypes=INEXACT,
 )
 elementwise(
     "Softplus(features): log(1 + exp(features)).",

@@ -212,3 +212,11 @@ def test_a_formula_for_real_numbers_never_runs_on_complex_ones(register, monkeyp
     with pg.device("toy:0"):
         for function in (pg.tan, pg.function(pg.tan, strict=True)) * 2:
             np.testing.assert_allclose(function(Z * 100), np.tan(Z * 100), 1e-6)
+
+
+@pytest.mark.parametrize("real", [-2.0, -0.5])
+def test_on_its_cut_the_gradient_of_acosh_takes_the_side_of_the_zeros_sign(real):
+    z = pg.Variable([complex(real, -0.0), complex(real, -1e-9)])
+    with pg.GradientTape() as tape:
+        y = pg.math.real(pg.acosh(z) * (1 + 2j))
+    np.testing.assert_allclose(*tape.gradient(y, z).numpy(), 1e-6)
