@@ -1,5 +1,7 @@
 """ONNX models in and out of plugrad."""
 
+from plugrad_onnx import backend
+from plugrad_onnx._importing.model import Model, load
 from plugrad_onnx._registry import importer
 
-__all__ = ["importer"]
+__all__ = ["Model", "backend", "importer", "load"]

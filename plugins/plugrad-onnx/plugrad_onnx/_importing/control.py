@@ -59,9 +59,7 @@ def _loop(most: Any = None, condition: Any = None, *initial: Any, body: Body) ->
     is_steady |= program.outputs[0] in program.known
     while (rounds is None or len(rows) < rounds) and going:
         if rows and is_plain and is_steady and rounds is not None and rounds < _ENDLESS:
-            return _remaining_rounds(
-                lambda i, state: advance(i, going, state), rounds, carried, rows[0]
-            )
+            return _remaining_rounds(advance, rounds, carried, rows[0])
         i, going, carried, row = advance(i, going, carried)
         rows.append(row)
     stacked = map(pg.stack, zip(*rows, strict=True)) if rows else _no_rows(body, 1 + count)
@@ -72,7 +70,7 @@ def _remaining_rounds(advance: Any, rounds: int, carried: list[Any], first: Sequ
     """All of a loop's outputs, after a first round that has shown their shapes."""
 
     def step(i: Tensor, carried: list[Any], arrays: list[Any]) -> Any:
-        after, _, carried, row = advance(i, carried)
+        after, _, carried, row = advance(i, pg.constant(True), carried)
         return after, carried, [a.write(i, y) for a, y in zip(arrays, row, strict=True)]
 
     arrays = [pg.TensorArray(y.dtype, rounds, element_shape=y.shape).write(0, y) for y in first]

@@ -7,6 +7,7 @@ import numpy as np
 import plugrad as pg
 from plugrad import Tensor
 from plugrad.extend import as_axis
+from plugrad_onnx._importing.elementwise import widened
 from plugrad_onnx._importing.protos import dtype_of
 from plugrad_onnx._importing.shapes import move_axis, padded
 from plugrad_onnx._importing.table import only, op, require
@@ -16,8 +17,9 @@ from plugrad_onnx._importing.table import only, op, require
 def _dft(x: Tensor, length: Any = None, axis: Any = None, *, inverse: int, onesided: int) -> Any:
     axis = as_axis(-2 if axis is None else only(axis), x.ndim)
     require(x.shape[-1] in (1, 2) and axis < x.ndim - 1, f"{x.shape} has no signal on axis {axis}.")
-    # The standard's tests want zeros to be far smaller than float32's rounding leaves them.
-    parts, size = move_axis(pg.cast(x, pg.float64), axis, -2), x.shape[axis]
+    # These are NumPy's precisions, to whose roundings the standard's tests hold a spectrum's zeros.
+    wide = widened(x) if inverse else pg.cast(x, pg.float64)
+    parts, size = move_axis(wide, axis, -2), x.shape[axis]
     real = parts[..., 0]
     z = pg.complex(real, parts[..., 1] if x.shape[-1] == 2 else pg.zeros_like(real))
     if inverse and onesided:

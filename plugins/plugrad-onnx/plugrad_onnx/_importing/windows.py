@@ -188,6 +188,11 @@ def _average_pool(x: Tensor, *, count_include_pad: int, **geometry: Any) -> Any:
     slides = _slides(x.shape[2:], **geometry)
     if _is_plain(slides) and not (count_include_pad and any(s.before or s.after for s in slides)):
         return _pool(pg.nn.avg_pool, x, slides)
+    if count_include_pad and any(s.overhang and s.dilation > 1 for s in slides):
+        raise pg.errors.UnimplementedError(
+            "AveragePool with dilations, ceil_mode and count_include_pad is ambiguous: "
+            "onnxruntime and the standard's tests divide the last window by different counts."
+        )
     counts = np.ones(())
     for s in slides:
         low, high = (-s.before, s.size + s.after) if count_include_pad else (0, s.size)
