@@ -86,9 +86,13 @@ def conv(
 ) -> pg.Tensor:
     inputs = as_float(inputs)
     kernel = cast(kernel, inputs.dtype.name)
-    backend_utils.check_conv_input_channels(inputs, kernel, standardize_data_format(data_format))
 
     def convolve(x: pg.Tensor) -> pg.Tensor:
+        if x.ndim == kernel.ndim and x.shape[-1] % kernel.shape[-2]:
+            raise pg.errors.InvalidArgumentError(
+                "The number of input channels must match the kernel's, or be a multiple of it, "
+                f"unlike in shapes {inputs.shape} and {kernel.shape}."
+            )
         y = pg.nn.convolution(x, kernel, strides, padding.upper(), dilations=dilation_rate)
         if 0 in y.shape[1:-1] and 0 not in x.shape:
             raise pg.errors.InvalidArgumentError(
@@ -110,14 +114,7 @@ def depthwise_conv(
 ) -> pg.Tensor:
     inputs, kernel = as_float(inputs), convert_to_tensor(kernel)
     *window, channels, multiplier = kernel.shape
-    if (
-        inputs.shape[-1 if standardize_data_format(data_format) == "channels_last" else 1]
-        != channels
-    ):
-        raise pg.errors.InvalidArgumentError(
-            "The number of input channels must match the kernel's, unlike in shapes "
-            f"{inputs.shape} and {kernel.shape}."
-        )
+    backend_utils.check_conv_input_channels(inputs, kernel, standardize_data_format(data_format))
     grouped = pg.reshape(kernel, [*window, 1, channels * multiplier])
     return conv(inputs, grouped, strides, padding, data_format, dilation_rate)
 
