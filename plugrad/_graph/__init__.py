@@ -1,9 +1,9 @@
 """`function`: traces a call into a graph, improves the graph, and replays it.
 
-A `graph` is made as a `draft` by a `tracer`: by the `recorder` on real values, or for a body on
-`symbols`, unless the code is `untraceable`. `state` turns variables into inputs and outputs. An
-`executable` runs a graph, after `passes`, `in_place` and `compiling`. `evaluation`
-runs it op by op, and `listing` prints it.
+A `graph` is made as a `draft` by a `tracer`: by the `recorder` on real values, or on `symbols`
+for a body or by the `shape_recorder`, unless the code is `untraceable`. `state` turns variables
+into inputs and outputs. An `executable` runs a graph, after `passes`, `in_place` and `compiling`.
+`evaluation` runs it op by op, and `listing` prints it.
 
 `decorator` keeps a `recording` for each `signature`, with a `program` that ties the graph to its
 variables. The body gets its `arguments`, and `watching` follows its Python state: `observing` tells

@@ -11,7 +11,7 @@ from types import MethodType
 from typing import Any, overload
 
 from plugrad._api import nest
-from plugrad._api.specs import InputSignature
+from plugrad._api.specs import InputSignature, TensorSpec
 from plugrad._api.training import training_flag
 from plugrad._autodiff.batched import Repeater
 from plugrad._graph import control_flow, signature  # noqa: F401 - it registers rules
@@ -20,7 +20,9 @@ from plugrad._graph.graph import Graph
 from plugrad._graph.listing import as_it_runs
 from plugrad._graph.program import Captures, Program
 from plugrad._graph.recording import Call, Recording, record, run_body
+from plugrad._graph.shape_recorder import stand_in
 from plugrad._graph.tracer import active_tracer, order_here
+from plugrad._graph.untraceable import Untraceable
 from plugrad_core.engine import scope
 from plugrad_core.extend import Tensor
 from plugrad_core.host import registry
@@ -31,7 +33,7 @@ from plugrad_core.types.locks import Lock
 _MOST_BYTES, _BYTES_PER_ENTRY = 128 << 20, 16 << 10  # For one function's traces.
 _FEWEST_KEPT = 8
 _EXPORTED_ORDER = 3  # Enough for second derivatives in either mode.
-_EXPORTED = -1  # In place of an order, in the key of what `graph` gives.
+_EXPORTED, _ON_SHAPES = -1, -2  # In place of an order, in the key of what `graph` gives.
 _RECENT_CALLS, _TOO_MANY_TRACES = 10, 6
 
 
@@ -163,7 +165,7 @@ class Function:
                 self._generation, self._captured = caches.generation, frozenset()
                 self._bytes = sum(map(_size, self._entries.values()))
             entry = self._entries.get(key := (key, 0))
-            if order and (order == _EXPORTED or entry is None or entry.order_matters):
+            if order and (order < 0 or entry is None or entry.order_matters):
                 entry = self._entries.get(key := (key[0], order))
             if entry is not None:
                 self._entries.move_to_end(key)
@@ -247,27 +249,40 @@ class Function:
 
     def _tried(self, args: Any, kwargs: Any, exported: bool) -> Recording:
         """A recording for these arguments. If the body must run, that changes no variable."""
+        on_shapes = exported and any(
+            isinstance(x, TensorSpec) for x in nest.flatten((args, kwargs))
+        )
+        if on_shapes:
+            args, kwargs = nest.map_structure(stand_in, (args, kwargs))
+        kind = _ON_SHAPES if on_shapes else _EXPORTED * exported
         args = args if self._instance is None else (self._instance(), *args)
         call = (self._bound if self._inputs is None else self._inputs.convert)(args, kwargs)
         tensors: list[Tensor] = []
         registry.current()
         try:
-            entry = self._find(key := self._key(call, tensors), _EXPORTED * exported)
+            entry = self._find(key := self._key(call, tensors), kind)
         except signature.OpaqueError as error:
             return Recording(graph_break=str(error))
         if entry and (entry.graph_break or (entry.guard and not entry.guard.changed())):
             return entry
-        trial = functools.partial(
-            record, self.python_function, call, tensors, trial=True, threads=exported
-        )
-        entry = trial(order := _EXPORTED_ORDER * exported, self._compiles)[1]
+
+        def trial(order: int) -> Recording:
+            how: Any = {"trial": True, "threads": exported, "on_shapes": on_shapes}
+            try:
+                return record(self.python_function, call, tensors, order, self._compiles, **how)[1]
+            except (TracingError, Untraceable) as why:
+                if not on_shapes:
+                    raise
+                return Recording(graph_break=str(why), order_matters=True)
+
+        entry = trial(order := _EXPORTED_ORDER * exported)
         if entry.graph_break and entry.order_matters and order:  # Its values are still of use.
-            entry = trial(order := 0, self._compiles)[1]
+            entry = trial(order := 0)
         if entry.one_off and (exported or entry.program is None):
-            entry = trial(order, self._compiles)[1]
+            entry = trial(order)
             entry.graph_break = entry.graph_break or entry.one_off
         if exported and not entry.graph_break:
-            self._keep(key, tensors, _EXPORTED, entry)
+            self._keep(key, tensors, kind, entry)
         return entry
 
     def _program(self, args: Any, kwargs: Any) -> Program:
@@ -281,7 +296,8 @@ class Function:
 
         Its inputs are the tensors among the arguments, and its outputs those among the results,
         each followed by the variables that `captures` lists. The body may run to be traced, and
-        its assignments and draws are then undone.
+        its assignments and draws are then undone. With a `TensorSpec` in place of a tensor, it is
+        traced on shapes alone, which costs the same for any sizes.
         """
         return self._program(args, kwargs).graph
 

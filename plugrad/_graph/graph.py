@@ -15,7 +15,7 @@ from plugrad._autodiff.batched import bytes_of
 from plugrad_core.extend import Device, Op, Spec, Tensor
 from plugrad_core.frontend import conversion
 from plugrad_core.types import transfers
-from plugrad_core.types.locations import Location
+from plugrad_core.types.locations import Location, describe
 from plugrad_core.types.regions import Node
 from plugrad_core.types.values import TensorType
 
@@ -55,6 +55,11 @@ class Placed(Node):
         inputs = tuple([names.get(value, value) for value in self.inputs])
         return self if inputs == self.inputs else self.but(inputs=inputs)
 
+    @property
+    def location(self) -> str:
+        """The `file:line` of the user's code that asked for it, or for the op that it serves."""
+        return describe(self.site.location)
+
     def has(self, trait: str) -> bool:
         return trait in self.op.traits
 
@@ -88,7 +93,8 @@ class Graph:
     output: `f.captures` lists them. Control flow is an op whose attributes are graphs.
 
     Attributes:
-        nodes: Each is `(op, inputs, outputs, attrs)`, in an order in which they can run.
+        nodes: Each is `(op, inputs, outputs, attrs)`, in an order in which they can run. Its
+            `location` is the user's `file:line`.
         inputs: The values that a call supplies.
         outputs: The values that it returns.
     """

@@ -45,7 +45,9 @@ def _rewrite(
     return [names.get(value, value) for value in outputs]
 
 
-def decompose(draft: Draft, outputs: Sequence[int], wanted: Callable[[Plan], bool]) -> list[int]:
+def decompose(
+    draft: Draft, outputs: Sequence[int], wanted: Callable[[Plan], bool], folds: bool = True
+) -> list[int]:
     """Replace the `wanted` ops by their formulas, where those depend on shapes alone."""
     formulas: dict[Plan, Graph | None] = {}
 
@@ -53,7 +55,7 @@ def decompose(draft: Draft, outputs: Sequence[int], wanted: Callable[[Plan], boo
         if plan not in formulas:
             formulas[plan] = None  # A circle of formulas is reported when the op runs.
             with suppress(Untraceable):
-                body = trace_formula(plan, None)
+                body = trace_formula(plan, None, folds)
                 if not any(state.uses_state(n) for n in body.draft.nodes):
                     body.draft.constants |= {value: x for x, value in body.captures.values()}
                     results = lower(body.draft, [y.value for y in body.results])
@@ -164,7 +166,7 @@ def lowered(graph: Graph, keep: Collection[Op | str]) -> Graph:
     listed = [keep] if isinstance(keep, str | Op) else keep
     names = {found.op(getattr(each, "name", each)).name for each in listed}  # type: ignore[arg-type]
     draft = Draft.of(graph)
-    outputs = decompose(draft, graph.outputs, lambda plan: plan.op.name not in names)
+    outputs = decompose(draft, graph.outputs, lambda plan: plan.op.name not in names, folds=False)
     draft.nodes = [with_graphs(node, lambda inner: lowered(inner, names)) for node in draft.nodes]
     return draft.graph(graph.inputs, outputs)
 

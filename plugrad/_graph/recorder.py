@@ -35,7 +35,7 @@ class Recorder(Tracer):
         self._strict = strict
         self.attempted: list[Graph] = []  # Those of the ops that have failed.
         self._arguments = {id(tensor): self.draft.value(tensor._type) for tensor in arguments}
-        self._alive = arguments  # So that nothing else takes their addresses.
+        self.arguments = arguments  # Kept, so that nothing else takes their addresses.
         self._static: set[int] = set()  # Values that are the same in every call.
         self._before: dict[int, tuple[weakref.ref[Variable], Any]] = {}
         self._tapes: list[weakref.ref[scope.Interpreter]] = []

@@ -13,6 +13,7 @@ from plugrad._graph import arguments, signature
 from plugrad._graph.guards import Guard
 from plugrad._graph.program import Program
 from plugrad._graph.recorder import Recorder
+from plugrad._graph.shape_recorder import ShapeRecorder
 from plugrad._graph.untraceable import describe_error
 from plugrad._graph.watching import Watch
 from plugrad_core.engine import scope
@@ -106,15 +107,20 @@ def record(
     trial: bool = False,
     threads: bool = False,
     graph_break: str = "",
+    on_shapes: bool = False,
 ) -> tuple[Any, Recording]:
     """The body's result and its recording. A `trial` leaves variables and random streams alone.
 
-    With a `graph_break` the body runs eagerly from the start.
+    With a `graph_break` the body runs eagerly from the start. `on_shapes` it raises instead.
     """
     generation, before = caches.generation, signature.contents(call)
     drawn, failure = random_state.capture(), None
-    fresh = [*map(_aliased, tensors)]
-    tracer, remaining = Recorder(fresh, order, fuses, strict), iter(fresh)
+    tracer: Recorder
+    if on_shapes:
+        tracer = ShapeRecorder(tensors, order, fuses)
+    else:
+        tracer = Recorder([*map(_aliased, tensors)], order, fuses, strict)
+    remaining = iter(tracer.arguments)
     objects = [leaf for leaf in arguments.leaves(call) if not isinstance(leaf, np.ndarray)]
     if graph_break:
         tracer.break_graph(graph_break)
@@ -157,7 +163,7 @@ def record(
     )
     entry.one_off = "" if entry.graph_break else tracer.one_off or changed
     if tracer.is_complete:
-        entry.program = Program(tracer.draft, len(fresh), results, tracer._start, threads)
+        entry.program = Program(tracer.draft, len(tensors), results, tracer._start, threads)
         places = [_RESULT if isinstance(x, Tensor) else x for x in leaves]
         entry.template, entry.guard = nest.pack_sequence_as(result, places), watch.guard
     return result, entry

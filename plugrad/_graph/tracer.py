@@ -61,8 +61,11 @@ class Tracer(Concealer):
     Attributes:
         order: See `order_here`. At 0, no gradient function is traced.
         order_matters: With another order the draft would be different.
+        folds: In bodies, small results of constants take the place of their ops. Without that,
+            which ops a graph has does not depend on how large its tensors are.
     """
 
+    folds = True
     _recompute: ClassVar[Callable[[Callable[[], Any], Any], Any]]  # From `control_flow`.
 
     def __init__(self, order: int, fuses: bool) -> None:
@@ -269,7 +272,7 @@ class BodyTracer(Tracer):
 
     def __init__(self, parent: Tracer | None, order: int, fuses: bool) -> None:
         super().__init__(order, fuses)
-        self.parent = parent
+        self.parent, self.folds = parent, parent is None or parent.folds
         self.computed = parent.computed if parent else self.computed
         self.captures: dict[int, tuple[Tensor, int]] = {}  # By address, with their values.
         self.symbols: Symbols = []
@@ -286,6 +289,12 @@ class BodyTracer(Tracer):
         own = tensor._id > self._start or identity.birth(tensor._id) == identity.LITERAL
         return self.is_static(tensor) and (own or not tensor.dtype.is_differentiable)
 
+    def _has_op_outside(self, tensor: Tensor) -> bool:
+        outer = self.parent
+        while outer is not None and tensor._id not in outer._values:
+            outer = outer.parent if isinstance(outer, BodyTracer) else None
+        return outer is not None and outer._values[tensor._id] not in outer.draft.constants
+
     def give_up(self, why: Untraceable) -> NoReturn:
         self.failure = self.failure or why
         raise why
@@ -299,7 +308,7 @@ class BodyTracer(Tracer):
     def value_of(self, tensor: Tensor) -> int:
         if (value := self._values.get(tensor._id)) is not None:
             return value
-        if self._is_constant(tensor):
+        if self._is_constant(tensor) and (self.folds or not self._has_op_outside(tensor)):
             return self._values.setdefault(tensor._id, self.draft.constant(tensor))
         if id(tensor) not in self.captures:
             self.captures[id(tensor)] = tensor, self.draft.value(tensor._type)
@@ -321,6 +330,9 @@ class BodyTracer(Tracer):
             with suppress(Exception):  # It is for the body to raise that, if it ever runs.
                 outputs = dispatch.proceed(plan, inputs)
                 self.computed.update(y._id for y in outputs)
+                if not (self.folds or op.data_dependent):
+                    values = self._record(plan, inputs, outputs, self._site(plan))
+                    self._values.update(zip([y._id for y in outputs], values, strict=True))
                 return outputs
         return super()._process(plan, inputs)
 
@@ -385,8 +397,9 @@ def _trace(function: Flat, types: Sequence[TensorType], tracer: BodyTracer) -> B
     return body
 
 
-def trace_formula(plan: Plan, parent: Tracer | None) -> Body:
+def trace_formula(plan: Plan, parent: Tracer | None, folds: bool = True) -> Body:
     tracer = BodyTracer(parent, 0, True)
+    tracer.folds = folds
     with scope.Changed(overrides=None):
         return _trace(lambda *inputs: plan.decompose(inputs, (tracer,)), plan.inputs, tracer)
 
