@@ -1,7 +1,9 @@
 """ONNX models in and out of plugrad."""
 
 from plugrad_onnx import backend
+from plugrad_onnx._exporting.converting import exporter
+from plugrad_onnx._exporting.export import export
 from plugrad_onnx._importing.model import Model, load
 from plugrad_onnx._registry import importer
 
-__all__ = ["Model", "backend", "importer", "load"]
+__all__ = ["Model", "backend", "export", "exporter", "importer", "load"]

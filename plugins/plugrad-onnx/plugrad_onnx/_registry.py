@@ -62,6 +62,10 @@ class Registry:
 
         return add
 
+    def __contains__(self, key: Hashable) -> bool:
+        _load_plugins()
+        return any(name is None or name in _loaded for name in self._entries.get(key, ()))
+
     def find(self, key: Hashable) -> Function | None:
         _load_plugins()
         entries = self._entries.get(key, {})
