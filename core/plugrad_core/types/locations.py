@@ -10,6 +10,7 @@ PACKAGES = (
     "plugrad_core",
     "plugrad_ops",
     "plugrad_devices",
+    "plugrad_onnx",
     "pluggy",
     "optree",
     "numpy",
