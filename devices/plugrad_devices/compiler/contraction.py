@@ -17,6 +17,7 @@ from plugrad_devices.compiler.formulas import Cut, apply, cast, kept, widened
 from plugrad_devices.compiler.values import Template, Value, broadcast, layout, reshape
 
 FEWEST = 3  # Rows and columns. With fewer, most of a tile would be wasted.
+_LONG = 1 << 13  # A longer sum may have to be cut into parts.
 
 
 def contract(
@@ -32,18 +33,30 @@ def contract(
     rows = [axis for axis in free if b.shape[axis] == 1]
     columns = [axis for axis in free if a.shape[axis] == 1][-1:]
     sizes = [math.prod(shape[axis] for axis in each) for each in (rows, columns, axes)]
+    strides = layout(b)[1].strides
     if not (dtype.is_floating and math.prod(shape) and min(sizes[:2]) >= FEWEST and sizes[2] > 1):
         reduce = formulas.reduce_window if window else formulas.reduce
+        if len(axes) == 1 and strides[axes[0]] == 1:  # The sum is to run along memory.
+            order = [*(axis for axis in range(len(shape)) if axis not in axes), *axes]
+            terms = apply("x * y", values.transpose(a, order), values.transpose(b, order))
+            total = reduce("+", terms, [len(order) - 1], dialect)
+            return cast(reshape(total, kept(shape, axes)), dtype)
         return cast(reduce("+", apply("x * y", a, b), axes, dialect), dtype)
+    is_small = window and sizes[0] < sizes[1] and sizes[2] < _LONG
+    if is_small and strides[columns[0]] != 1 and not dialect.threads:
+        # Only the second operand is packed, and this image's windows are smaller than its filters.
+        own = [axis for axis in free if a.shape[axis] == 1]
+        axes = sorted(axes, key=lambda axis: -abs(strides[axis]))
+        return cast(_product(b, a, own, rows, axes, dialect), dtype)
     results = math.prod(kept(shape, axes))
     wanted = min((1 << 20) // results, 256) if dialect.threads else 16 * (results <= 1 << 16)
     wanted = max(min(wanted, sizes[2] // 512), sizes[2] >> 16)
     if wanted < 4:
-        return cast(_product(a, b, rows, columns[0], axes, dialect), dtype)
+        return cast(_product(a, b, rows, columns, axes, dialect), dtype)
     cut = Cut.of(shape, axes, wanted)
     *rows, column = (axis + (axis > cut.axis) for axis in (*rows, *columns))
     parts = [
-        _product(x, y, rows, column, cut.within(axes), dialect)
+        _product(x, y, rows, [column], cut.within(axes), dialect)
         for x, y in zip(cut.pieces(a), cut.pieces(b), strict=True)
     ]
     total = formulas.reduce("+", values.concat(parts, cut.axis), cut.across(axes), dialect)
@@ -51,16 +64,21 @@ def contract(
 
 
 def _product(
-    a: Value, b: Value, rows: Sequence[int], column: int, axes: Sequence[int], dialect: Dialect
+    a: Value,
+    b: Value,
+    rows: Sequence[int],
+    columns: Sequence[int],
+    axes: Sequence[int],
+    dialect: Dialect,
 ) -> Value:
     shape = np.broadcast_shapes(a.shape, b.shape)
-    batch = [axis for axis in range(len(shape)) if axis not in (*rows, column, *axes)]
-    m, n, k = (math.prod(shape[axis] for axis in each) for each in (rows, [column], axes))
+    batch = [axis for axis in range(len(shape)) if axis not in (*rows, *columns, *axes)]
+    m, n, k = (math.prod(shape[axis] for axis in each) for each in (rows, columns, axes))
     tile = tiles.tile_for(m, n, a.dtype, dialect)
     source, place = layout(
-        broadcast(a, tuple([1 if i == column else s for i, s in enumerate(shape)]))
+        broadcast(a, tuple([1 if i in columns else s for i, s in enumerate(shape)]))
     )
-    b = values.transpose(b, [*batch, *rows, *axes, column])
+    b = values.transpose(b, [*batch, *rows, *axes, *columns])
     b = reshape(b, [*b.shape[: len(batch)], k, n])
     panels, own = layout(b)
     *_, down, across = own.strides
@@ -83,7 +101,7 @@ def _product(
         (place.offset, own.offset),
         strides[-3:],
     )
-    order = [*batch, *rows, column]
+    order = [*batch, *rows, *columns]
     operands = values.flat(source), values.flat(panels)
     task = tiles.task_for(product, tile, a.dtype, dialect)
     result = Template(tuple([shape[axis] for axis in order]), a.dtype, operands, task=task)

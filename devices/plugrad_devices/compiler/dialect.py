@@ -25,6 +25,7 @@ class Dialect:
         simd: What precedes a loop of independent rounds. It is given the variables that the loop
             accumulates, each with its operator.
         vector_bytes: The size of the processor's vectors, and `registers` how many it has.
+        prefetch: Spells a hint that an address will soon be read. It may be empty.
         multiply_add: Spells a product and a sum that a GPU is to round as one.
         threads: If not 0, tasks take the form for GPUs, and a group of so many threads runs each.
         thread: A thread's number in its group.
@@ -48,6 +49,7 @@ class Dialect:
     simd: Callable[[Mapping[str, str]], str] = lambda accumulators: ""
     vector_bytes: int = 32
     registers: int = 16
+    prefetch: str = ""
     multiply_add: str = "{} * {} + {}"
     threads: int = 0
     thread: str = ""

@@ -11,6 +11,8 @@ from plugrad_devices.compiler.scalars import Writer, c_type
 from plugrad_devices.compiler.tasks import Task
 
 _DEPTH, _MOST_ROWS = 256, 96  # Of a block of the first operand, which stays in the cache.
+_CACHED = 1 << 15  # The elements of a second operand that is not worth prefetching.
+_NARROWEST = 48  # Columns of a unit. Neighbouring panels may share cache lines.
 _PER_THREAD, _GROUP_DEPTH = 4, 16
 
 
@@ -51,11 +53,13 @@ def tile_for(rows: int, columns: int, dtype: DType, dialect: Dialect) -> Tile:
     needed = -(-columns // lanes)
 
     def time(vectors: int) -> float:
-        return -(-needed // vectors) * (vectors + 0.3)
+        return -(-needed // vectors) * max(vectors + 0.3, 1.6)  # One vector waits for its loads.
 
     vectors = min(range(1, dialect.registers // 8 + 1), key=time)
     most = min((dialect.registers - 2) // vectors - 1, 8)
-    return Tile(4 if rows <= 32 and -rows % 4 < -rows % most else most, vectors * lanes)
+    # Fewer than a dozen sums cannot hide the latency of a multiply-add.
+    few = 32 if 4 * vectors >= 12 else 16
+    return Tile(4 if rows <= few and -rows % 4 < -rows % most else most, vectors * lanes)
 
 
 # The place of element `index` of `rank` axes, whose extents and strides alternate from the last.
@@ -119,7 +123,8 @@ def _block(batches: int, m: int, n: int, tile: Tile) -> tuple[int, int]:
         return -(-size // (step * parts)) * step
 
     down = -(-m // (_MOST_ROWS // tile.rows * tile.rows))
-    return evened(m, tile.rows, down), evened(n, tile.columns, -(-24 // (batches * down)))
+    across = min(-(-24 // (batches * down)), -(-n // _NARROWEST))
+    return evened(m, tile.rows, down), evened(n, tile.columns, across)
 
 
 def _for_cores(tile: Tile, dtype: DType, writer: Writer, copies: bool) -> str:
@@ -176,9 +181,24 @@ def _for_cores(tile: Tile, dtype: DType, writer: Writer, copies: bool) -> str:
             f"else {simd}for (long s = 0; s < wide; s++) to[s] = from[s];",
         ),
     )
+    # With few rows, a panel is used for less time than it takes to arrive from memory. So each tile
+    # asks for its share of the next, whose rows may be too far apart for the processor to guess.
+    lines = range(0, tile.columns, 64 // dtype.size)
+    fetch = block(
+        "for (long end = ahead + share < coming ? ahead + share : coming; ahead < end; ahead++)",
+        *(dialect.prefetch.format(f"next + ahead * b_down + {at}") + ";" for at in lines),
+    )
+    upcoming = [
+        f"const int is_last = j + {tile.columns} >= left + width || j + {tile.columns} >= N;",
+        "const long rest = K - front - deep, coming = !is_last ? deep : rest < step ? rest : step;",
+        f"{memory} const {type_} *next = b + (is_last ? left : j + {tile.columns}) "
+        f"/ {tile.columns} * b_panel + (is_last ? front + deep : front) * b_down;",
+        f"long ahead = K * N > {_CACHED} ? 0 : coming, share = coming * {tile.rows} / high + 1;",
+    ]
     down = block(
         f"for (long i = 0; i < high; i += {tile.rows})",
         *start,
+        fetch,
         f"{memory} const {type_} *row = b + j / {tile.columns} * b_panel + front * b_down;",
         f"{memory} {type_} *to = c + (top + i) * N + j;",
         *(f"{vector} {name} = {{{', '.join('0' * lanes)}}};" for *_, name in sums),
@@ -190,7 +210,9 @@ def _for_cores(tile: Tile, dtype: DType, writer: Writer, copies: bool) -> str:
         "for (long front = 0; front < K; front += step)",
         "const long deep = K - front < step ? K - front : step;",
         prepare,
-        block(f"for (long j = left; j < left + width && j < N; j += {tile.columns})", down),
+        block(
+            f"for (long j = left; j < left + width && j < N; j += {tile.columns})", *upcoming, down
+        ),
     )
     sizes = f"const long blocks = (K + {depth - 1}) / {depth}, step = (K + blocks - 1) / blocks;"
     return f"{sizes}\nconst long high = M - top < height ? M - top : height;\n{before}\n{blocks}"

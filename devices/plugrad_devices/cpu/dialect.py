@@ -88,5 +88,6 @@ def dialect() -> Dialect:
         simd=_simd,
         vector_bytes=width,
         registers=32 if width == 64 or platform.machine() in ("aarch64", "arm64") else 16,
+        prefetch="__builtin_prefetch({}, 0, 2)",
         most_generic=16,
     )

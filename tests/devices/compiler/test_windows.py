@@ -62,6 +62,16 @@ def test_a_convolution_and_its_transposes(image, taps, strides, dilations, paddi
     )
 
 
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_small_image_under_many_filters_that_lie_with_their_outputs_first(groups):
+    rng = np.random.default_rng(0)
+    attrs = {"strides": (1, 2), "dilations": (2, 1), "padding": ((2, 1), (1, 1))}
+    x, filter = rng.normal(size=(2, 4, 5, 40)), rng.normal(size=(50, 40 // groups, 3, 3))
+    filter = filter.transpose(2, 3, 1, 0)
+    y = convolved(x, filter, **attrs)
+    np.testing.assert_allclose(run("Conv2D", [x, filter], y.shape, **attrs), y, atol=1e-11)
+
+
 @pytest.mark.parametrize("size", [(2, 2, 2), (4, 4, 4)])
 def test_pooling_of_three_axes(size):
     x = np.random.default_rng(0).normal(size=(2, 4, 8, 4, 3))
@@ -78,7 +88,7 @@ def test_products_with_the_tiles_of_each_processor(monkeypatch, vector_bytes, re
     other = replace(compiled.dialect(), vector_bytes=vector_bytes, registers=registers)
     monkeypatch.setattr(compiled, "dialect", lambda: other)
     rng = np.random.default_rng(0)
-    for m, k, n in [(7, 5, 3), (101, 600, 64), (300, 33, 70), (5, 5003, 17)]:
+    for m, k, n in [(7, 5, 3), (101, 600, 64), (300, 33, 70), (5, 5003, 17), (2, 300, 130)]:
         a, b = (rng.integers(-4, 5, size).astype("float32") for size in ((m, k), (k, n)))
         for x, y in [(a, b), (np.asfortranarray(a), np.asfortranarray(b)[::-1, ::-1])]:
             got = run("MatMul", [x, y], (m, n), transpose_a=False, transpose_b=False)
