@@ -29,7 +29,8 @@ def bitcast(input: Any, type: Any, name: str | None = None) -> Tensor:
 def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:
     """`cast`, with what is out of the new dtype's range moved to its nearer end.
 
-    NaN becomes 0 in an integer dtype.
+    As in TensorFlow, that is the last value within the range that the old dtype can hold: from
+    float32, int32 ends at 2147483520. NaN becomes 0 in an integer dtype.
     """
     x, dtype = to_tensor(value), dtypes.as_dtype(dtype)
     if x.dtype.is_complex and dtype.is_complex:

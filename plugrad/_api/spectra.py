@@ -28,8 +28,8 @@ def as_signal(function: str, value: Any, allowed: Sequence[dtypes.DType], rank: 
     x = convert_to_tensor(value, dtype_hint=allowed[is_double])
     if x.dtype not in allowed:
         raise ArgumentTypeError(
-            f"{function} takes {' or '.join(map(str, allowed))}, not {x.dtype}. Convert it with "
-            "pg.cast."
+            f"{function} takes {' or '.join(map(str, allowed))}, not {x.dtype}. "
+            f"{x.dtype._way_to(allowed[0])}"
         )
     if x.ndim < rank:
         raise InvalidArgumentError(

@@ -11,6 +11,8 @@ from plugrad._api.elementwise import softsign
 from plugrad._api.math import log_softmax, softmax, softplus
 from plugrad._api.op_functions import sigmoid, tanh
 from plugrad_core.extend import DType
+from plugrad_core.extend import raw_ops as raw
+from plugrad_core.types.dtypes import as_dtype
 from plugrad_core.types.errors import InvalidArgumentError
 
 _TRUNCATED_STDDEV = 0.8796256610342398  # That of a standard normal, cut at -2 and 2.
@@ -69,7 +71,10 @@ def initializer_for(initializer: Any) -> Callable[..., Any]:
 
 
 def _initialize(name: str, shape: Shape, dtype: DType) -> Any:
-    return _INITIALIZERS[name](shape, dtype)
+    draw, dtype = _INITIALIZERS[name], as_dtype(dtype)
+    if dtype.is_complex and draw not in (zeros, ones):  # Each part has half of the variance.
+        return raw.Complex(*(draw(shape, dtype.real_dtype) * 0.5**0.5 for _ in range(2)))
+    return draw(shape, dtype)
 
 
 def activation_for(activation: Any) -> Callable[..., Any] | None:

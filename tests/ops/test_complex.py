@@ -220,3 +220,19 @@ def test_on_its_cut_the_gradient_of_acosh_takes_the_side_of_the_zeros_sign(real)
     with pg.GradientTape() as tape:
         y = pg.math.real(pg.acosh(z) * (1 + 2j))
     np.testing.assert_allclose(*tape.gradient(y, z).numpy(), 1e-6)
+
+
+@pytest.mark.parametrize(
+    "to_real",
+    [pg.signal.rfft, pg.Variable([0.0, 0.0]).assign, lambda z: pg.constant(z.numpy(), pg.float32)],
+)
+def test_no_error_advises_a_cast_that_would_drop_the_imaginary_part(to_real):
+    with pytest.raises(TypeError, match=r"Take pg\.math\.real"):
+        to_real(pg.constant([1j, 2], pg.complex64))
+
+
+def test_a_complex_layer_starts_with_the_variance_of_a_real_one():
+    layer = pg.layers.Dense(64, dtype="complex64")
+    layer(pg.ones([1, 64], pg.complex64))
+    for part in (layer.kernel.numpy().real, layer.kernel.numpy().imag):
+        assert part.var() == pytest.approx(1 / 128, rel=0.1)

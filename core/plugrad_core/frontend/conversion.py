@@ -60,7 +60,7 @@ def convert(value: Any, dtype: Any = None, device: Device | None = None) -> Tens
     if isinstance(value, Source):
         if wanted is not None and wanted is not value.dtype:
             raise ArgumentTypeError(
-                f"Expected {wanted}, and the tensor is {value.dtype}. Convert it with pg.cast."
+                f"Expected {wanted}, and the tensor is {value.dtype}. {value.dtype._way_to(wanted)}"
             )
         return value if isinstance(value, Value) else dispatch.unary("Identity", value)  # type: ignore[return-value]
     if (own := by_registered_function(value, wanted)) is not None:
@@ -216,9 +216,8 @@ def _to_array(value: Any, dtype: DType | None, leaves: Set[type]) -> tuple[NDArr
         return array, dtype
     if array.size and dtype.kind not in {"f": "fc", "c": "c"}.get(kind, "biufc"):
         what = {"f": "a float", "c": "a complex number"}.get(kind, "a number")
-        raise ArgumentTypeError(
-            f"Cannot convert {what} to {dtype}: {value!r:.60}. Convert one side with pg.cast."
-        )
+        way = dtypes.complex64._way_to(dtype) if kind == "c" else "Convert one side with pg.cast."
+        raise ArgumentTypeError(f"Cannot convert {what} to {dtype}: {value!r:.60}. {way}")
     if kind in "iu" and dtype.kind in "biu" and not _fits(array, dtype):
         raise InvalidArgumentError(f"{value!r:.60} does not fit in {dtype}. Use a wider dtype.")
     with np.errstate(all="ignore"):

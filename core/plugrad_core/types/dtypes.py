@@ -70,6 +70,12 @@ class DType:
         """The highest finite value."""
         return self._limits().max
 
+    def _way_to(self, wanted: "DType") -> str:
+        """What an error advises for getting a value of this dtype into `wanted`."""
+        if self.is_complex and not wanted.is_complex:
+            return "Take pg.math.real or pg.abs first."
+        return "Convert it with pg.cast."
+
     def _limits(self) -> Any:
         if self.name in _OF_ML_DTYPES:
             import ml_dtypes

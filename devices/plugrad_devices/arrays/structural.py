@@ -110,7 +110,8 @@ def split(xp: Any, call: Call) -> Function:
 def index_error(name: str, low: int, high: int, size: int) -> Exception:
     """The error for indices from `low` to `high`, which do not all lie in `range(size)`."""
     return errors.OutOfRangeError(
-        f"{name}: index {low if low < 0 else high} is not in the range [0, {size})."
+        f"{name}: index {low if low < 0 else high} is not in the range [0, {size}). "
+        "Indexing, scatters, segments and counts all check their indices by this op."
     )
 
 
