@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 import plugrad as pg
 from plugrad.extend import DType, Spec
 
-OPSET = 23
+OPSET, OPSET_WITH_DRAWS = 23, 21  # onnxruntime 1.32 has no random ops in later opsets.
 LARGEST = 2**63 - 1
 
 # onnxruntime's Where and Expand lack some dtypes, which others can stand in for.
@@ -134,13 +134,13 @@ class Body:
 
 
 @cache
-def _types(op_type: str) -> tuple[list[str], list[str]]:
+def _types(op_type: str, opset: int) -> tuple[list[str], list[str]]:
     """The type variables of a standard op's inputs and outputs, or their types if those are set."""
-    if not onnx.defs.has(op_type, OPSET):
+    if not onnx.defs.has(op_type, opset):
         raise pg.errors.NotFoundError(
-            f"ONNX's opset {OPSET} has no op {op_type!r}. For one of your own, give its domain."
+            f"ONNX's opset {opset} has no op {op_type!r}. For one of your own, give its domain."
         )
-    schema = onnx.defs.get_schema(op_type, OPSET)
+    schema = onnx.defs.get_schema(op_type, opset)
     inputs, outputs = (
         [next(iter(each.types)) if len(each.types) == 1 else each.type_str for each in side]
         for side in (schema.inputs, schema.outputs)
@@ -161,7 +161,9 @@ class Builder:
         streams: The states that random streams have after those.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, opset: int, shared: dict[Any, NDArray[Any]]) -> None:
+        """`shared` has the large constants of other traces, so that each is held only once."""
+        self.opset, self._shared = opset, shared
         self.origin, self.results = Origin("The function", ""), list[Spec]()
         self.bodies: list[Body] = []
         self.draws: dict[Value, Any] = {}
@@ -170,6 +172,10 @@ class Builder:
     def constant(self, value: Any, dtype: Any = None) -> Value:
         """Numbers, which may depend on the inputs' sizes. Integers are int64 by default."""
         array = np.asarray(value, dtype and pg.as_dtype(dtype).dtype)
+        if array.size > 1024 and array.dtype != object:
+            key = array.dtype, array.shape, array.flat[:: array.size // 256].tobytes()
+            known = self._shared.setdefault(key, array)
+            array = known if known.tobytes() == array.tobytes() else array
         return Value(self, pg.as_dtype(array.dtype), array.shape, array)
 
     def op(self, op_type: str, *inputs: Any, **attrs: Any) -> Value:
@@ -189,7 +195,7 @@ class Builder:
         An input may be None, or numbers. Those get the dtype of the inputs that they must agree
         with, and else int64 or float32.
         """
-        takes, gives = (["T"], ["T"]) if domain else _types(op_type)
+        takes, gives = (["T"], ["T"]) if domain else _types(op_type, self.opset)
         pairs = [*zip(inputs, _extended(takes, len(inputs)), strict=True)]
         known = {"tensor(bool)": pg.bool, "tensor(int64)": pg.int64, "tensor(float)": pg.float32}
         known |= {kind: x.dtype for x, kind in reversed(pairs) if isinstance(x, Value)}

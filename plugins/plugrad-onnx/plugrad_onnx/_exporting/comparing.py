@@ -10,7 +10,7 @@ import numpy as np
 import plugrad as pg
 from plugrad.extend import Graph, Spec
 from plugrad_onnx._exporting.builder import Origin
-from plugrad_onnx._exporting.converting import nodes_in, specs_of
+from plugrad_onnx._exporting.converting import draws, nodes_in, specs_of
 from plugrad_onnx._exporting.tracing import Sizes, Subject
 
 _TOLERANCE = 0.01  # Of the largest result. It looks for another computation, not for rounding.
@@ -28,7 +28,7 @@ def _example(spec: Spec, rng: np.random.Generator) -> Any:
 def _agree(found: list[Any], graph: Graph, inputs: list[Any]) -> bool:
     if [y.shape for y in found] != [y.shape for y in specs_of(graph, graph.outputs[: len(found)])]:
         return False
-    if any("random" in node.op.traits for node in nodes_in(graph)):
+    if draws(graph):
         return True
     wanted = [np.asarray(y.numpy()) for y in graph(*inputs)[: len(found)]]
     floats = [y for y in wanted if y.dtype.kind == "f"]
@@ -65,8 +65,8 @@ def compare(path: Path, subject: Subject, doubts: Iterable[tuple[Sizes, Origin]]
             )
     if unverified:
         warnings.warn(
-            f"The function's trace for {' and for '.join(unverified)} is unlike those of larger sizes, "
-            f"and the model could not be checked there: {next(iter(unverified.values()))}.",
+            f"The function's trace for {' and for '.join(unverified)} is unlike those of larger "
+            f"sizes, and the model could not be checked there: {[*unverified.values()][-1]}.",
             pg.errors.PlugradWarning,
             stacklevel=3,
         )

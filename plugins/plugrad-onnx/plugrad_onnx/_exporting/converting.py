@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import plugrad as pg
 from plugrad.extend import Graph, Op, Spec
-from plugrad_onnx._exporting.builder import Builder, Origin, Value
+from plugrad_onnx._exporting.builder import OPSET, OPSET_WITH_DRAWS, Builder, Origin, Value
 from plugrad_onnx._exporting.table import BUILT_IN
 from plugrad_onnx._registry import Registry
 
@@ -24,8 +24,8 @@ def exporter(op: Op | str) -> Callable[[F], F]:
 
     It gets the graph, the op's inputs, which have a `shape` and a `dtype`, and its attributes by
     name. It returns a value, a list with one for each output, or `NotImplemented` to decline.
-    `graph.op(op_type, *inputs, domain="", **attributes)` adds a node of opset 23 and gives its
-    output, and `graph.node` gives a list, with one for each of its `dtypes`. An input may be None,
+    `graph.op(op_type, *inputs, domain="", **attributes)` adds a node of `graph.opset` and gives
+    its output. `graph.node` gives a list, with one for each of its `dtypes`. An input may be None,
     numbers, or `graph.constant(numbers, dtype)`. Only there may a dynamic axis's size be used.
     """
     if not isinstance(op, Op | str):
@@ -43,6 +43,14 @@ def specs_of(graph: Graph, values: Sequence[int]) -> list[Spec]:
     return [graph.specs[value] for value in values]
 
 
+def opset_of(graph: Graph) -> int:
+    return OPSET_WITH_DRAWS if draws(graph) else OPSET
+
+
+def draws(graph: Graph) -> bool:
+    return any("random" in node.op.traits for node in nodes_in(graph))
+
+
 def nodes_in(graph: Graph) -> Iterator[Any]:
     """Its nodes, and those of its branches and loops."""
     return (node for each in graphs_in(graph) for node in each.nodes)
@@ -56,7 +64,7 @@ def graphs_in(graph: Graph) -> Iterator[Graph]:
 
 
 def convert(b: Builder, graph: Graph, inputs: Sequence[Value], within: Any = None) -> list[Value]:
-    """The outputs of a lowered graph. If it is the formula of an op, that is the origin `within`."""
+    """The outputs of a lowered graph. If it is an op's formula, `within` is that origin."""
     values = {
         value: b.constant(array, graph.specs[value].dtype)
         for value, array in graph.constants.items()

@@ -22,10 +22,12 @@ def _next_key(b: Builder, state: Value) -> list[Value]:
 
 
 def _draw(op_type: str, b: Builder, key: Value, shape: Any, dtype: Any) -> Any:
+    if len(b.bodies) > 1:
+        return b.refuse(_IN_BODY)
     if key not in b.draws:
         return b.refuse("ONNX cannot give the numbers of a particular seed")
-    if len(b.bodies) > 1 or dtype not in (pg.float32, pg.float64):
-        return b.refuse(_IN_BODY) if len(b.bodies) > 1 else NotImplemented
+    if dtype not in (pg.float32, pg.float64):
+        return NotImplemented
     if b.draws[key] is None:
         b.draws[key] = b.op(op_type, b.full(0, shape, dtype))
     return b.draws[key]

@@ -10,8 +10,9 @@ from onnx import helper
 
 import plugrad as pg
 from plugrad_onnx._exporting import arrays, draws, elementwise, flow, nn, reductions  # noqa: F401
-from plugrad_onnx._exporting.builder import OPSET, Body, element_type
+from plugrad_onnx._exporting.builder import Body, element_type
 from plugrad_onnx._exporting.comparing import compare
+from plugrad_onnx._exporting.converting import opset_of
 from plugrad_onnx._exporting.files import written
 from plugrad_onnx._exporting.merging import Merger, first_difference
 from plugrad_onnx._exporting.sizes import Survey
@@ -21,7 +22,7 @@ from plugrad_onnx._exporting.tracing import Sizes, Subject
 def export(
     function: Callable[..., Any], input_signature: Sequence[Any], path: str | os.PathLike[str]
 ) -> None:
-    """Writes a function of tensors, or a layer or a model, as an ONNX file of opset 23.
+    """Writes a function of tensors, or a layer or a model, as an ONNX file.
 
         plugrad_onnx.export(model, [pg.TensorSpec([None, 784], name="images")], "model.onnx")
 
@@ -55,7 +56,7 @@ def export(
                 "with Python, or give that axis a fixed size"
             )
         samples.append((sizes, body))
-    required, names, doubts = len(samples), trace.names, []
+    required, names, opset, doubts = len(samples), trace.names, opset_of(trace.graph), []
     for sizes, trace in survey.small():
         body = subject.nodes(trace, survey.groups)[0]
         if origin := first_difference(body, samples[0][1]):
@@ -66,14 +67,14 @@ def export(
         name for name in subject.names + names if (subject.names + names).count(name) > 1
     ]:
         raise pg.errors.InvalidArgumentError(
-            f"Each input and output needs a name of its own, and several are called {repeated[0]!r}."
+            f"Each input and output needs its own name, and several are called {repeated[0]!r}."
         )
     axes = {
         tuple(sizes[i, axis] for sizes, _ in samples): f"{subject.names[i]}_{axis}"
         for (i, axis), *_ in survey.groups
     }
     merger = Merger(required, axes, subject.names + names)
-    model = _model(merger, [body for _, body in samples], subject.names, names, writes)
+    model = _model(merger, [body for _, body in samples], subject.names, names, writes, opset)
     if merger.doubt:
         doubts += [(sizes, merger.doubt) for sizes, _ in samples[required:]]
     with written(model, merger.arrays, Path(path)) as temporary:
@@ -87,6 +88,7 @@ def _model(
     inputs: list[str],
     results: list[str],
     writes: Sequence[pg.Variable],
+    opset: int,
 ) -> onnx.ModelProto:
     """The model, but for its initializers."""
     states = [*map(merger.variable, writes)]
@@ -95,7 +97,7 @@ def _model(
         helper.make_tensor_value_info(name, element_type(each.dtype), [*each.shape])
         for name, each in zip(states, writes, strict=True)
     )
-    opsets = [helper.make_opsetid("", OPSET)]
+    opsets = [helper.make_opsetid("", opset)]
     version = helper.find_min_ir_version_for(opsets)
     opsets += [helper.make_opsetid(domain, 1) for domain in sorted(merger.domains)]
     return helper.make_model(

@@ -109,11 +109,11 @@ def _max_pool(b: Builder, x: Value, **geometry: Any) -> Value:
     return _channels_last(b, b.where(mark > 0, math.nan, b.where(mark < 0, -math.inf, y)))
 
 
-computes("Softmax")(same("Softmax"))
-computes("LogSoftmax")(same("LogSoftmax"))
+computes("Softmax", FLOAT32)(same("Softmax"))
+computes("LogSoftmax", FLOAT32)(same("LogSoftmax"))
 
 
-@computes("SparseSoftmaxCrossEntropy")
+@computes("SparseSoftmaxCrossEntropy", (pg.float32, pg.int32, pg.int64))
 def _cross_entropy(b: Builder, logits: Value, labels: Value) -> Value:
     rows = math.prod(labels.shape)
     flat = b.reshape(logits, [rows, logits.shape[-1]]), b.reshape(b.indices(labels), [rows])
@@ -135,7 +135,8 @@ def _batch_norm(b: Builder, x: Value, *weights: Value, axis: int, epsilon: float
     others = tuple(i for i in range(len(x.shape)) if i != axis)
     mean = reduce(b, "ReduceMean", x, others, keep_dims=True)
     variance = reduce(b, "ReduceMean", (centered := x - mean) * centered, others)
-    mean, order = b.op("Squeeze", mean, others), [others[0], axis, *others[1:]]
+    mean = b.op("Squeeze", mean, others) + reduce(b, "ReduceMean", centered, others)
+    order = [others[0], axis, *others[1:]]
     y = b.op("BatchNormalization", b.transpose(x, order), *weights, mean, variance, epsilon=epsilon)
     y = b.transpose(y, map(order.index, range(len(order))))
     return y, mean, variance, 1 / b.op("Sqrt", variance + epsilon)
@@ -144,8 +145,8 @@ def _batch_norm(b: Builder, x: Value, *weights: Value, axis: int, epsilon: float
 @computes("Attention", FLOAT32)
 def _attention(b: Builder, *inputs: Value, is_causal: bool, scale: float) -> Any:
     """A query that sees no key gets zeros, which ONNX does not promise."""
-    if scale <= 0 or any(0 in x.shape for x in inputs):  # ONNX takes the root of the scale.
-        return NotImplemented
+    if b.opset < 23 or scale <= 0 or any(0 in x.shape for x in inputs):
+        return NotImplemented  # ONNX takes the root of the scale.
     operands = [b.transpose(x, _HEADS_FIRST) for x in inputs[:3]]
     if len(inputs) == 3:
         y = b.op("Attention", *operands, is_causal=int(is_causal), scale=scale)

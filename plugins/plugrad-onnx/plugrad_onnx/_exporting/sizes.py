@@ -84,8 +84,8 @@ class Survey:
             if not self._base % step and all(map(self._attempt, sizes)):
                 return step
         raise pg.errors.InvalidArgumentError(
-            f"Axis {group[0][1]} of {self._subject.names[group[0][0]]!r} is dynamic, but the function "
-            f"takes the size {self._base} there and fails at larger ones: {self._errors[-1]}"
+            f"Axis {group[0][1]} of {self._subject.names[group[0][0]]!r} is dynamic, but the "
+            f"function takes the size {self._base} and fails at larger ones: {self._errors[-1]}"
         ) from self._errors[-1]
 
     def _find_limit(self, group: Group) -> int:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import plugrad as pg
 from plugrad.extend import Graph
 from plugrad_onnx._exporting.builder import Body, Builder, Origin, Value
-from plugrad_onnx._exporting.converting import convert, exported_ops, specs_of
+from plugrad_onnx._exporting.converting import convert, exported_ops, opset_of, specs_of
 
 Axis = tuple[int, int]
 """A dynamic axis: the number of an input, and of its axis."""
@@ -77,7 +77,7 @@ class Subject:
         for spec, name in zip(self.specs, self.names, strict=True):
             if spec.shape is None or spec.dtype.is_complex:
                 raise pg.errors.InvalidArgumentError(
-                    f"The input {name!r} needs a known number of axes and a real dtype, unlike {spec}."
+                    f"The input {name!r} needs a known number of axes and a real dtype: {spec}."
                 )
         self.axes = [
             (i, axis)
@@ -86,7 +86,7 @@ class Subject:
             if n is None
         ]
         self._function, self._signature = function, signature
-        self._kept = exported_ops()
+        self._kept, self._shared = exported_ops(), dict[Any, Any]()
 
     def describe(self, sizes: Sizes) -> str:
         return ", ".join(
@@ -123,7 +123,8 @@ class Subject:
 
         The model checks that the axes of each of `groups` have one size.
         """
-        b, graph = Builder(), trace.graph.lowered(self._kept)
+        graph = trace.graph.lowered(self._kept)
+        b = Builder(opset_of(graph), self._shared)
         with b.body(specs_of(graph, graph.inputs[: len(self.specs)])) as body:
             inputs = [*body.inputs, *(Value(b, v.dtype, variable=v) for v in trace.reads)]
             b.origin = Origin("Inputs differ in size", "")
