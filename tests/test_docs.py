@@ -10,9 +10,11 @@ PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("doc
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.M | re.S)
 
 
-@pytest.mark.parametrize(
-    "name", [name for name, page in PAGES.items() if BLOCK.search(page.read_text("utf-8"))]
-)
+# A plugin's page is run by that plugin's tests.
+OWN = [name for name in PAGES if not (ROOT / "plugins" / f"plugrad-{name[:-3]}").exists()]
+
+
+@pytest.mark.parametrize("name", [x for x in OWN if BLOCK.search(PAGES[x].read_text("utf-8"))])
 def test_the_code_of_a_page_runs_in_order(name, run_python):
     result = run_python(
         "\n".join(BLOCK.findall(PAGES[name].read_text("utf-8"))), PLUGRAD_DISABLE="special"

@@ -32,12 +32,16 @@ def test_a_plugin_loads_through_its_entry_point_and_passes(folder, tmp_path_fact
     package = copy_source(folder.parent, environment.work / "plugins") / folder.name
     extras = ",".join(project(folder).get("optional-dependencies", ()))
     environment.pip("install", f"{package}[{extras}]" if extras else package)
+    if (package / "tests").exists():
+        for manual in ("docs", "examples"):  # A plugin's tests run its page and its example.
+            copy_source(ROOT / manual, environment.work / manual)
+        environment.run("pytest", "-q", package)
+    if "entry-points" not in project(folder):  # It adds no op or device.
+        return
     (name,) = project(folder)["entry-points"]["plugrad"]
     rows = json.loads(environment.run("plugrad", "plugins", "--json").stdout)
     (row,) = (row for row in rows if row["name"] == name)
     assert (row["status"], row["package"], row["problems"]) == ("loaded", folder.name, [])
-    if (package / "tests").exists():
-        environment.run("pytest", "-q", package)
     own_devices = [word for backend in row["backends"] for word in ("--device", backend)]
     report = environment.run("plugrad", "check", "--plugin", name, "--json", *own_devices)
     for case in json.loads(report.stdout)["cases"]:

@@ -33,13 +33,12 @@ def _loop(most: Any = None, condition: Any = None, *initial: Any, body: Body) ->
     most = most if most is None else pg.reshape(most, [])
     going = pg.constant(True) if condition is None else pg.reshape(condition, [])
     program, count = body.program, len(initial)
+    # As in onnxruntime, the body's condition counts even if the node is given none.
+    is_same = program.passed_on.get(program.outputs[0]) == 1
     has_rows = len(program.outputs) > 1 + count
 
     def advance(i: Tensor, going: Tensor, carried: Sequence[Any]) -> Any:
         flag, *results = body(i, going, *carried)
-        # With neither a limit nor a condition, only the body could end the loop.
-        is_ignored = condition is None and most is not None
-        is_same = is_ignored or program.passed_on.get(program.outputs[0]) == 1
         return i + 1, going if is_same else pg.reshape(flag, []), results[:count], results[count:]
 
     i, carried = pg.constant(0, pg.int64), [*initial]
@@ -55,8 +54,7 @@ def _loop(most: Any = None, condition: Any = None, *initial: Any, body: Body) ->
 
     # The number of rounds is a size here, so it must be known in Python.
     rounds, rows = None if most is None else int(most), list[Any]()
-    is_steady = condition is None or program.passed_on.get(program.outputs[0]) == 1
-    is_steady |= program.outputs[0] in program.known
+    is_steady = is_same or program.outputs[0] in program.known
     while (rounds is None or len(rows) < rounds) and going:
         if rows and is_plain and is_steady and rounds is not None and rounds < _ENDLESS:
             return _remaining_rounds(advance, rounds, carried, rows[0])

@@ -117,7 +117,8 @@ def _resize(
         if not size or (scale == 1 and tuple(region) == (0, 1)):
             continue
         places = _sources(coordinate_transformation_mode, size, count, scale, region)
-        exact = places.round(9)  # What should be a tie or an end may have missed it by a rounding.
+        # What should be a tie or an end may have missed it by a rounding, of the scale too.
+        exact = places.round(9).astype(np.float32 if size < 1 << 20 else float)
         if crops:
             beyond = (exact < 0) | (exact > size - 1)
             outside = outside | beyond.reshape(-1, *[1] * (x.ndim - 1 - axis))

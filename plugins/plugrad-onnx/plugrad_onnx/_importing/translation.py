@@ -256,7 +256,10 @@ class Translator:
         defaults = {each.name: each for each in function.attribute_proto}
         _substitute(graph.node, defaults | _attributes(node, schema))
         scope = dict.fromkeys(function.input, True) | dict(zip(function.input, known, strict=False))
-        program = self.graph(graph, {**opsets, **opsets_of(function)}, scope)
+        opsets = {**opsets, **opsets_of(function)}
+        if schema:  # The standard's older bodies serve the later opsets too.
+            opsets[""] = max(opsets.get("", 0), OLDEST)
+        program = self.graph(graph, opsets, scope)
         return replace(program, inputs=tuple(function.input))
 
 
@@ -314,6 +317,8 @@ def _arguments(
         elif key not in defaults or value != defaults[key]:
             raise _Unknown(f"{name} with the attribute {key}")
     try:
+        if schema and len(node.input) > schema.max_input:
+            raise TypeError("too many inputs")
         rule.signature.bind(*node.input, **attrs, **bodies)
     except TypeError as error:
         require(False, f"The node {_label(node)} does not fit its op: {error}.")
