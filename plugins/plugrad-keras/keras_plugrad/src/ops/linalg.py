@@ -16,8 +16,8 @@ from keras_plugrad.src.ops.operands import as_float, as_floats, as_number, widen
 Pair = tuple[pg.Tensor, pg.Tensor]
 
 
-def cholesky(a: Any, upper: bool = False) -> pg.Tensor:
-    lower = pg.linalg.cholesky(_hermitian(a))
+def cholesky(x: Any, upper: bool = False) -> pg.Tensor:
+    lower = pg.linalg.cholesky(_hermitian(x))
     return pg.linalg.adjoint(lower) if upper else lower
 
 
@@ -27,18 +27,18 @@ def _hermitian(x: Any) -> pg.Tensor:
     return a / 2 + pg.linalg.adjoint(a) / 2
 
 
-def cholesky_inverse(a: Any, upper: bool = False) -> pg.Tensor:
-    a = as_float(a)
-    identity = pg.eye(a.shape[-1], batch_shape=a.shape[:-2], dtype=a.dtype)
-    return pg.linalg.cholesky_solve(pg.linalg.adjoint(a) if upper else a, identity)
+def cholesky_inverse(x: Any, upper: bool = False) -> pg.Tensor:
+    x = as_float(x)
+    identity = pg.eye(x.shape[-1], batch_shape=x.shape[:-2], dtype=x.dtype)
+    return pg.linalg.cholesky_solve(pg.linalg.adjoint(x) if upper else x, identity)
 
 
-def det(a: Any) -> pg.Tensor:
-    return pg.linalg.det(as_float(a))
+def det(x: Any) -> pg.Tensor:
+    return pg.linalg.det(as_float(x))
 
 
-def inv(a: Any) -> pg.Tensor:
-    return pg.linalg.inv(as_float(a))
+def inv(x: Any) -> pg.Tensor:
+    return pg.linalg.inv(as_float(x))
 
 
 def eig(x: Any) -> Pair:
@@ -117,8 +117,8 @@ def matrix_rank(x: Any, tol: float | None = None) -> pg.Tensor:
     return pg.linalg.matrix_rank(as_float(x), tol)
 
 
-def matrix_power(a: Any, n: int) -> pg.Tensor:
-    base = inv(a) if n < 0 else as_number(a)
+def matrix_power(x: Any, n: int) -> pg.Tensor:
+    base = inv(x) if n < 0 else as_number(x)
     if n == 0:
         return pg.eye(base.shape[-1], batch_shape=base.shape[:-2], dtype=base.dtype)
     result = base

@@ -8,7 +8,6 @@ from keras.src.backend.common.backend_utils import canonicalize_axis
 
 import plugrad as pg
 from keras_plugrad.src.conversion import cast, convert_to_tensor, promote
-from keras_plugrad.src.ops.numpy.elementwise import isnan
 from keras_plugrad.src.ops.numpy.shapes import moveaxis, ravel, reshape
 from keras_plugrad.src.ops.operands import as_bool, as_index, as_number, keeping_bools
 
@@ -129,8 +128,7 @@ def unique(
     for column in pg.unstack(rows, axis=1)[::-1]:
         order = pg.gather(order, argsort(pg.gather(column, order)))
     rows = pg.gather(rows, order)
-    differs = (rows[1:] != rows[:-1]) & ~(isnan(rows[1:]) & isnan(rows[:-1]))
-    groups = pg.cumsum(pg.pad(as_number(pg.reduce_any(differs, 1)), [(1, 0)]))[:count]
+    groups = pg.cumsum(pg.pad(as_number(pg.reduce_any(rows[1:] != rows[:-1], 1)), [(1, 0)]))[:count]
     if size is None:
         size = int(groups[-1]) + 1 if count else 0
     starts = searchsorted(groups, pg.range(size + 1))
