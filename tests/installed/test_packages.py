@@ -11,6 +11,8 @@ from support.requirements import need_program
 
 PACKAGES = sorted(path.parent for path in ROOT.glob("plugins/*/pyproject.toml"))
 each_package = pytest.mark.parametrize("folder", PACKAGES, ids=lambda folder: folder.name)
+# The plugins that another's tests use.
+COMPANIONS = {"plugrad-keras": ["plugrad-refdevice", "plugrad-onnx[test]"]}
 
 
 def project(folder):
@@ -31,7 +33,8 @@ def test_a_plugin_loads_through_its_entry_point_and_passes(folder, tmp_path_fact
     # All are copied, since one plugin's tests may read another's source.
     package = copy_source(folder.parent, environment.work / "plugins") / folder.name
     extras = ",".join(project(folder).get("optional-dependencies", ()))
-    environment.pip("install", f"{package}[{extras}]" if extras else package)
+    companions = [package.parent / each for each in COMPANIONS.get(folder.name, ())]
+    environment.pip("install", f"{package}[{extras}]" if extras else package, *companions)
     if (package / "tests").exists():
         for manual in ("docs", "examples"):  # A plugin's tests run its page and its example.
             copy_source(ROOT / manual, environment.work / manual)

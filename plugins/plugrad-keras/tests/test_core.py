@@ -3,6 +3,7 @@ import operator
 import keras
 import numpy as np
 import pytest
+import scipy.sparse
 from keras import layers, ops
 
 import plugrad as pg
@@ -54,10 +55,10 @@ def test_values_from_outside_are_narrowed_unless_that_changes_integers(value, dt
     ("kind", "use"),
     [
         ("sparse", lambda: ops.convert_to_tensor([1], sparse=True)),
-        ("sparse", lambda: layers.Lambda(lambda x: x)(keras.Input([2], sparse=True))),
+        ("sparse", lambda: ops.abs(scipy.sparse.eye_array(2))),
         ("ragged", lambda: ops.convert_to_tensor([[1], []], ragged=True)),
         ("string", lambda: ops.convert_to_tensor(np.array(["a"], object))),
-        ("string", lambda: keras.Sequential([layers.Dense(1)]).predict(np.array([["a"]]))),
+        ("string", lambda: ops.cast([1], "string")),
     ],
 )
 def test_what_plugrad_lacks_is_named(kind, use):
