@@ -188,9 +188,9 @@ def _patch_indices(
 
 
 def unfold(
-    input: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
+    x: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
 ) -> pg.Tensor:
-    x = convert_to_tensor(input)
+    x = convert_to_tensor(x)
     batch, channels, *size = x.shape
     indices = _patch_indices(size, kernel_size, dilation, padding, stride)
     pixels = pg.pad(pg.reshape(x, [batch, channels, math.prod(size)]), [(0, 0), (0, 0), (0, 1)])
