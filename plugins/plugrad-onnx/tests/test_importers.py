@@ -198,13 +198,19 @@ BODY = "b (int64 i, bool c, float[2,3,4] v) => (bool d, float[2,3,4] u{}) {{ {} 
         'y, y2 = Loop<body = ' + BODY.format(", float[2,3,4] r", "d = Less(i, two) u = Mul(v, x) r = Neg(u)") + '>("", yes, x)',
         """y = Loop<body = b (int64 i, bool c, float[n,3,4] v) => (bool d, float[m,3,4] u) {
             d = Identity(c) u = Concat<axis=0>(v, x) }>(two, yes, x)""",
-        """first = ReduceMax<axes=[1], keepdims=0>(x)
+        'y, y2 = Loop<body = ' + BODY.format(", float[2,3,1] r", "d = Identity(c) u = Neg(v) a = Unsqueeze(i, first) e = Add(a, step) r = Slice(u, a, e, last)") + '>(two, "", x)',
+        """first_row = ReduceMax<axes=[1], keepdims=0>(x)
         y, y2 = Scan<num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1], scan_output_axes=[-1],
-            body = b (float[2,4] s, float[2,4] r) => (float[2,4] t, float[2,4] o) { t = Add(s, r) o = Mul(t, s) }>(first, x)""",
+            body = b (float[2,4] s, float[2,4] r) => (float[2,4] t, float[2,4] o) { t = Add(s, r) o = Mul(t, s) }>(first_row, x)""",
     ],
 )  # fmt: skip
 def test_control_flow(nodes):
-    agrees(13, X, nodes, "float one={1}, int64 two={2}, bool yes={1}")
+    agrees(
+        13,
+        X,
+        nodes,
+        "float one={1}, int64 two={2}, bool yes={1}, int64[1] first={0}, int64[1] step={1}, int64[1] last={-1}",
+    )
 
 
 def test_a_models_own_functions_expand_with_their_attributes():

@@ -58,6 +58,18 @@ def test_a_bad_input_is_named(proto, inputs, error, message):
         plugrad_onnx.load(proto)(**inputs)
 
 
+@pytest.mark.parametrize("device", pg.devices()[1:2])
+def test_a_model_runs_in_a_device_block_or_else_where_its_weights_are(device):
+    proto = parsed("g (float[1,2] x) => (y) <float[2] w={1,2}> { y = Add(x, w) }")
+    here = plugrad_onnx.load(proto)
+    with pg.device(device):
+        there, x = plugrad_onnx.load(proto), pg.constant(ROW)
+        assert here(x)["y"].device == device
+    assert there(ROW)["y"].device == device
+    with pytest.raises(InvalidArgumentError, match=f"an input on {device}"):
+        here(x)
+
+
 def test_every_truncation_of_a_file_and_a_foreign_one_are_refused(proto, tmp_path):
     del proto.opset_import[1:]
     whole, path = proto.SerializeToString(), tmp_path / "model.json"

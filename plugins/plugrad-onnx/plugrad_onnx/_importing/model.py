@@ -51,14 +51,23 @@ class Model(pg.Module):
 
     def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, Any]:
         given = self._by_name(inputs, named)
-        # Arrays and constants must follow the weights, or else the tensors, outside a block too.
-        tensors = [] if self.weights else filter(pg.is_tensor, pg.nest.flatten([*given.values()]))
-        with pg.device(pg.identity(next(iter(tensors), self._home)).device):
+        with pg.device(self._device(given)):
             sizes: dict[str, tuple[int, str]] = {}
             values = {
                 name: _checked(name, x, self._types[name], sizes) for name, x in given.items()
             }
             return dict(zip(self.output_names, self._program.run(values), strict=True))
+
+    def _device(self, given: Mapping[str, Any]) -> str:
+        """That of a `device` block, or else of the weights, or else of the first tensor."""
+        tensors = [x for x in pg.nest.flatten([*given.values()]) if pg.is_tensor(x)]
+        device: str = pg.identity(tensors[0] if tensors and not self.weights else self._home).device
+        for x in tensors:
+            require(
+                x.device in (device, "cpu") or pg.identity(x).device == device,
+                f"The model is on {device}, and an input on {x.device}. Load it in a pg.device block.",
+            )
+        return device
 
     def _by_name(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
         takes = f"The model takes {[*self.input_names]}."

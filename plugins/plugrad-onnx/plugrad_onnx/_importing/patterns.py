@@ -1,14 +1,16 @@
 """Chains of nodes that are better computed as one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from onnx import NodeProto
 
 
-def rewritten(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
+def rewritten(
+    nodes: Sequence[NodeProto], opsets: Mapping[str, int]
+) -> Iterator[tuple[NodeProto, Mapping[str, int]]]:
     """With Log(ReduceSum(Exp(x))) as ReduceLogSumExp(x), which keeps the digits of a small result.
 
-    The first two stay, for their other uses.
+    The first two stay, for their other uses. Each node comes with the opsets that it is in.
     """
     makers = {name: node for node in nodes for name in node.output}
 
@@ -22,12 +24,13 @@ def rewritten(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
         powers = source(total, "ReduceSum")
         if total and powers and (powers.domain, powers.op_type) == ("", "Exp") and powers.input:
             inputs = [powers.input[0], *total.input[1:]]
-            yield NodeProto(
+            whole = NodeProto(
                 op_type="ReduceLogSumExp",
                 name=node.name,
                 input=inputs,
                 output=node.output,
                 attribute=total.attribute,
             )
+            yield whole, {"": 18}  # From then on it takes its axes as an input too.
         else:
-            yield node
+            yield node, opsets

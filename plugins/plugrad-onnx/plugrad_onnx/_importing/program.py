@@ -31,7 +31,7 @@ class Step:
     last_uses: tuple[str, ...] = ()
 
     def run(self, values: Mapping[str, Any]) -> tuple[Any, ...]:
-        inputs = [values[name] if name else None for name in self.inputs]
+        inputs: list[Any] = [values[name] if name else None for name in self.inputs]
         for place in self.static:
             if inputs[place] is not None:
                 inputs[place] = inputs[place].numpy().tolist()

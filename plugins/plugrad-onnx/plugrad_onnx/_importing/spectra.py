@@ -49,7 +49,8 @@ def _mel_weight_matrix(
     bands: Any, length: Any, rate: Any, low: Any, high: Any, *, output_datatype: int
 ) -> Any:
     bands, length, rate, low, high = map(only, (bands, length, rate, low, high))
-    mels = np.linspace(*np.log10(1 + np.array([low, high]) / 700), bands + 2, endpoint=False)
+    first, last = np.log10(1 + np.array([low, high]) / 700)
+    mels = np.linspace(first, last, bands + 2, endpoint=False)
     edges = (length + 1) * 700 * (10**mels - 1) // rate
     left, peak, right, bins = (
         edges[:-2],

@@ -114,7 +114,7 @@ class Translator:
         initializers, constants, nodes = dict(_initializers(graph)), {}, []
         known = {**outer, **dict.fromkeys(inputs, False), **dict.fromkeys(initializers, True)}
         own, passed_on = {*inputs, *initializers}, {name: i for i, name in enumerate(inputs)}
-        for proto in rewritten(graph.node):
+        for proto, versions in rewritten(graph.node, opsets):
             name, is_known = qualified(proto.op_type, proto.domain), True
             if missing := [each for each in proto.input if each and each not in known]:
                 require(False, f"The node {_label(proto)} uses {missing[0]!r} before it is made.")
@@ -122,7 +122,7 @@ class Translator:
                 constants[proto.output[0]] = proto.attribute[0]
             else:
                 try:
-                    nodes.append(node := self._node(proto, opsets, known))
+                    nodes.append(node := self._node(proto, versions, known))
                     is_known = name in ("Shape", "Size") or all(known[x] for x in node.uses)
                 except _Unknown as error:
                     self.unknown.add(str(error))
