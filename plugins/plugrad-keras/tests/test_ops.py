@@ -72,6 +72,7 @@ CASES = [
     *call("numpy: vdot tensordot append", X, Y),
     *call("numpy: cross", X, Y, axis=0),
     *call("numpy: einsum", "...ij,kj->...ik", CUBE, X),
+    *call("numpy: einsum", "i...j,ij->...j", CUBE, X[:1]),
     *call("numpy: concatenate stack hstack vstack column_stack", [X, Y]),
     *call("numpy: concatenate stack", [X.astype("float16"), INTS]),
     *call("numpy: tril triu diag diagonal", X, -1),
@@ -252,6 +253,17 @@ def test_each_function_that_keras_calls_exists_with_its_parameters(module):
     assert called - optional <= set(ours)
     names = sorted((called - optional - {"multi_hot"}) & set(theirs))  # That one Keras adapts.
     assert {n: parameters(ours[n]) for n in names} == {n: parameters(theirs[n]) for n in names}
+
+
+def test_a_python_integer_does_not_wrap_around_in_a_narrow_dtype():
+    x = np.array([0, 44, 255], "uint8")
+    np.testing.assert_allclose(keras.ops.divide(x, 300), x / 300, rtol=1e-6)
+    np.testing.assert_array_equal(keras.ops.clip(x, -1, 300), x)
+    assert keras.ops.all(keras.ops.less(x, 300) & keras.ops.not_equal(-1, x))
+
+
+def test_the_median_of_nothing_is_nan():
+    np.testing.assert_array_equal(keras.ops.median(X[:0], 0), [np.nan] * 4)
 
 
 def test_factors_multiply_back_to_their_matrix():

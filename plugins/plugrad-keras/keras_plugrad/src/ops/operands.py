@@ -6,7 +6,7 @@ from typing import Any
 from keras.src.backend.common import dtypes
 
 import plugrad as pg
-from keras_plugrad.src.conversion import convert_to_tensor, promote
+from keras_plugrad.src.conversion import convert_to_tensor, promote, result_type
 
 
 def as_float(x: Any) -> pg.Tensor:
@@ -19,13 +19,22 @@ def as_float(x: Any) -> pg.Tensor:
 
 def as_floats(*values: Any) -> list[pg.Tensor]:
     """The values as tensors of the float that they promote to."""
-    return [as_float(x) for x in promote(*values)]
+    operands = [x if type(x) in (int, float) else convert_to_tensor(x) for x in values]
+    dtype = result_type(*operands)
+    if "int" in dtype or dtype == "bool":  # Not by way of the integer, which a number may not fit.
+        dtype = dtypes.promote_to_float_dtype(dtype)
+    return promote(*values, dtype=dtype)
 
 
 def as_number(x: Any) -> pg.Tensor:
     """`x` as a tensor, with bools cast to int32."""
     tensor = convert_to_tensor(x)
     return pg.cast(tensor, pg.int32) if tensor.dtype.is_bool else tensor
+
+
+def as_numbers(*values: Any) -> list[pg.Tensor]:
+    """The values as tensors of the dtype that they promote to, or of int32 for bools."""
+    return [as_number(x) for x in promote(*values)]
 
 
 def as_bool(x: Any) -> pg.Tensor:
@@ -57,10 +66,10 @@ def unary(
 
 
 def binary(
-    function: Callable[[Any, Any], Any], convert: Callable[[Any], pg.Tensor] = as_number
+    function: Callable[[Any, Any], Any], convert: Callable[..., list[pg.Tensor]] = as_floats
 ) -> Callable[[Any, Any], pg.Tensor]:
-    """`function`, of arguments that are promoted to one dtype and then converted."""
-    return lambda x1, x2: function(*map(convert, promote(x1, x2)))
+    """`function`, of two arguments that are converted together."""
+    return lambda x1, x2: function(*convert(x1, x2))
 
 
 def keeping_bools(function: Callable[..., Any], *tensors: pg.Tensor) -> Any:

@@ -1,6 +1,5 @@
 """NumPy's functions that make arrays."""
 
-import builtins
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,14 @@ import plugrad as pg
 from keras_plugrad.src.conversion import cast, convert_to_tensor, promote
 from keras_plugrad.src.ops.numpy.elementwise import power
 from keras_plugrad.src.ops.numpy.shapes import broadcast_to, moveaxis
-from keras_plugrad.src.ops.operands import as_float, as_floats, as_number, as_tuple, widened
+from keras_plugrad.src.ops.operands import (
+    as_float,
+    as_floats,
+    as_number,
+    as_numbers,
+    as_tuple,
+    widened,
+)
 
 
 def array(x: Any, dtype: Any = None) -> pg.Tensor:
@@ -53,9 +59,9 @@ def full_like(x: Any, fill_value: Any, dtype: Any = None) -> pg.Tensor:
 
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> pg.Tensor:
     bounds = [*((0, start) if stop is None else (start, stop)), 1 if step is None else step]
-    tensors = [as_number(each) for each in promote(*bounds)]
+    tensors = as_numbers(*bounds)
     dtype = dtype or tensors[0].dtype.name
-    if builtins.all(isinstance(each, int | float | np.number) for each in bounds):
+    if all(isinstance(each, int | float | np.number) for each in bounds):
         return cast(np.arange(*bounds), dtype)  # Rounding the bounds first could change the length.
     first, last, stride = map(widened, tensors)
     last = pg.where(stride > 0, pg.maximum(first, last), pg.minimum(first, last))
@@ -97,7 +103,7 @@ def logspace(
     axis: int = 0,
 ) -> pg.Tensor:
     wanted = standardize_dtype(dtype or as_floats(start, stop)[0].dtype.name)
-    wide = "float64" if wanted == "float64" else "float32"
+    wide = wanted if wanted in ("float64", "complex64", "complex128") else "float32"
     exponents = linspace(start, stop, num, endpoint, dtype=wide)
     return cast(moveaxis(power(base, exponents), 0, axis), wanted)
 

@@ -13,6 +13,7 @@ from keras_plugrad.src.ops.operands import (
     as_float,
     as_floats,
     as_number,
+    as_numbers,
     binary,
     keeping_bools,
     unary,
@@ -30,7 +31,19 @@ def _bitwise(function: Callable[..., Any]) -> Callable[[Any, Any], pg.Tensor]:
 
 
 def _shift(function: Callable[..., Any]) -> Callable[[Any, Any], pg.Tensor]:
-    return lambda x, y: function(*map(as_number, promote(x, y)))
+    return lambda x, y: function(*as_numbers(x, y))
+
+
+def _as_bools(*values: Any) -> list[pg.Tensor]:
+    return [as_bool(x) for x in values]
+
+
+def _comparable(x1: Any, x2: Any) -> list[pg.Tensor]:
+    """Promoted operands. A Python integer that would wrap around widens the other instead."""
+    for number, other in ((x1, x2), (x2, x1)):
+        if type(number) is int and _within(number, convert_to_tensor(other).dtype) != number:
+            return promote(x1, x2, dtype="int64")
+    return as_numbers(x1, x2)
 
 
 def _rounded_once(function: Callable[..., Any], *tensors: pg.Tensor) -> pg.Tensor:
@@ -102,26 +115,26 @@ add = _closed(pg.add)
 multiply = _closed(pg.multiply)
 maximum = _closed(pg.maximum)
 minimum = _closed(pg.minimum)
-subtract = binary(pg.subtract, convert_to_tensor)
-floor_divide = binary(pg.math.floordiv)
-mod = binary(pg.math.floormod)
-fmod = binary(pg.truncatemod)
-power = binary(pg.pow)
-divide = true_divide = binary(pg.divide, as_float)
-divide_no_nan = binary(pg.math.divide_no_nan, as_float)
-arctan2 = binary(pg.atan2, as_float)
-logaddexp = binary(pg.raw_ops.LogAddExp, as_float)
+subtract = binary(pg.subtract, promote)
+floor_divide = binary(pg.math.floordiv, as_numbers)
+mod = binary(pg.math.floormod, as_numbers)
+fmod = binary(pg.truncatemod, as_numbers)
+power = binary(pg.pow, as_numbers)
+divide = true_divide = binary(pg.divide)
+divide_no_nan = binary(pg.math.divide_no_nan)
+arctan2 = binary(pg.atan2)
+logaddexp = binary(pg.raw_ops.LogAddExp)
 
-equal = binary(pg.equal, convert_to_tensor)
-not_equal = binary(pg.not_equal, convert_to_tensor)
-greater = binary(pg.greater)
-greater_equal = binary(pg.greater_equal)
-less = binary(pg.less)
-less_equal = binary(pg.less_equal)
+equal = binary(pg.equal, _comparable)
+not_equal = binary(pg.not_equal, _comparable)
+greater = binary(pg.greater, _comparable)
+greater_equal = binary(pg.greater_equal, _comparable)
+less = binary(pg.less, _comparable)
+less_equal = binary(pg.less_equal, _comparable)
 
-logical_and = binary(pg.logical_and, as_bool)
-logical_or = binary(pg.logical_or, as_bool)
-logical_xor = binary(pg.math.logical_xor, as_bool)
+logical_and = binary(pg.logical_and, _as_bools)
+logical_or = binary(pg.logical_or, _as_bools)
+logical_xor = binary(pg.math.logical_xor, _as_bools)
 logical_not = unary(pg.logical_not, as_bool)
 
 bitwise_and = _bitwise(pg.bitwise.bitwise_and)
@@ -200,6 +213,8 @@ def lcm(x1: Any, x2: Any) -> pg.Tensor:
 
 def round(x: Any, decimals: int = 0) -> pg.Tensor:
     x = convert_to_tensor(x)
+    if x.dtype.is_complex:
+        return pg.complex(round(real(x), decimals), round(imag(x), decimals))
     factor = 10 ** max(decimals, -decimals)
     if _is_exact(x):
         if decimals >= 0:

@@ -9,7 +9,7 @@ from keras.src.backend.common.backend_utils import canonicalize_axis
 import plugrad as pg
 from keras_plugrad.src.conversion import cast, convert_to_tensor, promote
 from keras_plugrad.src.ops.numpy.shapes import moveaxis, ravel, reshape
-from keras_plugrad.src.ops.operands import as_bool, as_index, as_number, keeping_bools
+from keras_plugrad.src.ops.operands import as_bool, as_index, as_number, as_numbers, keeping_bools
 
 
 def where(condition: Any, x1: Any = None, x2: Any = None) -> Any:
@@ -82,7 +82,7 @@ def argsort(x: Any, axis: int | None = -1) -> pg.Tensor:
 
 
 def searchsorted(sorted_sequence: Any, values: Any, side: str = "left") -> pg.Tensor:
-    sequence, values = map(as_number, promote(sorted_sequence, values))
+    sequence, values = as_numbers(sorted_sequence, values)
     if sequence.ndim != 1:
         raise pg.errors.InvalidArgumentError(
             f"`searchsorted` only supports 1-D sorted sequences, not shape {sequence.shape}. "
@@ -139,7 +139,7 @@ def unique(
     items = pg.concat([items, pg.broadcast_to(filling, (1, *items.shape[1:]))], 0)
     results = [moveaxis(pg.gather(items, first), 0, axis or 0)]
     if return_index:
-        results.append(pg.where(counts > 0, first, 1))
+        results.append(pg.where(counts > 0, first, 0))
     if return_inverse:
         inverse = pg.gather(groups, argsort(order))
         results.append(reshape(inverse, x.shape) if axis is None else inverse)

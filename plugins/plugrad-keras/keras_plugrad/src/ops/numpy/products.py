@@ -1,6 +1,6 @@
 """NumPy's products of vectors, matrices and tensors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import plugrad as pg
@@ -32,7 +32,30 @@ def matmul(x1: Any, x2: Any) -> pg.Tensor:
 
 
 def einsum(subscripts: str, *operands: Any, **kwargs: Any) -> pg.Tensor:
-    return _contract(lambda *xs: pg.einsum(subscripts, *xs, **kwargs), *operands, widens_int8=True)
+    """The keywords `optimize` and `precision` are hints to other backends, and change nothing."""
+    if unknown := kwargs.keys() - {"optimize", "precision"}:
+        raise pg.errors.ArgumentTypeError(f"einsum does not take {sorted(unknown)}.")
+
+    def contract(*tensors: pg.Tensor) -> pg.Tensor:
+        return pg.einsum(subscripts, *_stretched(subscripts, tensors))
+
+    return _contract(contract, *operands, widens_int8=True)
+
+
+def _stretched(subscripts: str, tensors: Sequence[pg.Tensor]) -> Sequence[pg.Tensor]:
+    """The operands, with each lettered axis of size 1 broadcast to its size in the others."""
+    terms = subscripts.replace(" ", "").partition("->")[0].split(",")
+    pairs = zip(terms, tensors, strict=False)
+    labels = [term.replace("...", "." * (x.ndim + 3 - len(term))) for term, x in pairs]
+    if [*map(len, labels)] != [x.ndim for x in tensors]:
+        return tensors  # For `pg.einsum` to say what is wrong.
+    axes = [[*zip(term, x.shape, strict=True)] for term, x in zip(labels, tensors, strict=True)]
+    sizes = {label: n for each in axes for label, n in each if n != 1 and label != "."}
+    shapes = [tuple(sizes.get(label, 1) if n == 1 else n for label, n in each) for each in axes]
+    return [
+        x if x.shape == shape else pg.broadcast_to(x, shape)
+        for x, shape in zip(tensors, shapes, strict=True)
+    ]
 
 
 def tensordot(x1: Any, x2: Any, axes: Any = 2) -> pg.Tensor:

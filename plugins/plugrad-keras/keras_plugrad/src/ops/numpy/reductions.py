@@ -172,6 +172,8 @@ def quantile(
     kept = [n for i, n in enumerate(x.shape) if i not in axes]
     count = math.prod(x.shape[i] for i in axes)
     rows = pg.reshape(moveaxis(widened(x), axes, range(-len(axes), 0)), [*kept, count])
+    if not count:
+        rows, count = pg.fill([*kept, 1], cast(math.nan, rows.dtype.name)), 1
     rows = moveaxis(pg.sort(rows), -1, 0)
     place = _PLACES[method](cast(q, rows.dtype.name) * (count - 1))
     low, high = (pg.gather(rows, pg.cast(f(place), pg.int32)) for f in (pg.floor, pg.math.ceil))

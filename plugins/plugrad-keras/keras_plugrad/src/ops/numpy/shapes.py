@@ -1,6 +1,5 @@
 """NumPy's functions that rearrange, join, split and pad arrays."""
 
-import builtins
 import itertools
 import math
 from typing import Any
@@ -182,7 +181,7 @@ def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[pg.Tensor]:
         return pg.split(x, int(indices_or_sections), axis)
     edges = [None, *map(int, indices_or_sections), None]
     pieces = [range(x.shape[axis])[a:b] for a, b in itertools.pairwise(edges)]
-    if builtins.sum(map(len, pieces)) == x.shape[axis]:
+    if sum(map(len, pieces)) == x.shape[axis]:
         return pg.split(x, [len(piece) for piece in pieces], axis)
     return [slice_along_axis(x, piece.start, piece.stop, axis=axis) for piece in pieces]
 
