@@ -212,6 +212,16 @@ def test_a_trace_replays_on_other_values(module, name, args, kwargs):
         np.testing.assert_allclose(actual.numpy(), wanted.numpy(), rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.skipif("refdevice:0" not in pg.devices(), reason="It needs plugrad-refdevice.")
+def test_an_op_runs_in_the_open_block_or_else_where_its_operand_is():
+    x = pg.constant(X).to("refdevice:0")
+    for function in (keras.ops.tril, keras.ops.median, lambda x: keras.ops.take(x, [0, -1])):
+        assert function(x).device == "refdevice:0"
+        np.testing.assert_allclose(function(x), function(X), rtol=1e-6)
+        with keras.device("cpu"):
+            assert function(x).device == "cpu"
+
+
 def is_smooth(case):
     """Whether it takes finite float32 arrays, which finite differences can then move."""
     arrays = [x for x in bound(*case.values)[1] if x.dtype.kind == "f"]

@@ -23,6 +23,10 @@ def rgb_to_grayscale(images: Any, data_format: str | None = None) -> pg.Tensor:
     def convert(x: pg.Tensor) -> pg.Tensor:
         if x.shape[-1] == 1:
             return x
+        if x.shape[-1] != 3:
+            raise pg.errors.InvalidArgumentError(
+                f"Invalid channel size: expected 3 (RGB) or 1 (Grayscale). Received: {x.shape[-1]}"
+            )
         red, green, blue = _channels(as_float(x))
         return pg.cast(0.2989 * red + 0.587 * green + 0.114 * blue, x.dtype)
 
