@@ -148,7 +148,7 @@ def _types(op_type: str, opset: int) -> tuple[list[str], list[str]]:
     return inputs, outputs
 
 
-def _extended(types: Sequence[str], count: int) -> list[str]:
+def _extended(types: list[str], count: int) -> list[str]:
     return [*types, *types[-1:] * count][:count]
 
 
@@ -263,7 +263,7 @@ class Builder:
         """One of `x` and `y` may be a number."""
         dtype = (x if isinstance(x, Value) else y).dtype
         if dtype.is_bool:
-            return (condition & x) | (~condition & y)
+            return self.op("Or", condition & x, ~condition & y)
         wide = _SELECTED_AS.get(dtype, dtype)
         x, y = (self.cast(each, wide) if isinstance(each, Value) else each for each in (x, y))
         return self.cast(self.op("Where", condition, x, y), dtype)

@@ -88,7 +88,7 @@ def convert(b: Builder, graph: Graph, inputs: Sequence[Value], within: Any = Non
 
 
 def _convert_op(b: Builder, op: Op, inputs: Sequence[Value], attrs: Any) -> Sequence[Value]:
-    dtypes = [*dict.fromkeys(each.dtype for each in (*inputs, *b.results))]  # type: ignore[attr-defined]
+    dtypes = [*dict.fromkeys(each.dtype for each in (*inputs, *b.results))]
     if any(dtype.is_complex for dtype in dtypes):
         return b.refuse("ONNX's runtimes have no complex numbers")
     functions = [each for each in (_EXPORTERS.find(op.name), BUILT_IN.get(op.name)) if each]

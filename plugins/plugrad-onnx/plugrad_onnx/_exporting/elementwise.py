@@ -23,19 +23,20 @@ _RENAMED = {
     "Minimum": "Min",
     **{f"Logical{name}": name for name in ("And", "Or", "Xor", "Not")},
 }
-for _names, _how in [
-    ("AddV2 Sub Mul RealDiv Neg Reciprocal Sqrt Exp Log Sin Cos Tanh Sigmoid", {}),
-    ("Floor Ceil Round Sign IsNan IsInf Equal LogicalAnd LogicalOr LogicalXor LogicalNot", {}),
-    ("BitwiseAnd BitwiseOr BitwiseXor Invert", {}),
-    ("Abs Less LessEqual Greater GreaterEqual", {"uint64": "stays"}),
-    ("Maximum Minimum", {"uint64": "orders"}),
-    (
-        "Relu Elu LeakyRelu Softplus Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh",
-        {"only": FLOAT32},
-    ),
-]:
-    for _name in _names.split():
-        computes(_name, **_how)(same(_RENAMED.get(_name, _name)))  # type: ignore[arg-type]
+
+
+def _as_in_onnx(names: str, **how: Any) -> None:
+    for name in names.split():
+        computes(name, **how)(same(_RENAMED.get(name, name)))
+
+
+_as_in_onnx("AddV2 Sub Mul RealDiv Neg Reciprocal Sqrt Exp Log Sin Cos Tanh Floor Ceil Round Sign")
+_as_in_onnx("IsNan IsInf Equal LogicalAnd LogicalOr LogicalXor LogicalNot")
+_as_in_onnx("BitwiseAnd BitwiseOr BitwiseXor Invert")
+_as_in_onnx("Abs Less LessEqual Greater GreaterEqual", uint64="stays")
+_as_in_onnx("Maximum Minimum", uint64="orders")
+_as_in_onnx("Relu Elu LeakyRelu Sigmoid Softplus", only=FLOAT32)
+_as_in_onnx("Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh", only=FLOAT32)
 
 exports("Identity StopGradient Copy PreventGradient")(lambda b, x, *others, **attrs: x)
 exports("GraphGradient CustomGradient")(lambda b, *values, count, **attrs: values[:count])
@@ -107,8 +108,10 @@ def _angle(b: Builder, y: Value, x: Value) -> Value:
 
 @cache
 def _series(degree: int) -> tuple[Any, Any]:
-    """Polynomials in u, for erf(x) / x at x * x = (u + 1) / 8, and for erfcx(x) / t at t = 2 /
-    (2 + x) = (u + 1) / 2."""
+    """Two polynomials in u, which runs from -1 to 1, with their highest powers first.
+
+    One is erf(x) / x at x * x = (u + 1) / 8, and one erfcx(x) / t at t = 2 / (2 + x) = (u + 1) / 2.
+    """
     from scipy.special import erf, erfcx
 
     def near(u: Any) -> Any:

@@ -193,8 +193,9 @@ def _ramp(arrays: Sequence[Array], axes: Sequence[int], sizes: Sequence[Term]) -
 
 def are_equal(arrays: Sequence[Array] | Array) -> bool:
     def same(x: Array, y: Array) -> bool:
-        as_plain = np.ndarray.tolist if x.dtype == object else np.ndarray.tobytes
-        return x is y or (x.shape == y.shape and as_plain(x) == as_plain(y))
+        if x is y or x.shape != y.shape:
+            return x is y
+        return bool((x == y).all()) if x.dtype == object else x.tobytes() == y.tobytes()
 
     return all(same(x, y) for x, y in pairwise(arrays))
 

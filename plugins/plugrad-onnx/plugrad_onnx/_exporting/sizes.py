@@ -116,7 +116,7 @@ class Survey:
             yield {}, self._first
             return
         rng, limits = random.Random(0), [*self._limits.values()]
-        plans = [(spread, None) for spread in _SPREADS] + [(128, i) for i in range(len(limits))]  # type: ignore[misc]
+        plans = [(spread, None) for spread in _SPREADS] + [(128, i) for i in range(len(limits))]
         for spread, largest in plans:
             for tries in range(1, 9):  # The axes may bound each other.
                 counts = [rng.randint(min(60, n // 8), min(spread, n)) for n in limits]

@@ -114,7 +114,8 @@ class Subject:
 
         flat.__qualname__ = getattr(self._function, "__qualname__", type(self._function).__name__)
         traced, specs = pg.function(flat, jit_compile=False), self._specs_at(sizes)
-        return Trace(traced.graph(*specs), names, *traced.captures(*specs))
+        with pg.device(pg.constant(0).device):  # In a block, variables may be on any device.
+            return Trace(traced.graph(*specs), names, *traced.captures(*specs))
 
     def nodes(
         self, trace: Trace, groups: Sequence[Sequence[Axis]]

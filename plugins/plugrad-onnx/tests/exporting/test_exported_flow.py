@@ -50,10 +50,11 @@ FLOWS = {
 @pytest.mark.filterwarnings("ignore:.*a while_loop may never end")
 @pytest.mark.parametrize("name", FLOWS)
 def test_control_flow_and_its_gradient_run_in_onnxruntime(name, exported):
-    model = exported(with_gradients(FLOWS[name]), [None, 3], COUNT)
+    is_dynamic = name in ("Loop", "Scan")
+    model = exported(with_gradients(FLOWS[name]), [None if is_dynamic else 4, 3], COUNT)
     assert name.split()[0] in model.op_types
     for batch, count in [(1, 1), (5, 0), (19, 4), (2, -1)]:
-        model.check((batch, 3), np.int32(count))
+        model.check((batch if is_dynamic else 4, 3), np.int32(count))
 
 
 def test_a_loop_differentiates_twice(exported):

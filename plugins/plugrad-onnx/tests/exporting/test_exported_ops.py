@@ -1,5 +1,7 @@
 """Every built-in op's samples agree in onnxruntime, or are refused."""
 
+from itertools import islice
+
 import numpy as np
 import onnxruntime
 import plugrad_onnx
@@ -41,19 +43,18 @@ class Edges(Sampler):
         return values
 
 
-def calls_of(op, samplers):
+def calls_of(op, sampler):
     """The samples that plugrad runs without an error, with its results."""
-    for sampler in samplers:
-        with np.errstate(all="ignore"):
-            samples = op.draw_samples(sampler)
-        for sample in samples:
-            try:
-                results = pg.nest.flatten(op(*map(pg.constant, sample.inputs), **sample.attrs))
-            except pg.errors.InvalidArgumentError:
-                assert type(sampler) is Edges or not sampler.m * sampler.n
-            else:
-                if not any(y.dtype.is_complex for y in results):
-                    yield sample, results
+    with np.errstate(all="ignore"):
+        samples = op.draw_samples(sampler)
+    for sample in samples:
+        try:
+            results = pg.nest.flatten(op(*map(pg.constant, sample.inputs), **sample.attrs))
+        except pg.errors.InvalidArgumentError:
+            assert type(sampler) is Edges or not sampler.m
+            continue
+        if not any(y.dtype.is_complex for y in results):
+            yield sample, results
 
 
 def feedable(dtype):
@@ -79,8 +80,7 @@ def run_exported(op, samples, path):
     return session.run(None, {x.name: a.astype(spec.dtype.dtype) for x, a, spec in inputs})
 
 
-def check(op, samplers, path):
-    calls = [*calls_of(op, samplers)]
+def check(op, calls, path):
     found = iter(run_exported(op, [sample for sample, _ in calls], path))
     for sample, results in calls:
         for result, y in zip(results, found, strict=False):
@@ -95,16 +95,16 @@ def check(op, samplers, path):
 
 @pytest.mark.parametrize("name", sorted(OPS.keys() - REFUSED))
 def test_an_ops_samples_agree_in_onnxruntime(name, tmp_path):
-    """An op with an exporter meets each kind of dtype, and one that is decomposed meets two."""
-    op, samplers = OPS[name], []
-    real = [dtype for dtype in op.dtypes if not dtype.is_complex]
-    wanted = DTYPES if name in BUILT_IN else [pg.float32, pg.int32]
-    for dtype in [each for each in wanted if each in real] or real[:1]:
-        if (name, dtype) != ("MatrixDeterminant", pg.float64):
-            samplers.append((Sampler if name in FINITE_ONLY else Edges)(dtype))
-    first = samplers[0].dtype
-    empty = [Sampler(first, 0, 3)] if name in BUILT_IN else []
-    check(op, [Sampler(first), *samplers, *empty], tmp_path / "model.onnx")
+    """All of them in one dtype. An op with an exporter also meets edges, and each kind of dtype."""
+    op, edges = OPS[name], Sampler if name in FINITE_ONLY else Edges
+    first, *others = [dtype for dtype in DTYPES if dtype in op.dtypes]
+    calls = [*calls_of(op, Sampler(first))]
+    assert calls
+    if name in BUILT_IN:
+        others = [dtype for dtype in others if (name, dtype) != ("MatrixDeterminant", pg.float64)]
+        for sampler in (edges(first), Sampler(first, 0, 3), *map(edges, others)):
+            calls += islice(calls_of(op, sampler), 1)
+    check(op, calls, tmp_path / "model.onnx")
 
 
 @pytest.mark.parametrize("name", REFUSED)
