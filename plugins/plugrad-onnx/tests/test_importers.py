@@ -230,13 +230,15 @@ def test_a_models_own_functions_expand_with_their_attributes():
         ("double[3,2,2] x, double[1,8,2] w", "y = LSTM<hidden_size=2>(x, w, w)"),
         ("double[2,3] x", "y = LogSoftmax(x)"),
         ("double[1,1,3,3] x, double[1,2,2,2] g", "y = GridSample(x, g)"),
-        ("double[1,1,3,4] x", "y = Attention(x, x, x)"),
+        ("double[1,1,3,4] x", "y = Attention(x, x, x, mask)"),
         ("double[3] x", """y = Loop<body = b (int64 i, bool c, double[3] v) => (bool d, double[3] u) {
             d = Identity(c) u = Mul(v, x) }>(three, "", x)"""),
     ],
 )  # fmt: skip
 def test_gradients_match_differences(inputs, nodes):
-    model = plugrad_onnx.load(model_of(23, inputs, nodes, "int64 three={3}"))
+    model = plugrad_onnx.load(
+        model_of(23, inputs, nodes, "int64 three={3}, bool[3,3] mask={1,0,1,0,0,0,1,1,1}")
+    )
     point, way = drawn(inputs, 0), drawn(inputs, 1)
 
     def loss(step):

@@ -65,7 +65,7 @@ class Model(pg.Module):
         for x in tensors:
             require(
                 x.device in (device, "cpu") or pg.identity(x).device == device,
-                f"The model is on {device}, and an input on {x.device}. Load it in a pg.device block.",
+                f"The model is on {device}, and an input on {x.device}. Use a pg.device block.",
             )
         return device
 

@@ -1,5 +1,6 @@
 """Normalizations and softmaxes. Channels are on the second axis."""
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -33,11 +34,16 @@ def _softmax(x: Tensor, axis: int) -> Any:
 
 def _add_softmax(name: str, function: Callable[[Tensor, int], Any]) -> None:
     @op(name)
-    def run(x: Tensor, *, axis: int, opset: int) -> Any:
+    def run(x: Tensor, *, axis: int, opset: int, is_guarded: int = 0) -> Any:
         axis = as_axis(axis, x.ndim)
-        if opset >= 13 or axis == x.ndim - 1:
+        if opset < 13 and axis < x.ndim - 1:
+            y = run(as_matrix(x, axis), axis=1, opset=opset, is_guarded=is_guarded)
+            return pg.reshape(y, x.shape)
+        if not is_guarded:
             return function(x, axis)
-        return pg.reshape(function(as_matrix(x, axis), 1), x.shape)
+        # A row that is masked whole is still NaN, and has a gradient of zero.
+        is_masked = pg.reduce_all(x == -math.inf, axis, keepdims=True)
+        return pg.where(is_masked, math.nan, function(pg.where(is_masked, 0, x), axis))
 
 
 _add_softmax("Hardmax", _hardmax)

@@ -10,12 +10,10 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, defs, hel
 
 import plugrad as pg
 from plugrad_onnx._importing import protos
-from plugrad_onnx._importing.patterns import rewritten
+from plugrad_onnx._importing.patterns import Opsets, rewritten
 from plugrad_onnx._importing.program import Program, Step
 from plugrad_onnx._importing.table import NEWEST, OLDEST, RULES, Rule, require
 from plugrad_onnx._registry import IMPORTERS, qualified
-
-Opsets = Mapping[str, int]
 
 
 class _Unknown(Exception):
