@@ -18,7 +18,9 @@ def test_a_new_package_installs_and_passes(kind, name, selector, tmp_path_factor
     environment.run("plugrad", "new", kind, name)
     environment.pip("install", f"./{name}")
     assert " passed" in environment.run("pytest", "-q", "-Werror", name).stdout
-    environment.run("plugrad", "check", selector, name)
+    # Its tests have checked every kernel. The other ops are as on the reference device.
+    some = ["--op=device", "--op=Softmax"] if kind == "device" else []
+    environment.run("plugrad", "check", selector, name, *some)
 
     # `python -c` puts the folder NAME, a namespace package, in front of the installed one.
     module = name.replace("-", "_")

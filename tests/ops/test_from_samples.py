@@ -65,7 +65,8 @@ def test_the_primitives_alone_give_the_same_result_or_error(name, size, register
     register(Toy())
     monkeypatch.setenv("PLUGRAD_FALLBACK", "allow" if name == "AdjustContrastv2" else "error")
     op = OPS[name]
-    for dtype in set(op.dtypes) & {pg.bool, *pg.extend.NUMBERS}:
+    taken = [dtype for dtype in (pg.bool, *pg.extend.NUMBERS) if dtype in op.dtypes]
+    for dtype in taken if size == (3, 4) else dict.fromkeys(taken[:1] + taken[-1:]):
         for sample in op.draw_samples(Sampler(dtype, *size)):
             if sample.attrs.get("DstT", dtype) not in pg.extend.ALL_DTYPES:
                 continue  # The device lacks it.

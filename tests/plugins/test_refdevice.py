@@ -1,6 +1,7 @@
 """The reference device."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -37,8 +38,10 @@ def test_numpy_cannot_read_its_buffers():
 
 
 def test_its_own_kernels_pass_the_kit():
+    """The slow test below runs the other cases."""
     for case in conformance_cases("refdevice", ops=["device", *PRIMITIVES]):
-        case.run()
+        if re.search("^device/|/values/.*/(plain|corners)", case.id):
+            case.run()
 
 
 def test_one_tape_spans_the_cpu_opencl_and_the_reference_device():

@@ -1,6 +1,7 @@
 """DLPack and the CUDA array interface, with the stand-in for CuPy as the other library."""
 
 import ctypes
+import math
 import gc
 import weakref
 
@@ -21,9 +22,10 @@ def theirs(cupy, values, gpu=1):
 
 def memory_of(interface):
     """What a consumer of the CUDA array interface sees. The stand-in's memory is the host's."""
-    assert (interface["typestr"], interface["strides"]) == ("<f4", None)
-    pointer = ctypes.cast(interface["data"][0], ctypes.POINTER(ctypes.c_float))
-    return np.ctypeslib.as_array(pointer, interface["shape"])
+    assert interface["strides"] is None
+    size = np.dtype(interface["typestr"]).itemsize * math.prod(interface["shape"])
+    memory = (ctypes.c_char * size).from_address(interface["data"][0])
+    return np.ndarray(interface["shape"], interface["typestr"], memory)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "bfloat16", "float32"])
@@ -72,9 +74,12 @@ def test_numpy_gets_a_gpus_tensor_by_asking_for_the_cpu(cupy):
     assert np.from_dlpack(tensor, device="cpu").tolist() == [1, 2]
 
 
-def test_a_dtype_that_plugrad_lacks_is_refused(cupy):
-    with pytest.raises(pg.errors.ArgumentTypeError, match="int8"):
-        pg.from_dlpack(theirs(cupy, np.ones(2, "int8")))
+@pytest.mark.parametrize("dtype", ["int8", "uint64", "complex64", "complex128"])
+def test_every_width_and_complex_numbers_pass_both_ways(cupy, dtype):
+    tensor = pg.from_dlpack(theirs(cupy, np.arange(3).astype(dtype)))
+    assert (tensor.dtype, tensor.device) == (dtype, "cuda:1")
+    for _ in range(2):
+        assert memory_of(tensor.__cuda_array_interface__).tolist() == [0, 1, 2]
 
 
 def test_a_consumer_of_the_interface_changes_neither_the_tensor_nor_later_exports(cupy):

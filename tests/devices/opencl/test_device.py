@@ -100,7 +100,7 @@ def test_without_float64_those_ops_run_on_the_host(opencl, register, monkeypatch
         def __getattr__(self, name):
             return getattr(opencl._device, name)
 
-    device = register(Forms(Single())).devices["vector"]
+    device = register(Forms(Single(), optimized=True)).devices["vector"]
     device._device = opencl._device
     monkeypatch.setenv("PLUGRAD_FALLBACK", "warn")
     with pg.device(device.name):
