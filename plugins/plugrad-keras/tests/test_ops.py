@@ -98,7 +98,7 @@ CASES = [
     *call("numpy: nonzero", INTS),
     *call("numpy: unravel_index", LABELS, (2, 2)),
     *call("numpy: unique", INTS, True, True, True, True),
-    *call("numpy: unique", INTS, return_counts=True, axis=0, size=3, fill_value=9),
+    *call("numpy: unique", INTS, True, True, False, True, axis=0, size=3, fill_value=9),
     *call("numpy: zeros ones", (2, 3)),
     *call("numpy: zeros_like ones_like", X, "int8"),
     *call("numpy: full_like", INTS, 7),

@@ -150,7 +150,7 @@ def _vector_norm(x: pg.Tensor, ord: Any, axis: int) -> pg.Tensor:
         return (knp.max if ord > 0 else knp.min)(sizes, axis, True)
     if ord in (0, 1):
         return knp.sum(sizes if ord else sizes != 0, axis, True)
-    return knp.sum(sizes**ord, axis, True) ** (1 / ord)
+    return pg.pow(knp.sum(sizes**ord, axis, True), 1 / ord)
 
 
 def _matrix_norm(x: pg.Tensor, ord: Any, rows: int, columns: int) -> pg.Tensor:

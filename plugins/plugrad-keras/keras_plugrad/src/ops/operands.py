@@ -54,7 +54,7 @@ def widened(x: pg.Tensor) -> pg.Tensor:
 
 def as_tuple(value: Any, length: int = 1) -> tuple[Any, ...]:
     """A sequence as a tuple, or one value repeated."""
-    is_sequence = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0)
+    is_sequence = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
     return tuple(value) if is_sequence else (value,) * length
 
 

@@ -34,7 +34,7 @@ def resize(
         )
     rows, columns = map(int, size)
 
-    def resized(x: pg.Tensor) -> pg.Tensor:
+    def resized(x: pg.Tensor) -> Any:
         height, width = x.shape[1:3]
         # The height that would suit this width, and the width that would suit this height.
         tall, wide = max(width * rows // columns, 1), max(height * columns // rows, 1)

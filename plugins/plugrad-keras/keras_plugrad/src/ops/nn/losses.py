@@ -101,6 +101,6 @@ def ctc_loss(
     target: Any, output: Any, target_length: Any, output_length: Any, mask_index: int = 0
 ) -> pg.Tensor:
     """Labels that their frames are too few for have an infinite loss, and a gradient of 0."""
-    lengths = (knp.ravel(as_index(each)) for each in (target_length, output_length))
+    labels, frames = (knp.ravel(as_index(each)) for each in (target_length, output_length))
     logits = widened(as_float(output))
-    return pg.nn.ctc_loss(as_index(target), logits, *lengths, False, blank_index=mask_index)
+    return pg.nn.ctc_loss(as_index(target), logits, labels, frames, False, blank_index=mask_index)

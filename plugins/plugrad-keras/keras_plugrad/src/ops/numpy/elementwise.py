@@ -97,7 +97,9 @@ conj = conjugate = unary(lambda x: pg.math.conj(x) if x.dtype.is_complex else x,
 real = unary(lambda x: pg.math.real(x) if x.dtype.is_complex else x, convert_to_tensor)
 imag = unary(lambda x: keeping_bools(pg.math.imag, x), convert_to_tensor)
 negative = unary(lambda x: 0 - x if x.dtype.is_unsigned else -x, convert_to_tensor)
-sign = unary(lambda x: minimum(x, True) if _is_nonnegative(x) else pg.sign(x), convert_to_tensor)
+sign = unary(
+    lambda x: pg.cast(x != 0, x.dtype) if _is_nonnegative(x) else pg.sign(x), convert_to_tensor
+)
 square = unary(pg.square, as_number)
 trunc = unary(
     lambda x: x if _is_exact(x) else pg.where(x < 0, ceil(x), floor(x)), convert_to_tensor
@@ -211,7 +213,7 @@ def lcm(x1: Any, x2: Any) -> pg.Tensor:
     return absolute(a // pg.maximum(gcd(a, b), 1) * b)
 
 
-def round(x: Any, decimals: int = 0) -> pg.Tensor:
+def round(x: Any, decimals: int = 0) -> Any:
     x = convert_to_tensor(x)
     if x.dtype.is_complex:
         return pg.complex(round(real(x), decimals), round(imag(x), decimals))
@@ -254,7 +256,8 @@ def isclose(
 def nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> pg.Tensor:
     y = convert_to_tensor(x)
     if y.dtype.is_complex:
-        return pg.complex(*(nan_to_num(part(y), nan, posinf, neginf) for part in (real, imag)))
+        re, im = (nan_to_num(part(y), nan, posinf, neginf) for part in (real, imag))
+        return pg.complex(re, im)
     if _is_exact(y):
         return y
     largest = float(y.dtype.max)

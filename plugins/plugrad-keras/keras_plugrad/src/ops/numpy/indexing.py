@@ -15,7 +15,8 @@ from keras_plugrad.src.ops.operands import as_bool, as_index, as_number, as_numb
 def where(condition: Any, x1: Any = None, x2: Any = None) -> Any:
     if x1 is None and x2 is None:
         return nonzero(condition)
-    return pg.where(as_bool(condition), *promote(x1, x2))
+    x1, x2 = promote(x1, x2)
+    return pg.where(as_bool(condition), x1, x2)
 
 
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> pg.Tensor:
@@ -139,7 +140,7 @@ def unique(
     items = pg.concat([items, pg.broadcast_to(filling, (1, *items.shape[1:]))], 0)
     results = [moveaxis(pg.gather(items, first), 0, axis or 0)]
     if return_index:
-        results.append(pg.where(counts > 0, first, 0))
+        results.append(pg.where(counts > 0, first, 1))  # Keras pads these with ones.
     if return_inverse:
         inverse = pg.gather(groups, argsort(order))
         results.append(reshape(inverse, x.shape) if axis is None else inverse)
