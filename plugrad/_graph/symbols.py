@@ -25,7 +25,8 @@ class Symbol(Tensor):
     @property
     def _buffer(self) -> NoReturn:
         if self._tracer.is_recording():  # As where a variable is made from it.
-            raise Untraceable(at_this_line("needs a tensor's elements in a body"), once=True)
+            what = "needs a tensor's elements, as for a new variable, where only shapes are traced,"
+            raise Untraceable(at_this_line(what), once=True)
         raise FailedPreconditionError(
             f"A {self._type.spec} tensor from the body of a traced branch or loop was used outside "
             "it, or in another thread. Return it from the body instead."

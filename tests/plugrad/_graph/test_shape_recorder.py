@@ -58,7 +58,7 @@ def test_the_ops_in_bodies_and_formulas_do_not_depend_on_sizes():
 def test_a_graph_break_and_an_open_size_are_refused():
     with pytest.raises(pg.errors.TracingError, match=r"reads a tensor's value at .*recorder\.py"):
         pg.function(lambda x: x if x > 0 else -x).graph(pg.TensorSpec([]))
-    with pytest.raises(pg.errors.TracingError, match=r"needs a tensor's elements|reads a tensor"):
+    with pytest.raises(pg.errors.TracingError, match=r"as for a new variable"):
         pg.function(lambda x: pg.Variable(x)).graph(pg.TensorSpec([]))
     with pytest.raises(pg.errors.InvalidArgumentError, match="leaves sizes open"):
         pg.function(pg.exp).graph(pg.TensorSpec([None]))

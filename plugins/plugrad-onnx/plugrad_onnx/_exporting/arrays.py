@@ -6,34 +6,34 @@ from typing import Any
 
 import plugrad as pg
 from plugrad_onnx._exporting.builder import LARGEST, Builder, Value
-from plugrad_onnx._exporting.table import computes, exports
+from plugrad_onnx._exporting.table import computes, moves
 
 Sizes = tuple[int, ...]
 
-exports("Reshape")(Builder.reshape)
-exports("Transpose")(Builder.transpose)
-exports("BroadcastTo")(Builder.expand)
-exports("ExpandDims")(lambda b, x, axis: b.op("Unsqueeze", x, [axis]))
-exports("Squeeze")(lambda b, x, axis: b.op("Squeeze", x, axis) if axis else x)
-exports("ConcatV2")(lambda b, *values, axis: b.op("Concat", *values, axis=axis))
-exports("SplitV")(
+moves("Reshape")(Builder.reshape)
+moves("Transpose")(Builder.transpose)
+moves("BroadcastTo")(Builder.expand)
+moves("ExpandDims")(lambda b, x, axis: b.op("Unsqueeze", x, [axis]))
+moves("Squeeze")(lambda b, x, axis: b.op("Squeeze", x, axis) if axis else x)
+moves("ConcatV2")(lambda b, *values, axis: b.op("Concat", *values, axis=axis))
+moves("SplitV")(
     lambda b, x, size_splits, axis: b.node(
         "Split", x, size_splits, axis=axis, dtypes=[x.dtype] * len(size_splits)
     )
 )
-exports("Iota")(lambda b, size: b.op("Range", 0, b.constant(size, pg.int32), 1))
-exports("Gather")(lambda b, x, indices: b.op("Gather", x, b.indices(indices)))
-exports("GatherV2")(
+moves("Iota")(lambda b, size: b.op("Range", 0, b.constant(size, pg.int32), 1))
+moves("Gather")(lambda b, x, indices: b.op("Gather", x, b.indices(indices)))
+moves("GatherV2")(
     lambda b, x, indices, axis, batch_dims: (
         NotImplemented if batch_dims else b.op("Gather", x, b.indices(indices), axis=axis)
     )
 )
-exports("SetRow")(
+moves("SetRow")(
     lambda b, x, index, row: b.op("ScatterND", x, b.reshape(b.indices(index), [1]), row)
 )
 
 
-@exports("StridedSlice")
+@moves("StridedSlice")
 def _slice(b: Builder, x: Value, begin: Sizes, end: Any, strides: Sizes) -> Value:
     ends = [-LARGEST if each is None else each for each in end]
     return b.op("Slice", x, begin, ends, [*range(len(begin))], strides) if begin else x

@@ -12,7 +12,6 @@ from plugrad_onnx._registry import Registry
 F = TypeVar("F", bound=Callable[..., Any])
 
 _EXPORTERS = Registry("exporter")
-_OWN_FILES = __file__.removesuffix("converting.py")
 
 
 def exporter(op: Op | str) -> Callable[[F], F]:
@@ -74,9 +73,8 @@ def convert(b: Builder, graph: Graph, inputs: Sequence[Value], within: Any = Non
     for value, x in values.items():
         x.shape = graph.specs[value].shape
     for node in graph.nodes:
-        location = "" if node.location.startswith(_OWN_FILES) else node.location
         b.origin, b.results = (
-            within or Origin(node.op.name, location),
+            within or Origin(node.op.name, node.location),
             specs_of(graph, node.outputs),
         )
         made = _convert_op(b, node.op, [values[value] for value in node.inputs], node.attrs)
@@ -88,7 +86,7 @@ def convert(b: Builder, graph: Graph, inputs: Sequence[Value], within: Any = Non
 
 
 def _convert_op(b: Builder, op: Op, inputs: Sequence[Value], attrs: Any) -> Sequence[Value]:
-    dtypes = [*dict.fromkeys(each.dtype for each in (*inputs, *b.results))]
+    dtypes = dict.fromkeys([x.dtype for x in inputs] + [y.dtype for y in b.results])
     if any(dtype.is_complex for dtype in dtypes):
         return b.refuse("ONNX's runtimes have no complex numbers")
     functions = [each for each in (_EXPORTERS.find(op.name), BUILT_IN.get(op.name)) if each]
@@ -101,7 +99,7 @@ def _convert_op(b: Builder, op: Op, inputs: Sequence[Value], attrs: Any) -> Sequ
                 f"The exporter of {op.name} must return {len(b.results)} of the graph's values, "
                 f"not {made!r:.80}."
             )
-        return made  # type: ignore[no-any-return]
+        return made
     if functions and op.decomposition is not None:
         call = pg.function(lambda *tensors: op(*tensors, **attrs))
         graph = call.graph(*(pg.TensorSpec(x.shape, x.dtype) for x in inputs))

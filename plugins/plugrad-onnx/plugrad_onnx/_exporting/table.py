@@ -32,6 +32,20 @@ def exports(names: str) -> Callable[[F], F]:
     return add
 
 
+def moves(names: str) -> Callable[[F], F]:
+    """Registers an exporter that only moves elements. Few such ops take 8-bit floats."""
+
+    def run(function: Exporter, b: Builder, *inputs: Value, **attrs: Any) -> Any:
+        wide = (b.cast(x, pg.float32) if x.dtype.name.startswith("float8") else x for x in inputs)
+        return function(b, *wide, **attrs)
+
+    def add(function: F) -> F:
+        exports(names)(partial(run, function))
+        return function
+
+    return add
+
+
 def computes(names: str, only: Collection[DType] = (), uint64: str = "wraps") -> Callable[[F], F]:
     """Registers an exporter that gets narrow dtypes widened, and is not asked for empty results.
 

@@ -150,6 +150,7 @@ SPEC = pg.TensorSpec([2])
         (pg.add, [pg.TensorSpec([], name="a")] * 2, ValueError, "several are called 'a'"),
         (lambda x: None, [SPEC], ValueError, "returns no tensor"),
         (lambda x: x @ x, [pg.TensorSpec([None])], ValueError, "two or more axes"),
+        (lambda x: x[x > 0], [SPEC], pg.errors.TracingError, r"BooleanMask.* at .*test_export.py"),
         (lambda x: x.numpy(), [SPEC], pg.errors.TracingError, r"value at .*test_export.py:\d+"),
         (lambda x: pg.print(x) or x, [SPEC], NotImplementedError, r"Print at .*test_export.py:\d+"),
     ],

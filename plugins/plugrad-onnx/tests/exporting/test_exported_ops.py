@@ -26,6 +26,7 @@ LACKING = """
 REFUSED = LACKING.split() + [name for name, op in OPS.items() if "random" in op.traits]
 TOLERANCE = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "float64": 1e-11}
 DTYPES = [pg.float32, pg.float64, pg.bfloat16, pg.int8, pg.int64, pg.uint64, pg.bool]
+DTYPES += [pg.float8_e5m2]
 # An infinity has no integer. If infinite inputs make all scores -inf, ONNX's Attention gives NaN.
 FINITE_ONLY = ["Cast", "Attention"]
 EDGES = [np.nan, np.inf, -np.inf, 0.0]
@@ -113,12 +114,7 @@ def test_an_op_that_onnx_lacks_is_refused_by_name(name, tmp_path):
     dtype = next((each for each in op.dtypes if each.is_complex), op.dtypes[-1])
     sample = op.draw_samples(Sampler(dtype))[0]
 
-    def function(x):
-        inputs = [pg.cond(x, lambda c=c: c, lambda c=c: c) for c in map(pg.constant, sample.inputs)]
-        return op(*inputs, **sample.attrs)
-
-    refusals = pg.errors.UnimplementedError, pg.errors.TracingError
     named = {"Angle": "Real", "Conj": "Complex"}.get(name, name)  # In their formulas.
-    with pytest.raises(refusals, match=rf"\b{named}\b.* at .*test_exported_ops.py:\d+"):
-        plugrad_onnx.export(function, [pg.TensorSpec([], pg.bool)], tmp_path / "model.onnx")
+    with pytest.raises(pg.errors.UnimplementedError, match=rf"^{named} at .*exported_ops.py:\d+"):
+        plugrad_onnx.export(lambda: op(*sample.inputs, **sample.attrs), [], tmp_path / "model.onnx")
     assert not [*tmp_path.iterdir()]
