@@ -31,6 +31,8 @@ def _argsort(call: Call) -> Function:
         # With its position in the low bits no key ties, so NumPy's much faster unstable sort and
         # its partition give the stable order.
         packed = keys.astype(np.int64, order="C")
+        if keys.dtype == np.uint32:  # Its highest bit would become the sign.
+            packed -= 1 << 31
         packed <<= 32
         packed |= np.arange(size)
         if size >= _LONG_ROW and k <= size // 2:

@@ -59,3 +59,10 @@ def test_empty_tensors_sort():
 def test_wrong_arguments_are_refused(call, message):
     with pytest.raises(pg.errors.PlugradError, match=message):
         call()
+
+
+@pytest.mark.parametrize("direction", ["ASCENDING", "DESCENDING"])
+def test_uint32_sorts_over_its_whole_range(direction):
+    values = [5, 2**32 - 1, 2**31, 0, 2**31 - 1]
+    found = pg.sort(np.array(values, np.uint32), direction=direction).numpy().tolist()
+    assert found == sorted(values, reverse=direction == "DESCENDING")
