@@ -107,8 +107,11 @@ class Tracer(Concealer):
     def _meet(self, what: str) -> None:
         self.give_up(Untraceable(at_this_line(what)))
 
+    def _objects_to_reading(self, tensor: Tensor) -> bool:
+        return self.is_recording() and not self.is_static(tensor)
+
     def _on_read(self, tensor: Tensor, as_data: bool) -> None:
-        if self.is_recording() and not self.is_static(tensor):
+        if self._objects_to_reading(tensor):
             self._meet("reads a tensor's value")
 
     def _on_effect(self, what: str, repeatable: bool) -> None:

@@ -46,6 +46,9 @@ class Interpreter(ABC):
     def _on_question(self, tape: Interpreter, values: Sequence[Any]) -> None:  # noqa: B027
         """`tape` is used. If it is asked for a gradient, these are the targets and sources."""
 
+    def _objects_to_reading(self, tensor: Any) -> bool:
+        return False
+
     def _follows(self, tensor: Any) -> bool:
         """Whether this interpreter differentiates what is computed from `tensor`."""
         return False

@@ -346,7 +346,11 @@ class Tensor(Operand, Value):
         text = f"\n{values}" if values.ndim > 1 else str(values)
         return f"Tensor({text}, shape={self.shape}, dtype={self.dtype}, device={self.device})"
 
-    __repr__ = __str__
+    def __repr__(self) -> str:
+        """It ends no trace, since libraries put it into errors that their callers then catch."""
+        if any(each._objects_to_reading(self) for each in scope.current().interpreters):
+            return f"Tensor(<traced>, shape={self.shape}, dtype={self.dtype}, device={self.device})"
+        return str(self)
 
 
 wrap = Tensor._wrap

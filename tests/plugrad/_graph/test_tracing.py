@@ -486,3 +486,9 @@ def test_explain_leaves_the_random_stream_alone():
     pg.random.set_seed(0)
     assert "RandomKey" in noise.draw.explain(1)
     assert noise.draw(1) == first
+
+
+def test_the_repr_of_a_traced_tensor_shows_no_values_and_ends_no_trace():
+    shown = pg.function(lambda x: (repr(x), repr(pg.constant(7))), strict=True)(pg.constant(5))
+    assert shown[0] == "Tensor(<traced>, shape=(), dtype=int32, device=cpu)"
+    assert shown[1] == repr(pg.constant(7)) == str(pg.constant(7))
