@@ -120,6 +120,15 @@ def test_mixed_precision_stays_near_float32(policy, on_jax):
     assert (model(x).dtype, model.weights[0].dtype) == (policy.removeprefix("mixed_"), "float32")
 
 
+def test_dicts_for_a_model_of_lists_keep_its_step_traced():
+    a, b = keras.Input([1], name="a"), keras.Input([1], name="b")
+    model = keras.Model([a, b], [layers.Add(name="c")([a, b]), layers.Subtract(name="d")([a, b])])
+    model.compile(loss={"c": "mae", "d": "mse"}, jit_compile=False)
+    one = np.ones((2, 1))
+    logs = model.evaluate({"b": one, "a": 5 * one}, {"d": one, "c": one}, verbose=0)
+    assert logs == [14, 5, 9]
+
+
 def test_a_step_with_a_tape_of_its_own_is_traced_and_trains_alike(on_jax):
     import plugrad as pg
 

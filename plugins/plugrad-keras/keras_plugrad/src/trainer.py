@@ -51,7 +51,6 @@ class Trainer(Steps):
         validation_freq: Any = 1,
     ) -> Any:
         self._assert_compile_called("fit")
-        self._warn_if_trainable_state_changed()
         if (most := config.max_epochs()) and most < epochs:
             warnings.warn(f"Limiting epochs to {most}", stacklevel=2)
             epochs = most
@@ -104,7 +103,6 @@ class Trainer(Steps):
         **kwargs: Any,
     ) -> Any:
         self._assert_compile_called("evaluate")
-        self._warn_if_trainable_state_changed()
         batches = kwargs.pop("_batches", None)  # `fit` keeps them from epoch to epoch.
         if kwargs:
             raise ValueError(f"Arguments not recognized: {kwargs}")
