@@ -62,7 +62,7 @@ def beta(shape: Any, alpha: Any, beta: Any, dtype: Any = None, seed: Any = None)
 def binomial(
     shape: Any, counts: Any, probabilities: Any, dtype: Any = None, seed: Any = None
 ) -> Any:
-    given = map(convert_to_tensor, (counts, probabilities))
+    given = convert_to_tensor(counts), convert_to_tensor(probabilities)
     return pg.cast(
         pg.random.stateless_binomial(shape, _seed(seed), *given), standardize_dtype(dtype)
     )

@@ -52,7 +52,9 @@ def rnn(
             return _where(rows["mask"], outputs, 0)
         fits = first and (first[0].shape, first[0].dtype) == (outputs.shape[1:], outputs.dtype)
         start = first[0] if fits else pg.zeros_like(outputs[0])
-        return pg.scan(lambda last, row: _where(*row, last), (rows["mask"], outputs), start)
+        return pg.scan(
+            lambda last, row: _where(row[0], row[1], last), (rows["mask"], outputs), start
+        )
 
     rows = {"inputs": tree.map_structure(in_order, as_tensors(inputs))}
     if mask is not None:

@@ -14,7 +14,7 @@ from keras_plugrad.src.conversion import as_tensors, with_variables_read
 OverBatches = Callable[[list[Any]], Any]
 
 
-class Steps(BaseTrainer):
+class Steps(BaseTrainer):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.train_function: Any = None

@@ -8,7 +8,7 @@ import plugrad as pg
 from keras_plugrad.src.conversion import convert_to_tensor
 
 
-class Variable(KerasVariable):
+class Variable(KerasVariable):  # type: ignore[misc]
     def _initialize(self, value: pg.Tensor) -> None:
         self._value = pg.Variable(value, self.trainable, name=self.path)
 

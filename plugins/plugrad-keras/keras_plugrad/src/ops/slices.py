@@ -1,6 +1,7 @@
 """Reading and writing parts of tensors."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 import plugrad as pg
 from keras_plugrad.src.conversion import convert_to_tensor
 
-_SCATTERS = {
+_SCATTERS: dict[str | None, Callable[..., pg.Tensor]] = {
     None: pg.tensor_scatter_nd_update,
     "add": pg.tensor_scatter_nd_add,
     "max": pg.tensor_scatter_nd_max,
