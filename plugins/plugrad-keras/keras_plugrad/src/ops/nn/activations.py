@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from keras.src.backend.common.backend_utils import canonicalize_axis
+
 import plugrad as pg
 from keras_plugrad.src.conversion import cast, convert_to_tensor
 from keras_plugrad.src.ops import numpy as knp
@@ -50,7 +52,7 @@ def gelu(x: Any, approximate: bool = True) -> pg.Tensor:
 
 def glu(x: Any, axis: int = -1) -> pg.Tensor:
     x = as_float(x)
-    if x.shape[axis] % 2:
+    if x.shape[canonicalize_axis(axis, x.ndim)] % 2:
         raise pg.errors.InvalidArgumentError(
             f"axis size must be divisible by 2, unlike axis {axis} of shape {x.shape}."
         )
