@@ -6,6 +6,7 @@ package makes a `Plugin` of its own, and uses its methods of the same names.
 
 from plugrad._api.namespaces import publish as _publish
 from plugrad._graph.graph import Graph as Graph
+from plugrad._graph.libraries import register_library as register_library
 from plugrad_core.extend import *  # noqa: F403
 from plugrad_core.host.plugin import script as _script
 from plugrad_devices.compiler.expression_kernel import expression_kernel as expression_kernel

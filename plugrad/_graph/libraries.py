@@ -8,6 +8,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from plugrad_core.types import locations
+from plugrad_core.types.errors import InvalidArgumentError
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
@@ -31,6 +32,19 @@ def is_never_the_users(module: str | None) -> bool:
         return package in locations.PACKAGES
     file = getattr(sys.modules.get(package), "__file__", None)  # The user's may have such a name.
     return not file or file.startswith(_STANDARD_LIBRARY) or not file.endswith(".py")
+
+
+def register_library(package: str) -> None:
+    """Say that the code of a top-level package is never the user's, as plugrad's own is not.
+
+    Errors and graphs then name the line that called into it, and `function` does not check the
+    Python values that only it reads. So those must not change once a call has been traced.
+    """
+    if not (isinstance(package, str) and package.isidentifier()):
+        raise InvalidArgumentError(f"{package!r} is not the name of a top-level package.")
+    locations.PACKAGES.add(package)
+    locations._is_internal.clear()
+    is_never_the_users.cache_clear()
 
 
 def is_library_module(namespace: Mapping[str, Any], homes: Set[str]) -> bool:

@@ -52,3 +52,23 @@ def test_registering_an_expression_imports_no_backend_library(run_python):
         kernel(Twice, ["opencl", "cuda"])(expression_kernel("2 * x"))
         assert Twice(1.0) == 2 and not {"pyopencl", "cupy"} & set(sys.modules)
     """)
+
+
+def test_a_registered_librarys_ops_are_put_down_to_its_caller(run_python):
+    run_python("""
+        import pytest
+        import plugrad as pg
+
+        library = {"__name__": "mine.inner", "pg": pg}
+        exec(compile("def f(x): return pg.sin(x)", "inner.py", "exec"), library)
+
+        def file():
+            (node,) = pg.function(lambda x: library["f"](x)).graph(pg.ones(2)).nodes
+            return node.location
+
+        assert "inner.py" in file()
+        pg.extend.register_library("mine")
+        assert "script_" in file()
+        with pytest.raises(ValueError, match="top-level"):
+            pg.extend.register_library("mine.inner")
+    """)

@@ -5,12 +5,11 @@ import warnings
 from types import CodeType, FrameType
 
 # Code that is not the user's: ours, and that through which a call reaches us.
-PACKAGES = (
+PACKAGES = {
     "plugrad",
     "plugrad_core",
     "plugrad_ops",
     "plugrad_devices",
-    "plugrad_onnx",
     "pluggy",
     "optree",
     "numpy",
@@ -18,7 +17,7 @@ PACKAGES = (
     "contextlib",
     "copy",
     "functools",
-)
+}
 
 Location = tuple[CodeType, int]
 """A code object and an instruction offset, which are far cheaper to get than a line number."""
