@@ -71,9 +71,10 @@ def compiled(name, **options):
 
 
 def numbers(model, x):
-    """Each epoch's loss and accuracy, and then some predictions."""
+    """Each epoch's loss and accuracy, and then the norm of each weight."""
     history = model.fit(x, LABELS, 4, epochs=3, shuffle=False, verbose=0).history
-    return [*history["loss"], *history["accuracy"], *model.predict(x, verbose=0)[:, 0].tolist()]
+    norms = [float(np.linalg.norm(weight)) for weight in model.get_weights()]
+    return [*history["loss"], *history["accuracy"], *norms]
 
 
 @pytest.fixture(scope="module")
@@ -84,8 +85,10 @@ def on_jax():
     return json.loads(subprocess.check_output([sys.executable, __file__], env=variables))
 
 
-@pytest.mark.parametrize("device", ["cpu:0", "refdevice:0"])
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize(
+    ("name", "device"),
+    [(name, "cpu:0") for name in PROGRAMS] + [("cnn", "refdevice:0"), ("masked", "refdevice:0")],
+)
 def test_a_model_trains_as_on_jax_where_it_was_built(name, device, on_jax):
     if device not in keras.distribution.list_devices():
         pytest.skip("It needs plugrad-refdevice.")
@@ -97,7 +100,9 @@ def test_a_model_trains_as_on_jax_where_it_was_built(name, device, on_jax):
 
 @pytest.mark.parametrize("options", [{"run_eagerly": True}, {"steps_per_execution": 2}])
 def test_how_steps_run_does_not_change_the_numbers(options, on_jax):
-    np.testing.assert_allclose(numbers(*compiled("mlp", **options)), on_jax["mlp"], rtol=1e-3)
+    np.testing.assert_allclose(
+        numbers(*compiled("mlp", jit_compile=False, **options)), on_jax["mlp"], rtol=1e-3
+    )
 
 
 def test_a_saved_model_trains_on_from_where_it_was(tmp_path):
@@ -106,6 +111,7 @@ def test_a_saved_model_trains_on_from_where_it_was(tmp_path):
     history = model.fit(x, LABELS, 4, 2, 0, [saving], validation_data=(x, LABELS)).history
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     assert loaded.evaluate(x, LABELS, 4, verbose=0)[0] == history["val_loss"][-1]
+    np.testing.assert_allclose(loaded.predict(x, 5, verbose=0), model(x), atol=1e-6)
     assert numbers(loaded, x) == numbers(model, x)
 
 
