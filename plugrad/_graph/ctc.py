@@ -34,7 +34,8 @@ def ctc_loss(
     Labels that their frames are too few for have an infinite loss, and a gradient of 0.
 
     Args:
-        labels: Classes other than the blank, of shape (batch, longest sequence).
+        labels: Classes, of shape (batch, longest sequence). A blank within `label_length` counts
+            as a label, which Keras's `CTC` loss relies on for its padding.
         logits: Of shape (frames, batch, classes), or without `logits_time_major` batch first.
         label_length, logit_length: How many labels and frames count in each sequence. The rest may
             hold anything.
@@ -57,10 +58,8 @@ def ctc_loss(
         label_length = _lengths("label_length", label_length, batch, labels.shape[1])
         counts = _positions(frames) < _lengths("logit_length", logit_length, batch, frames)
         used = _positions(labels.shape[1]) < label_length
-        is_class = (labels >= 0) & (labels < classes) & (labels != blank)
-        _require(
-            is_class | ~used, f"labels must be from 0 to {classes - 1} but not {blank}", labels
-        )
+        is_class = (labels >= 0) & (labels < classes)
+        _require(is_class | ~used, f"labels must be from 0 to {classes - 1}", labels)
         scores = log_softmax(where(counts[..., None], at_least_float32(x), 0))
         last = _forward(scores, counts, where(used, labels, blank), blank)
         states = _positions(last.shape[1])

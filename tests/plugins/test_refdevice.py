@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import plugrad as pg
-import plugrad_ops
 from plugrad.extend import PRIMITIVES
 from plugrad.testing import conformance_cases
 from support.reference_device import FOLDER, load_source, refdevice  # noqa: F401
@@ -38,7 +37,7 @@ def test_numpy_cannot_read_its_buffers():
 
 
 def test_its_own_kernels_pass_the_kit():
-    """The slow test below runs the other cases."""
+    """tests/installed runs their other cases."""
     for case in conformance_cases("refdevice", ops=["device", *PRIMITIVES]):
         if re.search("^device/|/values/.*/(plain|corners)", case.id):
             case.run()
@@ -67,10 +66,11 @@ def test_once_installed_it_passes_the_check_for_every_built_in_op(tmp_path):
     """`check --plugin`, which tests/installed runs, reaches only the primitives."""
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", tmp_path, FOLDER]
     subprocess.run(pip, check=True)
-    ops = [f"--op={op.name}" for op in plugrad_ops.plugin.plugrad_ops()]
+    kinds = ["*/values/*/nan", "*/values/*/huge", "*/values/*/tiny", "*/*/float32/plain"]
+    cases = [f"--case={each}" for each in kinds]
     paths = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
     result = subprocess.run(
-        [sys.executable, "-m", "plugrad", "check", "--device", "refdevice", "--op=device", *ops],
+        [sys.executable, "-m", "plugrad", "check", "--device", "refdevice", *cases],
         env={**os.environ, "PYTHONPATH": paths},
         cwd=tmp_path,
         capture_output=True,

@@ -176,3 +176,13 @@ def test_a_layers_open_sizes_are_found_even_if_it_reads_values(reads):
 
     y = Pairs()(keras.Input([None, 64]))
     assert (y.shape, y.dtype) == ((None, None, 3), "bool")
+
+
+def test_a_python_integer_never_wraps_to_fit_a_tensor():
+    with pytest.raises(ValueError, match="-1 does not fit in uint8"):
+        ops.maximum(ops.ones(2, "uint8"), -1)
+
+
+def test_colors_keep_their_scale_through_hsv():
+    pixels = np.float32([[[255, 51, 0]]])
+    np.testing.assert_allclose(ops.image.hsv_to_rgb(ops.image.rgb_to_hsv(pixels)), pixels, 1e-5)

@@ -222,3 +222,14 @@ def test_the_example_fine_tunes_a_small_encoder(tmp_path):
     train = runpy.run_path(str(ROOT / "examples/finetune_minilm.py"))["train"]
     before, after = train(tmp_path, steps=200, rate=0.05)
     assert before < 0.5 < after
+
+
+def test_equal_parameters_that_pytorch_stores_once_train_apart():
+    proto = parsed("""g (float[1,2] x) => (y) <float[2] scale = {1, 1}, float[2] bias = {0, 0}> {
+        variance = Identity(scale) mean = Identity(bias) gain = Identity(scale)
+        normal = BatchNormalization(x, scale, bias, mean, variance) y = Mul(normal, gain) }""")
+    proto.producer_name = "pytorch"
+    model = plugrad_onnx.load(proto)
+    assert sorted(model.weights) == ["bias", "gain", "scale"]
+    model.weights["scale"].assign([2, 3])
+    np.testing.assert_allclose(model([[1, 1]])["y"], [[2, 3]], 1e-4)

@@ -1,8 +1,8 @@
 """DLPack and the CUDA array interface, with the stand-in for CuPy as the other library."""
 
 import ctypes
-import math
 import gc
+import math
 import weakref
 
 import numpy as np

@@ -1,5 +1,6 @@
 """The cases for built-in and third-party ops, as a plugin's own tests reach them."""
 
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -31,15 +32,24 @@ def mine(register):
     return register(Plugin(), "mine")
 
 
+def failures(device, ops, pattern):
+    cases = [case for case in conformance_cases(device, ops=ops) if re.search(pattern, case.id)]
+    assert cases
+    return having("failed", {case.id: case._result() for case in cases})
+
+
 @pytest.mark.slow
-def test_the_cpu_passes():
-    assert not having("failed", results(ops=BUILT_IN))
+@pytest.mark.parametrize("part", range(4))
+def test_the_cpu_passes(part):
+    """Each large case needs builds of its own, so `plugrad check` runs more of them than this."""
+    small = "/(?!large|aligned|wide|tall|very)[^/]+$"
+    assert not failures("cpu", BUILT_IN[part::4], f"{small}|/values/float32/large$")
 
 
 @pytest.mark.slow
 def test_a_device_with_few_dtypes_passes(register):
     register(Toy(NARROW))
-    assert not having("failed", results("toy", ops=BUILT_IN))
+    assert not failures("toy", BUILT_IN, "^device/|/(values|gradient)/.*/plain")
 
 
 def test_a_device_is_checked_in_the_dtypes_that_it_claims(register):

@@ -84,7 +84,6 @@ def test_a_trace_does_not_grow_with_the_frames_and_checks_each_call():
     ("change", "cause"),
     [
         ({"labels": LABELS + 2}, "labels must be from 0 to 3"),
-        ({"blank_index": 1}, "but not 1"),
         ({"blank_index": 4}, "not among 4 classes"),
         ({"label_length": [4, 0, 0, 0]}, "label_length must be from 0 to 3"),
         ({"logit_length": [5, 5, -1, 5]}, "logit_length must be from 0 to 5"),
@@ -96,3 +95,8 @@ def test_bad_input_is_refused_with_its_cause(change, cause):
     given = {"labels": LABELS, "label_length": LABEL_LENGTH, "logit_length": LOGIT_LENGTH}
     with pytest.raises(pg.errors.InvalidArgumentError, match=cause):
         pg.nn.ctc_loss(**{"logits": LOGITS, **given, **change})
+
+
+def test_a_blank_among_the_labels_takes_a_frame_as_any_label_does():
+    logits = np.log([[[0.25, 0.75]], [[0.5, 0.5]]])
+    assert float(pg.nn.ctc_loss([[1, 0]], logits, [2], [2])[0]) == pytest.approx(-np.log(0.375))

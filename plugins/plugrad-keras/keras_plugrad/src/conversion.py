@@ -129,6 +129,10 @@ def promote(*values: Any, dtype: Any = None) -> list[pg.Tensor]:
     """
     operands = [x if type(x) in _WEAK else convert_to_tensor(x) for x in values]
     dtype = dtype or result_type(*operands)
+    if (wanted := pg.as_dtype(standardize_dtype(dtype))).is_integer:
+        for x in operands:
+            if type(x) is int and not wanted.min <= x <= wanted.max:
+                raise pg.errors.InvalidArgumentError(f"{x} does not fit in {dtype}. Cast first.")
     tensors = [convert_to_tensor(x, dtype) for x in operands]
     placed = [_holds_tensors(x) for x in values]
     if all(placed) or not any(placed):

@@ -52,8 +52,8 @@ def export(
         if samples and (origin := first_difference(samples[0][1], body)):
             raise origin.refusal(
                 f"the ops or their attributes for {subject.describe(sizes)} differ from those for "
-                f"{subject.describe(samples[0][0])}. Loop over a dynamic axis with pg.scan, not "
-                "with Python, or give that axis a fixed size"
+                f"{subject.describe(samples[0][0])}. A loop in Python or a resize does that. Loop "
+                "with pg.scan, or give that axis a fixed size"
             )
         samples.append((sizes, body))
     required, names, opset, doubts = len(samples), trace.names, opset_of(trace.graph), []

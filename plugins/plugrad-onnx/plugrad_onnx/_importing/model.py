@@ -35,7 +35,7 @@ class Model(pg.Module):
             raise pg.errors.UnimplementedError(
                 f"The model has opset {opsets['']}, and the installed onnx knows {newest} at most."
             )
-        translator = Translator(proto.functions, trainable)
+        translator = Translator(proto.functions, trainable, proto.producer_name == "pytorch")
         self._program = translator.checked(translator.graph(graph, opsets, {}))
         # Copies, since a part of a message keeps the whole alive.
         self._types = {

@@ -85,11 +85,14 @@ class Translator:
 
     Attributes:
         trainable: Says by name which float initializers are weights. None goes by their roles.
+        unties: An `Identity` of an initializer is an initializer of its own. That is how PyTorch
+            writes parameters that happen to be equal, as those of new normalizations are.
         unknown: The ops that have no importer, so far.
     """
 
     functions: Sequence[FunctionProto] = ()
     trainable: Callable[[str], bool] | None = None
+    unties: bool = False
     weights: dict[str, pg.Variable] = field(default_factory=dict)
     unknown: set[str] = field(default_factory=set)
     _calls: list[FunctionProto] = field(default_factory=list)
@@ -118,6 +121,8 @@ class Translator:
                 require(False, f"The node {_label(proto)} uses {missing[0]!r} before it is made.")
             if name == "Constant" and len(proto.attribute) == len(proto.output) == 1:
                 constants[proto.output[0]] = proto.attribute[0]
+            elif self.unties and name == "Identity" and {*proto.input} & initializers.keys():
+                initializers[proto.output[0]] = initializers[proto.input[0]]
             else:
                 try:
                     nodes.append(node := self._node(proto, versions, known))

@@ -54,7 +54,6 @@ def hsv_to_rgb(images: Any, data_format: str | None = None) -> pg.Tensor:
         # A primary is absent within a sixth of a turn of its complement, and full beyond two.
         distance = pg.abs((6 * hue + pg.constant([0, 4, 2], hue.dtype)) % 6 - 3)
         absence = pg.clip_by_value(2 - distance, 0, 1)
-        saturation, value = (pg.clip_by_value(each, 0, 1) for each in (saturation, value))
         return pg.cast(value * (1 - saturation * absence), x.dtype)
 
     return on_batch(convert, images, data_format)
