@@ -141,6 +141,9 @@ from ._autodiff.tape import GradientTape as GradientTape
 from ._autodiff.tape import UnconnectedGradients as UnconnectedGradients
 from ._debug.assertions import Assert as Assert
 from ._debug.assertions import assert_equal as assert_equal
+from ._debug.assertions import assert_greater as assert_greater
+from ._debug.assertions import assert_less as assert_less
+from ._debug.assertions import assert_rank as assert_rank
 from ._debug.printing import print as print
 from ._debug.profile import profile as profile
 from ._graph.control_flow import case as case
