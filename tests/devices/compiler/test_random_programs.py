@@ -86,5 +86,6 @@ def test_under_address_sanitizer(tmp_path):
     gcc = need_program("gcc")
     runtime = subprocess.check_output([gcc, "-print-file-name=libasan.so"], text=True).strip()
     need(Path(runtime).exists(), "GCC's AddressSanitizer")
-    settings = {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
+    # SciPy throws C++ exceptions, and the sanitizer must find that function as it starts.
+    settings = {"LD_PRELOAD": f"{runtime} libstdc++.so.6", "ASAN_OPTIONS": "detect_leaks=0"}
     _in_a_new_process(range(500, 508), 3000, tmp_path, CC=f"{gcc} -fsanitize=address", **settings)
