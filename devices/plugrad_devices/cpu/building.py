@@ -30,6 +30,8 @@ _FOR_GCC = [
     "-O1",
     # Else its register allocator takes ten times as long over a long chain and its gradient.
     "-fno-tree-ter",
+    # Else it moves both sides of a choice into branches, and makes no vectors of a long formula.
+    "-fno-tree-sink",
     # Else it merges a sine and a cosine into one call, which it cannot make a vector of.
     *("-fno-builtin-sin", "-fno-builtin-sinf"),
 ]
