@@ -2,10 +2,15 @@
 
 from keras.src.backend.common.name_scope import name_scope
 
+import plugrad as pg
 from keras_plugrad.src import distribution_lib, ops, random, rnn
 from keras_plugrad.src.devices import device_scope
 from keras_plugrad.src.specs import compute_output_spec
 from keras_plugrad.src.variable import Variable
+
+pg.extend.register_library(
+    "keras_plugrad"
+)  # Else each step would check all that our functions mention.
 
 IS_THREAD_SAFE = True
 SUPPORTS_COMPLEX_DTYPES = True
