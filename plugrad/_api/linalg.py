@@ -183,8 +183,6 @@ def norm(
     spectral norms of a complex tensor have that tensor's dtype, and the others are real.
     """
     x = conversion.convert(tensor)
-    if not x.dtype.is_differentiable and ord not in (1, math.inf):
-        raise ArgumentTypeError(f"norm: it takes floats or complex numbers, not {x.dtype}.")
     wide, axes = at_least_float32(x), as_axes(axis, x.ndim)
     of_matrix = axis is not None and len(axes) == 2
     dtype = x.dtype.real_dtype
