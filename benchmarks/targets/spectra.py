@@ -3,7 +3,6 @@
 python benchmarks/targets/spectra.py [--rounds N] [case ...]
 """
 
-import argparse
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -16,7 +15,7 @@ import plugrad as pg
 from plugrad._bench.suite.workloads import noise
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from peer_steps import Contestant, Pullback, time_in_turns
+from peer_steps import Pullback, compare_with_torch
 
 MOST = 1.5
 SQUARE, IMAGES = (512, 512), (32, 256, 256)
@@ -54,24 +53,6 @@ def workload(name: str) -> Pullback:
     return Pullback(result, [noise(0, *IMAGES)], [spectrum])
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}; by default all")
-    parser.add_argument("--rounds", type=int, choices=range(1, 101), default=5, metavar="N")
-    args = parser.parse_args()
-    if unknown := set(args.cases) - set(CASES):
-        parser.error(f"there is no case {unknown.pop()}")
-    misses = 0
-    with Contestant("plugrad") as a, Contestant("plugrad.function") as b, Contestant("torch") as c:
-        for name in args.cases or CASES:
-            entries = dict.fromkeys((a, b, c), partial(workload, name))
-            *ours, theirs = time_in_turns(name, entries, args.rounds)
-            for contestant, time in zip((a, b), ours, strict=True):
-                misses += time > MOST * theirs
-                figure = f"{name:18}{contestant.name:18}{time / theirs:6.2f}  (at most {MOST})"
-                print(f"{figure}  {time * 1e3:.1f} ms against {theirs * 1e3:.1f}", flush=True)
-    return bool(misses)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    builds = {name: partial(workload, name) for name in CASES}
+    sys.exit(compare_with_torch(__doc__, builds, MOST))
