@@ -6,7 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from time import perf_counter
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -34,6 +35,16 @@ class _FirstCall(threading.local):
             yield
         finally:
             self.is_on = before
+
+
+class MemoryStats(NamedTuple):
+    """The bytes of a device's live buffers: now, and at most since `reset_peak_memory`.
+
+    Idle blocks that an allocator keeps for reuse are not in use.
+    """
+
+    in_use: int
+    peak: int
 
 
 class Device(ABC):
@@ -81,6 +92,32 @@ class Device(ABC):
     def describe(self, buffer: Any) -> Spec:
         """The shape and dtype of `buffer`, without waiting. Kernels' results are checked by it."""
         return Spec(tuple(buffer.shape), dtypes.as_dtype(buffer.dtype))
+
+    def memory_stats(self) -> MemoryStats | None:
+        """The memory in use and its peak, without waiting. None if the device does not count."""
+        return None
+
+    def reset_peak_memory(self) -> None:  # noqa: B027 - there is no peak unless memory is counted
+        """Make the peak what is in use now."""
+
+    def record_event(self) -> Any:
+        """An event that happens when the work queued so far is done, for `elapsed_time`.
+
+        By default this waits, and reads the host's clock. Override both methods, or neither.
+        """
+        self.synchronize()
+        return perf_counter()
+
+    def elapsed_time(self, start: Any, end: Any) -> float:
+        """The seconds from one of this device's events to a later one. It waits for `end`."""
+        return float(end - start)
+
+    def copy_from_peer(self, peer: "Device", buffer: Any) -> Any:
+        """A buffer here with the values of `buffer`, from another device of this backend.
+
+        The copy comes after the work queued on `peer`. By default it goes through the host.
+        """
+        return self.upload(peer.download(buffer))
 
     def to_dlpack(
         self, buffer: Any, *, stream: Any, max_version: tuple[int, int] | None, copy: bool

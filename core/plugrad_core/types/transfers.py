@@ -1,5 +1,6 @@
 """Moves values between the host and devices, and tells an observer, such as the profiler."""
 
+import math
 from contextvars import ContextVar
 from time import perf_counter
 from typing import Any, Protocol
@@ -13,7 +14,7 @@ class Observer(Protocol):
     """Hears of what `plugrad_execute` does not show."""
 
     def transferred(self, direction: str, device: Device, size: int, start: float) -> None:
-        """An "upload" or a "download" of `size` bytes, begun at `start`, has just ended."""
+        """An "upload", "download" or "copy" of `size` bytes, begun at `start`, has just ended."""
 
     def routed(self, kind: str) -> None:
         """The running op takes this route. A direct kernel is native, and not announced."""
@@ -43,4 +44,13 @@ def download(device: Device, buffer: Any) -> NDArray[Any]:
 
 
 def move(buffer: Any, source: Device, target: Device) -> Any:
-    return buffer if source is target else upload(target, download(source, buffer))
+    if source is target:
+        return buffer
+    if source.backend != target.backend:
+        return upload(target, download(source, buffer))
+    start = perf_counter()
+    copy = target.copy_from_peer(source, buffer)
+    for observer in observers.get():
+        shape, dtype = source.describe(buffer)
+        observer.transferred("copy", target, math.prod(shape) * dtype.size, start)
+    return copy
