@@ -9,12 +9,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from plugrad._bench import storage, suite
 from plugrad._bench.commits import Commit
+from plugrad._bench.facts import Facts, Peaks
 from plugrad._bench.suite.cases import Case, parse
 from plugrad._bench.suite.functions import FALLS_BACK, REQUEST_VARIABLE
 from plugrad_core.types.errors import FailedPreconditionError, InvalidArgumentError
@@ -45,6 +46,7 @@ class Record:
     status: str = "waiting"  # Or "measured", "skipped" or "failed".
     rounds: list[list[float]] = field(default_factory=list)
     reason: str = ""
+    facts: Facts | None = None
 
 
 class Session:
@@ -57,6 +59,7 @@ class Session:
         self, out: Path, commit: Commit, name: str | None = None, packages: Path | None = None
     ) -> None:
         self.records: list[Record] = []
+        self.peaks: dict[str, Peaks] = {}
         self._out, self._commit = out, commit
         self._listed = storage.read_benchmarks(out)
         self._config = config.Config()
@@ -187,8 +190,13 @@ class Session:
             "finished": finished,
             "modified": self._commit.modified,
             **self._installed,
+            "peaks": {device: asdict(peaks) for device, peaks in self.peaks.items()},
             "cases": {
-                record.case.name: {"rounds": [*map(len, record.rounds)], "reason": record.reason}
+                record.case.name: {
+                    "rounds": [*map(len, record.rounds)],
+                    "reason": record.reason,
+                    "facts": record.facts and asdict(record.facts),
+                }
                 for record in done
             },
         }

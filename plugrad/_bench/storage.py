@@ -19,6 +19,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from plugrad._bench.facts import Facts, Peaks
 from plugrad._bench.suite.cases import Case, parse
 from plugrad_core.types.errors import InvalidArgumentError
 
@@ -38,6 +39,7 @@ class Outcome:
     quartiles: tuple[float, float] | None = None
     rounds: tuple[tuple[float, ...], ...] = ()
     reason: str = ""
+    facts: Facts | None = None
 
 
 @dataclass
@@ -58,6 +60,7 @@ class Run:
     unfinished: bool = False
     started: float = 0
     uneven: list[str] = field(default_factory=list)
+    peaks: dict[str, Peaks] = field(default_factory=dict)
 
     @property
     def revision(self) -> str:
@@ -177,7 +180,7 @@ def _same_conditions(a: Run, b: Run) -> bool:
 
 def _unite(parts: Sequence[Run]) -> Run:
     """Each case's newest result. Only the parts that still supply one describe the whole."""
-    run = replace(parts[0], devices={}, plugins={}, outcomes={}, unfinished=False)
+    run = replace(parts[0], devices={}, plugins={}, outcomes={}, unfinished=False, peaks={})
     recorded = []
     for part in reversed(parts):
         known = {(case.device, case.work) for case in run.outcomes}
@@ -185,6 +188,7 @@ def _unite(parts: Sequence[Run]) -> Run:
             run.outcomes = {**added, **run.outcomes}
             run.devices.update(part.devices)
             run.plugins.update(part.plugins)
+            run.peaks = {**part.peaks, **run.peaks}
             run.unfinished |= part.unfinished
             recorded += [part.plugins] if part.plugins else []
     run.uneven = sorted(name for name in run.plugins if any(name not in p for p in recorded))
@@ -225,6 +229,7 @@ def read_file(path: Path) -> Run:
             _texts(notes.get("plugins", {})),
             modified=bool(notes.get("modified")),
             unfinished=not notes.get("finished", True),
+            peaks={name: Peaks.from_json(each) for name, each in notes.get("peaks", {}).items()},
         )
         _checked(data["params"]["machine"], str)
         for name, values in data["results"].items():
@@ -268,7 +273,8 @@ def _outcome(name: str, row: Mapping[str, Any], note: Mapping[str, Any]) -> Outc
     if (row.get("stats_repeat") or [None])[0] == 1:
         quartiles = None
     rounds = tuple(_split(samples or [], note.get("rounds", [])))
-    return Outcome("measured", version, median, quartiles, rounds)
+    facts = Facts.from_json(note["facts"]) if note.get("facts") else None
+    return Outcome("measured", version, median, quartiles, rounds, facts=facts)
 
 
 def _split(samples: list[float], sizes: list[int]) -> Iterator[tuple[float, ...]]:

@@ -10,13 +10,17 @@ SIZES = ("small", "large")
 _TO_NAME, _FROM_NAME = str.maketrans("-:", "~@"), str.maketrans("~@", "-:")
 _NAME = re.compile(
     r"(?P<device>[^.:-]+)\.(?P<subject>[^.]+)\.(?P<measure>time|timeraw|peakmem)"
-    r"_(?P<phase>\w+)_(?P<size>small|large)_(?P<dtype>[a-z0-9]+)(?P<on_host>_on_host)?"
+    r"_(?P<phase>\w+?)_(?P<size>[a-z0-9~]+)"
+    r"_(?P<dtype>bool|string|float8_e[a-z0-9]+|[a-z]+[0-9]+)(?P<on_host>_on_host)?"
 )
 
 
 @dataclass(frozen=True, order=True)
 class Case:
     """`subject` is an op or a workload, and `phase` its pass. `measure` is asv's prefix.
+
+    `size` is "small", "large", the name of a size from a real model, or for any other call its
+    shapes and a digest of the rest, as in "8x64~64x16~3fa2c1". A result's `Facts` say it in full.
 
     `on_host` marks work that the device leaves to the host, in whole or in part.
     """
