@@ -26,14 +26,14 @@ from plugrad_ops.define import (
     POSITIVE,
     REAL,
     SIGNED,
-    cast,
     define,
     elementwise,
-    in_float32,
     real_spec,
     require,
     require_dtype,
 )
+from plugrad_ops.precision import in_float32
+from plugrad_ops.tensors import cast
 
 NEGATABLE = (*dtypes.COMPLEX, *SIGNED)
 

@@ -11,8 +11,9 @@ from typing import Any
 
 from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, errors, unbroadcast
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import cast, define, permuted, require, reshape
-from plugrad_ops.precision import widened
+from plugrad_ops.define import define, require
+from plugrad_ops.precision import at_least_float32
+from plugrad_ops.tensors import cast, permuted, reshape
 
 _SWAP = (0, 2, 1, 3)  # Exchanges the length and the heads.
 
@@ -65,7 +66,7 @@ def _as_matrices(x: Tensor, groups: int) -> Tensor:
     """A matrix for each of the key's heads. The heads that share one stack their rows."""
     batch, length, heads, width = x.shape
     rows = length * heads // groups if groups else length
-    return reshape(permuted(widened(x), _SWAP), batch, groups, rows, width)
+    return reshape(permuted(at_least_float32(x), _SWAP), batch, groups, rows, width)
 
 
 def _from_matrices(x: Tensor, like: Tensor) -> Tensor:

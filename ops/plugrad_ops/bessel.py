@@ -8,7 +8,8 @@ import numpy as np
 
 from plugrad_core.extend import REQUIRED, Record, Sample, Spec, Tensor, as_int
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import define, in_float32, require
+from plugrad_ops.define import define, require
+from plugrad_ops.precision import in_float32
 from plugrad_ops.special import in_float64, on_devices, on_host, scipy
 from plugrad_ops.transcription import exp, horner, is_double, negligible, sqrt, where
 

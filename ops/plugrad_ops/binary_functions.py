@@ -7,7 +7,8 @@ import numpy as np
 
 from plugrad_core.extend import Sample, Spec, Tensor, dtypes
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import ANY, INEXACT, POSITIVE, elementwise, in_float32, require_dtype
+from plugrad_ops.define import ANY, INEXACT, POSITIVE, elementwise, require_dtype
+from plugrad_ops.precision import in_float32
 from plugrad_ops.special import on_host, scipy
 
 elementwise(

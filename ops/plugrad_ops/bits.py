@@ -6,15 +6,8 @@ import numpy as np
 
 from plugrad_core.extend import REQUIRED, Sample, Sampler, Spec, Tensor, dtypes
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import (
-    BUT_STRINGS,
-    Function,
-    cast,
-    define,
-    elementwise,
-    require,
-    require_dtype,
-)
+from plugrad_ops.define import BUT_STRINGS, Function, define, elementwise, require, require_dtype
+from plugrad_ops.tensors import cast
 
 _HAVE_BITS = [dtype for dtype in BUT_STRINGS if not dtype.is_bool]
 _COUNT = "(y < (T)1 ? (T)0 : y < (T)(8 * sizeof(T)) ? y : (T)(8 * sizeof(T) - 1))"

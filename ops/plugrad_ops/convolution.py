@@ -12,8 +12,10 @@ from typing import Any
 from plugrad_core.extend import REQUIRED, Record, Sample, Sampler, Spec, Tensor
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops import windows
-from plugrad_ops.define import define, in_float32, move_axis, parse, require, reshape
+from plugrad_ops.define import define, parse, require
+from plugrad_ops.precision import in_float32
 from plugrad_ops.shapes import Shape, as_shape
+from plugrad_ops.tensors import move_axis, reshape
 
 _GEOMETRY = {"strides": 1, "padding": "VALID", "dilations": 1}
 

@@ -14,16 +14,9 @@ from plugrad_core.extend import (
     errors,
 )
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import (
-    BUT_STRINGS,
-    EVERY_DTYPE,
-    REAL,
-    cast,
-    define,
-    filled,
-    require,
-)
+from plugrad_ops.define import BUT_STRINGS, EVERY_DTYPE, REAL, define, require
 from plugrad_ops.shapes import Shape, as_shape
+from plugrad_ops.tensors import cast, filled
 
 
 def _iota_infer(size: Any) -> Spec:

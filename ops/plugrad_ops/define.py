@@ -1,11 +1,10 @@
-"""The constructors with which the built-in ops are defined."""
+"""The constructors with which the built-in ops are defined, and the checks of their arguments."""
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
-from plugrad_core.extend import Op, Plugin, Record, Spec, Tensor, dtypes, errors, to_tensor
-from plugrad_core.extend import raw_ops as raw
+from plugrad_core.extend import Op, Plugin, Record, Spec, Tensor, dtypes, errors
 
 plugin = Plugin()
 
@@ -13,7 +12,6 @@ PRIMITIVES: list[str] = []
 """The ops that a device must have. The others decompose into these."""
 
 Function = Callable[..., Any]
-HALVES = (dtypes.float16, dtypes.bfloat16)
 REAL = (*dtypes.EVERY_INTEGER, *dtypes.FLOATS)
 SIGNED = tuple(dtype for dtype in REAL if not dtype.is_unsigned)
 INEXACT = (*dtypes.COMPLEX, *dtypes.FLOATS)
@@ -141,14 +139,6 @@ def _reading(vjp: Function | None, slots: Sequence[int]) -> Function:
     return lambda g, values: vjp(g, *pick(values))
 
 
-def cast(x: Tensor, dtype: dtypes.DType) -> Tensor:
-    return x if x.dtype is dtype else raw.Cast(x, DstT=dtype)
-
-
-def conj(x: Tensor) -> Tensor:
-    return raw.Conj(x) if x.dtype.is_complex else x
-
-
 def complex_dtype(dtype: dtypes.DType) -> dtypes.DType:
     """The narrowest complex dtype that holds the float or complex `dtype`."""
     return dtypes.complex128 if dtype.real_dtype is dtypes.float64 else dtypes.complex64
@@ -156,41 +146,6 @@ def complex_dtype(dtype: dtypes.DType) -> dtypes.DType:
 
 def real_spec(x: Spec) -> Spec:
     return Spec(x.shape, x.dtype.real_dtype)
-
-
-def reshape(x: Tensor, *shape: int) -> Tensor:
-    return x if x.shape == shape else raw.Reshape(x, shape=shape)
-
-
-def permuted(x: Tensor, order: Sequence[int]) -> Tensor:
-    return x if list(order) == sorted(order) else raw.Transpose(x, perm=tuple(order))
-
-
-def move_axis(x: Tensor, source: int, target: int) -> Tensor:
-    order = [axis for axis in range(x.ndim) if axis != source]
-    order.insert(target, source)
-    return permuted(x, order)
-
-
-def narrow(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:
-    """`x` from `start` to `stop` along one axis."""
-    return x[(*[slice(None)] * axis, slice(start, stop))]
-
-
-def filled(value: float, shape: Sequence[int], dtype: dtypes.DType) -> Tensor:
-    result: Tensor = raw.BroadcastTo(to_tensor(value, dtype), shape=tuple(shape))
-    return result
-
-
-def in_float32(formula: Function) -> Function:
-    """Makes a decomposition of several steps round only once for float16 and bfloat16."""
-
-    def widened(*inputs: Tensor, **attrs: Any) -> Any:
-        if inputs[0].dtype not in HALVES:
-            return formula(*inputs, **attrs)
-        return cast(formula(*(cast(x, dtypes.float32) for x in inputs), **attrs), inputs[0].dtype)
-
-    return widened
 
 
 def require(condition: object, problem: str) -> None:
@@ -206,17 +161,6 @@ def require_dtype(spec: Spec, allowed: Sequence[dtypes.DType], what: str) -> Non
         )
 
 
-def batch_along_axis(name: str) -> Function:
-    """The `batch` function of an op of one input that works along its attribute `axis`."""
-    return lambda inputs, batched, axis, **attrs: getattr(raw, name)(
-        *inputs, axis=axis + 1, **attrs
-    )
-
-
-def all_batched(inputs: Sequence[Tensor], batched: Sequence[bool]) -> list[Tensor]:
-    """The inputs of a `batch` function, with the batch axis broadcast onto those that lack it."""
-    size = inputs[list(batched).index(True)].shape[0]
-    return [
-        x if has else raw.BroadcastTo(x, shape=(size, *x.shape))
-        for x, has in zip(inputs, batched, strict=True)
-    ]
+def as_flags(*specs: Spec, **attrs: Any) -> dict[str, bool]:
+    """The `normalize` function of an op whose attributes are all bools."""
+    return {name: bool(flag) for name, flag in attrs.items()}

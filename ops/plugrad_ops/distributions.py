@@ -24,10 +24,11 @@ from plugrad_core.extend import (
     dtypes,
 )
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import INDEX_DTYPES, REAL, cast, define, plugin, require, require_dtype
+from plugrad_ops.define import INDEX_DTYPES, REAL, define, plugin, require, require_dtype
 from plugrad_ops.random import KEY, distribution, generator_of, sample_key
 from plugrad_ops.shapes import Shape, as_shape
 from plugrad_ops.special import scipy
+from plugrad_ops.tensors import cast
 
 Array = NDArray[Any]
 _LARGEST_COUNT = 1e18  # NumPy counts in int64.

@@ -12,7 +12,9 @@ import numpy as np
 
 from plugrad_core.extend import Spec, Tensor
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import HALVES, in_float32, permuted, require, reshape
+from plugrad_ops.define import require
+from plugrad_ops.precision import HALVES, in_float32
+from plugrad_ops.tensors import permuted, reshape
 
 Labels = list[str]
 Term = tuple[Tensor, Labels]

@@ -15,7 +15,7 @@ from plugrad_core.extend import (
     unbroadcast,
 )
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import INDEX_DTYPES, conj, filled, require, require_dtype
+from plugrad_ops.define import INDEX_DTYPES, require, require_dtype
 from plugrad_ops.factorizations import (
     factorization,
     matrices,
@@ -36,6 +36,7 @@ from plugrad_ops.matrices import (
     total,
     upper_triangle,
 )
+from plugrad_ops.tensors import conj, filled
 
 
 def _qr_infer(x: Spec, full_matrices: bool) -> list[Spec]:

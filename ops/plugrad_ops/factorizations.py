@@ -10,8 +10,10 @@ import numpy as np
 
 from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, broadcast_shapes, unbroadcast
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import INEXACT, Function, all_batched, conj, define, parse, require, reshape
+from plugrad_ops.batching import all_batched, batch_broadcasting
+from plugrad_ops.define import INEXACT, Function, as_flags, define, parse, require
 from plugrad_ops.matrices import adjoint, adjoint_times, identity, lower_half, real, times_adjoint
+from plugrad_ops.tensors import conj
 
 
 def matrices(matrix: Spec) -> tuple[tuple[int, ...], int, int]:
@@ -85,21 +87,12 @@ def _solve_samples(s: Sampler, **attrs: Any) -> list[Sample]:
 
 def factorization(heading: str, **fields: Any) -> None:
     """Register an op of matrices, whose other axes broadcast."""
-
-    def batch(inputs: list[Tensor], batched: list[bool], **attrs: Any) -> Any:
-        rank = max(x.ndim - has for x, has in zip(inputs, batched, strict=True))
-        aligned = [
-            reshape(x, len(x), *[1] * (rank + 1 - x.ndim), *x.shape[1:]) if has else x
-            for x, has in zip(inputs, batched, strict=True)
-        ]
-        return getattr(raw, parse(heading)[0])(*aligned, **attrs)
-
     fields = {
         "dtypes": INEXACT,
         "infer": square,
-        "normalize": lambda *specs, **flags: {key: bool(flag) for key, flag in flags.items()},
+        "normalize": as_flags,
         "samples": matrix_samples,
-        "batch": batch,
+        "batch": batch_broadcasting(parse(heading)[0]),
         **fields,
     }
     define(heading, on_host=True, wide=True, **fields)

@@ -20,21 +20,19 @@ from plugrad_core.extend import (
     errors,
 )
 from plugrad_core.extend import raw_ops as raw
+from plugrad_ops.batching import all_batched
 from plugrad_ops.define import (
     BUT_STRINGS,
     EVERY_DTYPE,
     INDEX_DTYPES,
     NUMERIC,
-    all_batched,
-    cast,
     define,
-    move_axis,
     parse,
     require,
     require_dtype,
-    reshape,
 )
 from plugrad_ops.shapes import Shape, as_shape
+from plugrad_ops.tensors import cast, move_axis, reshape
 
 
 def indexed(heading: str, **fields: Any) -> None:

@@ -17,7 +17,10 @@ from plugrad_core.extend import (
 )
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops import einsum
-from plugrad_ops.define import NUMERIC, define, in_float32, require, reshape
+from plugrad_ops.batching import batch_broadcasting
+from plugrad_ops.define import NUMERIC, as_flags, define, require
+from plugrad_ops.precision import in_float32
+from plugrad_ops.tensors import reshape
 
 # Released devices claim uint8, and their MatMul was promised never to meet it.
 MULTIPLIABLE = tuple(dtype for dtype in NUMERIC if dtype is not dtypes.uint8)
@@ -68,12 +71,7 @@ def _matmul_batch(inputs: list[Tensor], batched: list[bool], **attrs: Any) -> An
         rows = reshape(b, len(b), math.prod(b.shape[1:]))
         product = _product(rows, a, False, not attrs["transpose_a"])
         return reshape(product, *product.shape, 1)
-    rank = max(x.ndim - has for x, has in zip(inputs, batched, strict=True))
-    aligned = [
-        reshape(x, len(x), *[1] * (rank + 1 - x.ndim), *x.shape[1:]) if has else x
-        for x, has in zip(inputs, batched, strict=True)
-    ]
-    return raw.MatMul(*aligned, **attrs)
+    return batch_broadcasting("MatMul")(inputs, batched, **attrs)
 
 
 define(
@@ -82,7 +80,7 @@ define(
     attrs={"transpose_a": False, "transpose_b": False},
     family="bilinear",
     dtypes=MULTIPLIABLE,
-    normalize=lambda a, b, **flags: {name: bool(flag) for name, flag in flags.items()},
+    normalize=as_flags,
     infer=_matmul_infer,
     gradient=_matmul_gradient,
     reads={"a": ["b"], "b": ["a"]},

@@ -16,8 +16,9 @@ from plugrad_core.extend import (
     unbroadcast,
 )
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import INDEX_DTYPES, Function, cast, define, require, require_dtype, reshape
-from plugrad_ops.precision import widened
+from plugrad_ops.define import INDEX_DTYPES, Function, define, require, require_dtype
+from plugrad_ops.precision import at_least_float32
+from plugrad_ops.tensors import cast, reshape
 
 
 def _backward_infer(forward: Function) -> Function:
@@ -38,19 +39,21 @@ def _sparse_infer(logits: Spec, labels: Spec) -> Spec:
 
 def _sparse(logits: Tensor, labels: Tensor) -> Tensor:
     chosen = raw.GatherV2(logits, labels, batch_dims=labels.ndim)  # It refuses a bad label.
-    wide = widened(logits)
+    wide = at_least_float32(logits)
     peak = raw.Max(raw.StopGradient(wide), axis=-1, keep_dims=True)
     total = raw.Sum(raw.Exp(wide - peak), axis=-1)
-    return cast(raw.Log(total) - (widened(chosen) - reshape(peak, *labels.shape)), logits.dtype)
+    return cast(
+        raw.Log(total) - (at_least_float32(chosen) - reshape(peak, *labels.shape)), logits.dtype
+    )
 
 
 def _sparse_grad(dloss: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
-    column, softmax = (*labels.shape, 1), raw.Softmax(widened(logits))
+    column, softmax = (*labels.shape, 1), raw.Softmax(at_least_float32(logits))
     classes = raw.Iota(size=logits.shape[-1])
     # The gather refuses a bad label, also in a graph that has dropped the unused loss.
     hit = classes == reshape(raw.GatherV2(classes, labels), *column)
     errors = raw.SelectV2(hit, softmax - 1, softmax)
-    return cast(errors * reshape(widened(dloss), *column), logits.dtype)
+    return cast(errors * reshape(at_least_float32(dloss), *column), logits.dtype)
 
 
 def _sparse_samples(s: Sampler) -> list[Sample]:
@@ -91,7 +94,7 @@ def _dense_infer(logits: Spec, labels: Spec, axis: int) -> Spec:
 
 def _class_losses(logits: Tensor, labels: Tensor, axis: int) -> Any:
     """A class that an infinite logit rules out, and that has no weight, adds nothing."""
-    losses = -raw.LogSoftmax(widened(logits), axis=axis)
+    losses = -raw.LogSoftmax(at_least_float32(logits), axis=axis)
     return raw.SelectV2((labels == 0) & raw.IsInf(losses), 0, losses)
 
 
@@ -106,18 +109,18 @@ def _dense_gradient(op: Record, g: Tensor) -> Any:
     if op.needs[0]:
         for_logits = raw.SoftmaxCrossEntropyGrad(g, logits, labels, axis=axis)
     if op.needs[1]:
-        terms = raw.ExpandDims(widened(g), axis=axis) * _class_losses(logits, labels, axis)
+        terms = raw.ExpandDims(at_least_float32(g), axis=axis) * _class_losses(logits, labels, axis)
         for_labels = cast(unbroadcast(terms, labels.shape), labels.dtype)
     return for_logits, for_labels
 
 
 def _dense_grad(dloss: Tensor, logits: Tensor, labels: Tensor, axis: int) -> Tensor:
-    softmax = raw.Softmax(widened(logits), axis=axis)
+    softmax = raw.Softmax(at_least_float32(logits), axis=axis)
     labels = cast(labels, softmax.dtype)
     if labels.shape != logits.shape:
         labels = raw.BroadcastTo(labels, shape=logits.shape)
     errors = softmax * raw.Sum(labels, axis=axis, keep_dims=True) - labels
-    return cast(errors * raw.ExpandDims(widened(dloss), axis=axis), logits.dtype)
+    return cast(errors * raw.ExpandDims(at_least_float32(dloss), axis=axis), logits.dtype)
 
 
 def _dense_samples(s: Sampler) -> list[Sample]:

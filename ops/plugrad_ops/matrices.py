@@ -8,7 +8,7 @@ import numpy as np
 
 from plugrad_core.extend import Tensor, dtypes
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import conj, filled, move_axis
+from plugrad_ops.tensors import conj, filled, move_axis
 
 
 def transposed(x: Tensor) -> Tensor:

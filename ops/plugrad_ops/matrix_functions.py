@@ -6,7 +6,8 @@ import numpy as np
 
 from plugrad_core.extend import FLOATS, Record, Sample, Sampler, Spec, Tensor, broadcast_shapes
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import all_batched, cast, require, require_dtype
+from plugrad_ops.batching import all_batched
+from plugrad_ops.define import require, require_dtype
 from plugrad_ops.factorizations import (
     along_one_more,
     factorization,
@@ -24,6 +25,7 @@ from plugrad_ops.matrices import (
     times_adjoint,
     transposed,
 )
+from plugrad_ops.tensors import cast
 
 
 def _pseudo_inverse_infer(a: Spec, rcond: Spec) -> Spec:

@@ -7,16 +7,9 @@ import numpy as np
 
 from plugrad_core.extend import Sample, Sampler, Spec, Tensor, as_axis, errors
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import (
-    INEXACT,
-    REAL,
-    Function,
-    batch_along_axis,
-    define,
-    elementwise,
-    in_float32,
-    require,
-)
+from plugrad_ops.batching import batch_along_axis
+from plugrad_ops.define import INEXACT, REAL, Function, as_flags, define, elementwise, require
+from plugrad_ops.precision import in_float32
 
 # TensorFlow rounds these two to float32 whatever the dtype, and float64 results should match.
 _GELU_CUBIC, _ROOT_HALF = np.array([0.044715, math.sqrt(0.5)], np.float32).tolist()
@@ -115,7 +108,7 @@ def _gelu_grad_samples(s: Sampler) -> list[Sample]:
 _GELU_FIELDS: dict[str, Any] = {
     "family": "elementwise",
     "attrs": {"approximate": False},
-    "normalize": lambda *specs, approximate: {"approximate": bool(approximate)},
+    "normalize": as_flags,
 }
 define(
     "Gelu(features): `features` times the normal distribution function, or times its tanh form.",

@@ -14,8 +14,9 @@ import numpy as np
 
 from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, as_axes, as_axis, dtypes
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import cast, define, require, reshape
-from plugrad_ops.precision import require_working, widened, working_dtype, working_values
+from plugrad_ops.define import define, require
+from plugrad_ops.precision import at_least_float32, require_working, working_dtype, working_values
+from plugrad_ops.tensors import cast, reshape
 
 Axes = tuple[int, ...]
 
@@ -106,7 +107,7 @@ def _layer_norm_infer(x: Spec, scale: Spec, offset: Spec, axis: Axes, epsilon: f
 
 def _layer_norm(x: Tensor, scale: Tensor, offset: Tensor, axis: Axes, epsilon: float) -> Any:
     shape = _kept(x.shape, _other_axes(x.ndim, axis))
-    unit, mean, _, inverse = _standardize(widened(x), axis, epsilon)
+    unit, mean, _, inverse = _standardize(at_least_float32(x), axis, epsilon)
     return cast(unit * reshape(scale, *shape) + reshape(offset, *shape), x.dtype), mean, inverse
 
 
@@ -141,9 +142,9 @@ def _layer_norm_grad(
     inverse: Tensor,
     axis: Axes,
 ) -> Any:
-    rows, count, dy = _other_axes(x.ndim, axis), math.prod(scale.shape), widened(dy)
+    rows, count, dy = _other_axes(x.ndim, axis), math.prod(scale.shape), at_least_float32(dy)
     g = dy * reshape(scale, *_kept(x.shape, rows))
-    unit, plain, weighted = _standardized_sums(g, widened(x), mean, inverse, axis)
+    unit, plain, weighted = _standardized_sums(g, at_least_float32(x), mean, inverse, axis)
     slope = (weighted + dinverse * inverse) / count
     dx = (g - plain / count - unit * slope) * inverse + dmean / count
     return cast(dx, x.dtype), raw.Sum(dy * unit, axis=rows), raw.Sum(dy, axis=rows)
@@ -213,7 +214,7 @@ def _batch_norm_infer(x: Spec, scale: Spec, offset: Spec, axis: int, epsilon: fl
 
 def _batch_norm(x: Tensor, scale: Tensor, offset: Tensor, axis: int, epsilon: float) -> Any:
     axes = _other_axes(x.ndim, [axis])
-    unit, *statistics = _standardize(widened(x), axes, epsilon)
+    unit, *statistics = _standardize(at_least_float32(x), axes, epsilon)
     y = unit * reshape(scale, *_kept(x.shape, axes)) + reshape(offset, *_kept(x.shape, axes))
     return cast(y, x.dtype), *(reshape(each, *scale.shape) for each in statistics)
 
@@ -239,8 +240,8 @@ def _batch_norm_grad(dy: Tensor, *inputs: Tensor, axis: int) -> Any:
     dmean, dvariance, dinverse, scale, mean, inverse = (
         reshape(each, *_kept(x.shape, axes)) for each in (*inputs[:3], *inputs[4:])
     )
-    count, dy = max(math.prod(_sizes(x.shape, axes)), 1), widened(dy)
-    unit, plain, weighted = _standardized_sums(dy, widened(x), mean, inverse, axes)
+    count, dy = max(math.prod(_sizes(x.shape, axes)), 1), at_least_float32(dy)
+    unit, plain, weighted = _standardized_sums(dy, at_least_float32(x), mean, inverse, axes)
     gain = scale * inverse
     slope = (2 * dvariance / inverse - dinverse * inverse * inverse - weighted * gain) / count
     dx = (dy - plain / count) * gain + unit * slope + dmean / count

@@ -8,16 +8,10 @@ from typing import Any
 from plugrad_core.extend import REQUIRED, Sample, Sampler, Spec, Tensor, dtypes
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops import windows
-from plugrad_ops.define import (
-    REAL,
-    cast,
-    define,
-    filled,
-    in_float32,
-    require,
-    reshape,
-)
+from plugrad_ops.define import REAL, define, require
+from plugrad_ops.precision import in_float32
 from plugrad_ops.shapes import Shape
+from plugrad_ops.tensors import cast, filled, reshape
 
 _GEOMETRY = {"ksize": REQUIRED, "strides": 1, "padding": "VALID"}
 _MOST_TAPS = 1 << 20  # Of a window that is larger than it need be.

@@ -6,21 +6,10 @@ from typing import Any
 
 from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, as_axis, dtypes
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import (
-    INDEX_DTYPES,
-    NUMERIC,
-    REAL,
-    Function,
-    batch_along_axis,
-    cast,
-    define,
-    filled,
-    in_float32,
-    narrow,
-    require,
-    require_dtype,
-    reshape,
-)
+from plugrad_ops.batching import batch_along_axis
+from plugrad_ops.define import INDEX_DTYPES, NUMERIC, REAL, Function, define, require, require_dtype
+from plugrad_ops.precision import in_float32
+from plugrad_ops.tensors import cast, filled, narrow, reshape
 
 Axes = tuple[int, ...]
 

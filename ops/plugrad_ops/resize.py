@@ -18,17 +18,10 @@ from plugrad_core.extend import (
     as_ints,
 )
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import (
-    EVERY_DTYPE,
-    INEXACT,
-    define,
-    in_float32,
-    move_axis,
-    require,
-    require_dtype,
-    reshape,
-)
+from plugrad_ops.define import EVERY_DTYPE, INEXACT, define, require, require_dtype
+from plugrad_ops.precision import in_float32
 from plugrad_ops.resampling import METHODS, Taps, resize_taps
+from plugrad_ops.tensors import move_axis, reshape
 
 _LONG_ROW = 32  # Measured: shorter rows are gathered faster after a transpose has joined them.
 

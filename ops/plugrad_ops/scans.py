@@ -4,15 +4,10 @@ from typing import Any
 
 from plugrad_core.extend import Record, Sample, Sampler, Tensor, as_axis
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import (
-    NUMERIC,
-    Function,
-    batch_along_axis,
-    define,
-    filled,
-    in_float32,
-    narrow,
-)
+from plugrad_ops.batching import batch_along_axis
+from plugrad_ops.define import NUMERIC, Function, define
+from plugrad_ops.precision import in_float32
+from plugrad_ops.tensors import filled, narrow
 
 
 def scan(name: str, doc: str, combine: Function, unit: int, **fields: Any) -> None:

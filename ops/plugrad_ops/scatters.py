@@ -6,18 +6,10 @@ from typing import Any
 
 from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, dtypes
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import (
-    EVERY_DTYPE,
-    NUMERIC,
-    REAL,
-    Function,
-    cast,
-    filled,
-    in_float32,
-    require,
-    reshape,
-)
+from plugrad_ops.define import EVERY_DTYPE, NUMERIC, REAL, Function, require
 from plugrad_ops.indexing import as_table, indexed, points, points_shape, row_samples, row_scatter
+from plugrad_ops.precision import in_float32
+from plugrad_ops.tensors import cast, filled, reshape
 
 
 def _powers_of_two_below(limit: int) -> Iterator[int]:

@@ -16,7 +16,8 @@ from plugrad_core.extend import (
     unbroadcast,
 )
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import EVERY_DTYPE, define, narrow, require, reshape
+from plugrad_ops.define import EVERY_DTYPE, define, require
+from plugrad_ops.tensors import narrow, reshape
 
 Shape = tuple[int, ...]
 

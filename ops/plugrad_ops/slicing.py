@@ -21,21 +21,10 @@ from plugrad_core.extend import (
     dtypes,
 )
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import (
-    BUT_STRINGS,
-    NUMERIC,
-    all_batched,
-    batch_along_axis,
-    cast,
-    define,
-    filled,
-    move_axis,
-    narrow,
-    permuted,
-    require,
-    reshape,
-)
+from plugrad_ops.batching import all_batched, batch_along_axis
+from plugrad_ops.define import BUT_STRINGS, NUMERIC, define, require
 from plugrad_ops.shapes import Shape, as_shape, movement
+from plugrad_ops.tensors import cast, filled, move_axis, narrow, permuted, reshape
 
 Ends = tuple[int | None, ...]
 _FEW_SLICES = 4  # So many dense gradients cost less than a scatter.

@@ -7,7 +7,9 @@ import numpy as np
 
 from plugrad_core.extend import Sample, Sampler, Spec, Tensor, as_int, dtypes
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import EVERY_DTYPE, REAL, all_batched, define, filled, require, reshape
+from plugrad_ops.batching import all_batched
+from plugrad_ops.define import EVERY_DTYPE, REAL, as_flags, define, require
+from plugrad_ops.tensors import filled, reshape
 
 
 def _attrs(values: Spec, k: Any, descending: Any) -> dict[str, Any]:
@@ -92,7 +94,7 @@ define(
     "`right` not above it. NaN is the largest. The axes before the last are a batch.",
     attrs={"right": False},
     dtypes=REAL,
-    normalize=lambda *specs, right: {"right": bool(right)},
+    normalize=as_flags,
     infer=_search_infer,
     decomposition=_search,
     differentiable=False,

@@ -8,7 +8,8 @@ import numpy as np
 
 from plugrad_core.extend import REQUIRED, Record, Sample, Sampler, Spec, Tensor, as_ints
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import Function, define, elementwise, in_float32, parse, require
+from plugrad_ops.define import Function, define, elementwise, parse, require
+from plugrad_ops.precision import in_float32
 from plugrad_ops.transcription import expression_of
 
 

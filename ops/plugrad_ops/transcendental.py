@@ -2,22 +2,18 @@
 
 import math
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from plugrad_core.extend import Tensor
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import INEXACT, Function, elementwise, in_float32
+from plugrad_ops.define import INEXACT, elementwise
+from plugrad_ops.precision import in_float32
+from plugrad_ops.special import scipy
 
 UNIT = (-0.9, 0.9)
 _analytic = partial(elementwise, dtypes=INEXACT)
-
-
-def _special(name: str) -> Function:
-    """One of SciPy's functions, which is slow to import."""
-    return lambda x, out=None: getattr(import_module("scipy.special"), name)(x, out=out)
 
 
 def _expm1(x: Tensor) -> Any:
@@ -52,7 +48,7 @@ def _tanh(x: Tensor) -> Any:
 def _hypotenuse(x: Tensor) -> Any:
     """sqrt(1 + x ** 2), with no square that leaves the range."""
     if x.dtype.is_complex:
-        return _other_leg(raw.Complex(-raw.Imag(x), raw.Real(x)))
+        return _cos_of_asin(raw.Complex(-raw.Imag(x), raw.Real(x)))
     far = abs(x) > 2**30
     return raw.SelectV2(far, abs(x), raw.Sqrt(1 + raw.Square(raw.SelectV2(far, 0, x))))
 
@@ -63,11 +59,29 @@ def _asinh(x: Tensor) -> Any:
     return raw.Sign(x) * raw.SelectV2(size > 2**30, raw.Log(size) + math.log(2), near)
 
 
-def _other_leg(x: Tensor) -> Any:
+def _cos_of_asin(x: Tensor) -> Any:
     """sqrt(1 - x ** 2), in forms that cancel neither near 1 nor, in the derivative, near 0."""
     if x.dtype.is_complex:  # Only subtracting keeps the sign of a zero: the side of a branch cut.
         return raw.Sqrt(-(x - 1)) * raw.Sqrt(x - -1)
     return raw.Sqrt(raw.SelectV2(abs(x) < 0.5, 1 - x * x, (1 - x) * (1 + x)))
+
+
+def _sinh_of_acosh(x: Tensor) -> Any:
+    """sqrt(x ** 2 - 1), with no square to cancel or overflow."""
+    return raw.Sqrt(x - 1) * raw.Sqrt(x - -1)  # A sum would lose an imaginary part of -0.
+
+
+def _acosh(x: Tensor) -> Any:
+    return raw.SelectV2(x > 2**30, raw.Log(x) + math.log(2), raw.Log1p(x - 1 + _sinh_of_acosh(x)))
+
+
+def _atanh(x: Tensor) -> Any:
+    return raw.Sign(x) * (0.5 * raw.Log1p(2 * abs(x) / (1 - abs(x))))
+
+
+def _atanh_vjp(g: Tensor, x: Tensor) -> Any:
+    """The two forms cancel neither near 1 nor, in the derivative, near 0."""
+    return g / raw.SelectV2(abs(x) < 0.5, 1 - x * x, (1 - x) * (1 + x))
 
 
 def _over_squared_length(a: Tensor, b: Tensor) -> Any:
@@ -132,16 +146,16 @@ _analytic(
     "Asin(x): The inverse sine.",
     np.arcsin,
     "asin(x)",
-    lambda g, x: g / _other_leg(x),
-    formula=in_float32(lambda x: raw.Atan2(x, _other_leg(x))),
+    lambda g, x: g / _cos_of_asin(x),
+    formula=in_float32(lambda x: raw.Atan2(x, _cos_of_asin(x))),
     domain=UNIT,
 )
 _analytic(
     "Acos(x): The inverse cosine.",
     np.arccos,
     "acos(x)",
-    lambda g, x: -g / _other_leg(x),
-    formula=in_float32(lambda x: raw.Atan2(_other_leg(x), x)),
+    lambda g, x: -g / _cos_of_asin(x),
+    formula=in_float32(lambda x: raw.Atan2(_cos_of_asin(x), x)),
     domain=UNIT,
 )
 _analytic(
@@ -179,16 +193,32 @@ _analytic(
     lambda g, x: g / _hypotenuse(x),
     formula=in_float32(_asinh),
 )
+_analytic(
+    "Acosh(x): The inverse hyperbolic cosine.",
+    np.arccosh,
+    "acosh(x)",
+    lambda g, x: g / _sinh_of_acosh(x),
+    formula=in_float32(_acosh),
+    domain=(1.3, 3.5),
+)
+_analytic(
+    "Atanh(x): The inverse hyperbolic tangent.",
+    np.arctanh,
+    "atanh(x)",
+    _atanh_vjp,
+    formula=in_float32(_atanh),
+    domain=(-0.9, 0.9),
+)
 elementwise(
     "Erf(x): The error function.",
-    _special("erf"),
+    lambda x, out=None: scipy().erf(x, out=out),
     "erf(x)",
     lambda g, x: g * (2 / math.sqrt(math.pi) * raw.Exp(-(x * x))),
     primitive=True,
 )
 elementwise(
     "Erfc(x): 1 - erf(x), accurate far into the tail.",
-    _special("erfc"),
+    lambda x, out=None: scipy().erfc(x, out=out),
     "erfc(x)",
     lambda g, x: g * (-2 / math.sqrt(math.pi) * raw.Exp(-(x * x))),
     primitive=True,

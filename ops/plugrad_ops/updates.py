@@ -9,8 +9,9 @@ from typing import Any
 
 from plugrad_core.extend import Sample, Sampler, Spec, Tensor
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import Function, cast, define, parse, require
-from plugrad_ops.precision import require_working, widened, working_values
+from plugrad_ops.define import Function, as_flags, define, parse, require
+from plugrad_ops.precision import at_least_float32, require_working, working_values
+from plugrad_ops.tensors import cast
 
 
 def update(heading: str, formula: Function, counts: Sequence[int], **flags: bool) -> None:
@@ -34,8 +35,8 @@ def update(heading: str, formula: Function, counts: Sequence[int], **flags: bool
     def step(
         variable: Tensor, gradient: Tensor, decay: Tensor, *rest: Tensor, decays: bool, **attrs: Any
     ) -> list[Tensor]:
-        change, *slots = formula(widened(gradient), *rest, **attrs)
-        value = widened(variable)
+        change, *slots = formula(at_least_float32(gradient), *rest, **attrs)
+        value = at_least_float32(variable)
         value = value - value * decay if decays else value
         return [cast(value - change, variable.dtype), *slots]
 
@@ -49,7 +50,7 @@ def update(heading: str, formula: Function, counts: Sequence[int], **flags: bool
         heading,
         attrs=attrs,
         own_dtype=[*scalars, state[1:]],
-        normalize=lambda *specs, **given: {name: bool(flag) for name, flag in given.items()},
+        normalize=as_flags,
         infer=infer,
         decomposition=step,
         samples=lambda s: [

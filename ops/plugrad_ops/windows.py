@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from plugrad_core.extend import Tensor, as_ints
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import filled, narrow, require
+from plugrad_ops.define import require
+from plugrad_ops.tensors import filled, narrow
 
 Sizes = tuple[int, ...]
 Padding = tuple[Sizes, ...]

@@ -6,9 +6,10 @@ import numpy as np
 
 from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, broadcast_shapes
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import REAL, cast, require_dtype
+from plugrad_ops.define import REAL, require_dtype
 from plugrad_ops.special import in_float64, on_host, scipy, with_derivatives
 from plugrad_ops.taylor import Taylor
+from plugrad_ops.tensors import cast
 
 BERNOULLI = (
     1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798,

@@ -3,13 +3,14 @@
 import math
 from typing import Any
 
-from plugrad._api.creation import as_float, at_least_float32, cast, on_device_of
+from plugrad._api.creation import as_float, cast, on_device_of
 from plugrad._api.windows import convolve, has_channels_first
 from plugrad_core.extend import Tensor
 from plugrad_core.frontend import conversion
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
 from plugrad_core.types.shapes import as_int
-from plugrad_ops.define import filled, permuted, reshape
+from plugrad_ops.precision import at_least_float32
+from plugrad_ops.tensors import filled, permuted, reshape
 
 
 def _images(who: str, input: Any) -> Tensor:

@@ -9,18 +9,12 @@ from typing import Any
 from plugrad._api import op_functions as pm
 from plugrad._api.arrays import where
 from plugrad._api.complex import by_parts
-from plugrad._api.creation import (
-    as_float,
-    at_least_float32,
-    cast,
-    in_one_float,
-    on_device_of,
-    ones_like,
-)
+from plugrad._api.creation import as_float, cast, in_one_float, on_device_of, ones_like
 from plugrad._api.scaling import power_of_two_below, scaled_norm
 from plugrad_core.extend import Tensor, as_axes
 from plugrad_core.frontend import conversion
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
+from plugrad_ops.precision import at_least_float32
 
 
 def _same_shape(clipped: Tensor, original: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from plugrad._api.windows import conv2d, convolve, has_channels_first, pool
 from plugrad_core.extend import Tensor, as_ints
 from plugrad_core.frontend import conversion
 from plugrad_core.types.errors import InvalidArgumentError
-from plugrad_ops.define import reshape
+from plugrad_ops.tensors import reshape
 
 __all__ = [
     "avg_pool",

@@ -4,14 +4,15 @@
 import math
 from typing import Any
 
-from plugrad._api.creation import at_least_float32, cast, on_device_of
+from plugrad._api.creation import cast, on_device_of
 from plugrad._api.indices import as_indices, assert_all, covering_size
 from plugrad_core.extend import Tensor, as_int, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.types.errors import InvalidArgumentError
-from plugrad_ops.define import filled, reshape
 from plugrad_ops.indexing import in_range
+from plugrad_ops.precision import at_least_float32
+from plugrad_ops.tensors import filled, reshape
 
 
 def _as_classes(value: Any, what: str) -> Tensor:

@@ -17,6 +17,7 @@ from plugrad_core.types.dtypes import as_dtype
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
 from plugrad_core.types.values import tensor_type
 from plugrad_ops.define import complex_dtype
+from plugrad_ops.precision import at_least_float32
 
 
 def on_device_of(*values: Any) -> scope.Changed:
@@ -77,11 +78,6 @@ def as_float(value: Any, dtype: dtypes.DType) -> Tensor:
     """Like `cast`, but a Python number does not pass through float32 on its way."""
     own = value if isinstance(value, Operand) else conversion.by_registered_function(value)
     return conversion.convert(value, dtype) if own is None else cast(own, dtype)
-
-
-def at_least_float32(x: Tensor) -> Tensor:
-    """Sums of half-precision exponentials and squares overflow long before their results do."""
-    return cast(x, dtypes.float32) if x.dtype._is_half else x
 
 
 def in_one_float(tensors: Sequence[Tensor]) -> list[Tensor]:

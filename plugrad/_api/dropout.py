@@ -8,11 +8,12 @@ import numpy as np
 
 from plugrad._api import random
 from plugrad._api.arrays import where
-from plugrad._api.creation import at_least_float32, cast, on_device_of
+from plugrad._api.creation import cast, on_device_of
 from plugrad_core.extend import as_int
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.tensor import Operand, Tensor
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
+from plugrad_ops.precision import at_least_float32
 
 
 def check_rate(rate: Any) -> None:

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from plugrad._api.arrays import where
-from plugrad._api.creation import at_least_float32, cast, zeros_like
+from plugrad._api.creation import cast, zeros_like
 from plugrad_core.extend import Tensor
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Operand
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
+from plugrad_ops.precision import at_least_float32
 
 
 def floats(function: str, value: Any) -> Tensor:

@@ -6,12 +6,13 @@ from numbers import Real
 from typing import Any
 
 from plugrad._api.arrays import where
-from plugrad._api.creation import as_float, at_least_float32, cast, on_device_of
+from plugrad._api.creation import as_float, cast, on_device_of
 from plugrad._api.scaling import root, scaled_norm
 from plugrad_core.extend import Tensor, as_axes, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
+from plugrad_ops.precision import at_least_float32
 
 
 def _length(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:

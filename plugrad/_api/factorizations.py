@@ -7,12 +7,13 @@ elimination meets a pivot of exactly zero.
 # mypy: disable-error-code="no-any-return"
 from typing import Any, NamedTuple
 
-from plugrad._api.creation import as_float, at_least_float32, cast, on_device_of
+from plugrad._api.creation import as_float, cast, on_device_of
 from plugrad_core.extend import Tensor, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_ops import matrices
 from plugrad_ops.define import INEXACT
+from plugrad_ops.precision import at_least_float32
 
 
 class LogMatrixDeterminant(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 from plugrad._api import op_functions as pm
 from plugrad._api.arrays import concat, stack
 from plugrad._api.bits import saturate_cast
-from plugrad._api.creation import as_float, at_least_float32, cast, on_device_of, zeros_like
+from plugrad._api.creation import as_float, cast, on_device_of, zeros_like
 from plugrad._api.image_geometry import as_images
 from plugrad._api.math import reduce_std, softmax
 from plugrad._api.windows import conv2d
@@ -15,7 +15,8 @@ from plugrad_core.extend import Tensor, as_int, broadcast_shapes, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
-from plugrad_ops.define import move_axis, narrow, reshape
+from plugrad_ops.precision import at_least_float32
+from plugrad_ops.tensors import move_axis, narrow, reshape
 
 _IMAGE_AXES = (-3, -2, -1)
 _LUMA = (0.2989, 0.5870, 0.1140)

@@ -14,7 +14,7 @@ from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Operand
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
-from plugrad_ops.define import move_axis, narrow, reshape
+from plugrad_ops.tensors import move_axis, narrow, reshape
 from plugrad_ops.windows import as_padding, patches, slides
 
 _AXES = {

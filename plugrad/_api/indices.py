@@ -8,8 +8,9 @@ from plugrad_core.extend import DType, Tensor, as_int, as_ints, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
-from plugrad_ops.define import INDEX_DTYPES, filled, reshape
+from plugrad_ops.define import INDEX_DTYPES
 from plugrad_ops.indexing import as_index, in_range, require_integers
+from plugrad_ops.tensors import filled, reshape
 
 
 def as_integers(value: Any, what: str) -> Tensor:

@@ -7,13 +7,14 @@ from typing import Any
 from plugrad._api import op_functions as pm
 from plugrad._api.arrays import check_scalar, listed, pad, reshape, transpose
 from plugrad._api.complex import conj
-from plugrad._api.creation import at_least_float32, cast, in_one_float
+from plugrad._api.creation import cast, in_one_float
 from plugrad._api.scaling import scaled_norm
 from plugrad_core.engine import dispatch
 from plugrad_core.extend import Tensor, as_axes, as_axis, as_int, as_ints
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError, UnimplementedError
+from plugrad_ops.precision import at_least_float32
 
 
 def matmul(

@@ -6,7 +6,7 @@ from typing import Any
 
 from plugrad._api.arrays import listed, stop_gradient, where
 from plugrad._api.complex import parts
-from plugrad._api.creation import at_least_float32, cast
+from plugrad._api.creation import cast
 from plugrad._api.op_functions import (
     exp,
     is_finite,
@@ -23,6 +23,7 @@ from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Tensor, binary, true_divide, unary
 from plugrad_core.types.errors import ArgumentTypeError
+from plugrad_ops.precision import at_least_float32
 
 
 def divide(x: Any, y: Any, name: str | None = None) -> Tensor:

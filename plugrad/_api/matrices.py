@@ -3,13 +3,14 @@
 # mypy: disable-error-code="no-any-return"
 from typing import Any
 
-from plugrad._api.creation import at_least_float32, cast, on_device_of
+from plugrad._api.creation import cast, on_device_of
 from plugrad._api.linalg import matrix_transpose, norm
 from plugrad_core.extend import Tensor, as_ints
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
 from plugrad_ops.define import INEXACT
+from plugrad_ops.precision import at_least_float32
 
 _ALIGNMENTS = ("RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT")
 

@@ -9,7 +9,7 @@ from typing import Any
 from plugrad._api import op_functions as pm
 from plugrad._api.arrays import gather, where
 from plugrad._api.clipping import clip_by_norm
-from plugrad._api.creation import as_float, at_least_float32, cast, on_device_of
+from plugrad._api.creation import as_float, cast, on_device_of
 from plugrad._api.math import reduce_variance, softplus
 from plugrad._api.op_functions import sigmoid
 from plugrad_core.engine import dispatch
@@ -19,7 +19,7 @@ from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Operand, Tensor, unary
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError, UnimplementedError
 from plugrad_ops.normalization import checked_epsilon
-from plugrad_ops.precision import working_dtype
+from plugrad_ops.precision import at_least_float32, working_dtype
 
 _SIGMOID_REACH = 800.0  # Beyond it, float64 rounds the sigmoid to 0 or 1.
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772

@@ -13,8 +13,8 @@ from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.host import registry
 from plugrad_core.types.errors import InvalidArgumentError
-from plugrad_ops.define import reshape
 from plugrad_ops.indexing import in_range
+from plugrad_ops.tensors import reshape
 
 
 def _as_rows(data: Tensor, indices: Tensor, function: str) -> Tensor:

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from plugrad._api.counts import bincount, confusion_matrix, count_nonzero, in_top_k
-from plugrad._api.creation import at_least_float32, cast, on_device_of
+from plugrad._api.creation import cast, on_device_of
 from plugrad._api.indices import as_indices, invert_permutation
 from plugrad._api.truncation import truncatediv
 from plugrad_core.extend import Tensor, as_int, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.types.errors import InvalidArgumentError, OutOfRangeError
-from plugrad_ops.define import filled, reshape
 from plugrad_ops.indexing import segment_rows
+from plugrad_ops.precision import at_least_float32
 from plugrad_ops.scatters import min_rows
+from plugrad_ops.tensors import filled, reshape
 
 __all__ = [
     "bincount",

@@ -12,8 +12,8 @@ from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Operand
 from plugrad_core.frontend.variable import Variable
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError, OutOfRangeError
-from plugrad_ops.define import permuted
 from plugrad_ops.indexing import in_range
+from plugrad_ops.tensors import permuted
 
 
 def _entries(vector: Any, what: str) -> list[Any]:

@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 from plugrad._api.arrays import check_scalar, gather
-from plugrad._api.creation import as_float, at_least_float32, cast, eye, on_device_of
+from plugrad._api.creation import as_float, cast, eye, on_device_of
 from plugrad._api.factorizations import pinv, qr, triangular_solve
 from plugrad._api.linalg import diag_part
 from plugrad_core.extend import Tensor, broadcast_shapes
@@ -13,7 +13,9 @@ from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
 from plugrad_ops import matrices
-from plugrad_ops.define import INDEX_DTYPES, INEXACT, conj
+from plugrad_ops.define import INDEX_DTYPES, INEXACT
+from plugrad_ops.precision import at_least_float32
+from plugrad_ops.tensors import conj
 
 
 def _system(function: str, matrix: Any, rhs: Any, is_square: bool = True) -> tuple[Tensor, Tensor]:

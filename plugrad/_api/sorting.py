@@ -9,7 +9,7 @@ from plugrad_core.extend import Tensor, as_axis, as_int, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.types.errors import InvalidArgumentError
-from plugrad_ops.define import move_axis
+from plugrad_ops.tensors import move_axis
 
 
 class TopKV2(NamedTuple):

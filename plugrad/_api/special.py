@@ -5,13 +5,14 @@ import math
 from typing import Any
 
 from plugrad._api.arrays import where
-from plugrad._api.creation import at_least_float32, cast
+from plugrad._api.creation import cast
 from plugrad._api.elementwise import floats
 from plugrad_core.extend import Tensor
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Operand
 from plugrad_core.types.errors import InvalidArgumentError
+from plugrad_ops.precision import at_least_float32
 from plugrad_ops.transcription import horner
 from plugrad_ops.zeta import STIRLING
 

@@ -8,8 +8,8 @@ from plugrad._api.creation import convert_to_tensor
 from plugrad_core.extend import Tensor, as_axis, as_int, as_ints, dtypes
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
-from plugrad_ops.define import move_axis
 from plugrad_ops.spectra import PARTS, TRANSPOSED_DCT, bins_of
+from plugrad_ops.tensors import move_axis
 
 
 def crop_or_pad(x: Tensor, sizes: Sequence[int]) -> Tensor:

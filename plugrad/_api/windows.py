@@ -13,7 +13,7 @@ from plugrad_core.frontend import conversion
 from plugrad_core.types import signature
 from plugrad_core.types.errors import InvalidArgumentError
 from plugrad_ops import windows
-from plugrad_ops.define import move_axis, reshape
+from plugrad_ops.tensors import move_axis, reshape
 
 # By rank: channels last, and channels first.
 _FORMATS = {1: ("NWC", "NCW"), 2: ("NHWC", "NCHW"), 3: ("NDHWC", "NCDHW")}

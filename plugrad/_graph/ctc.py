@@ -10,13 +10,14 @@ from typing import Any
 
 from plugrad._api import op_functions as pm
 from plugrad._api.arrays import concat, gather, reshape, stack, stop_gradient, transpose, where
-from plugrad._api.creation import at_least_float32, cast, on_device_of
+from plugrad._api.creation import cast, on_device_of
 from plugrad._api.math import log_softmax
 from plugrad_core.extend import Tensor, as_int, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
-from plugrad_ops.define import filled
+from plugrad_ops.precision import at_least_float32
+from plugrad_ops.tensors import filled
 
 
 def ctc_loss(

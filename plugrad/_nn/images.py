@@ -9,7 +9,7 @@ from plugrad._nn.initializers import activation_for, initializer_for
 from plugrad._nn.layer import Layer, of_one_tensor, positive
 from plugrad_core.extend import Tensor, as_ints
 from plugrad_core.types.errors import InvalidArgumentError
-from plugrad_ops.define import move_axis, reshape
+from plugrad_ops.tensors import move_axis, reshape
 
 _FORMATS = {"channels_last": "NHWC", "channels_first": "NCHW"}
 

@@ -11,8 +11,8 @@ from plugrad._nn.layer import Layer, of_one_tensor
 from plugrad_core.extend import Tensor, as_axes, as_axis, as_int, as_ints
 from plugrad_core.frontend.variable import transaction
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError, UnimplementedError
-from plugrad_ops.define import reshape
 from plugrad_ops.precision import working_dtype
+from plugrad_ops.tensors import reshape
 
 
 class LayerNormalization(Layer):
