@@ -15,6 +15,7 @@ from plugrad_core.types import errors as errors
 from plugrad_core.types.devices import Backend as Backend
 from plugrad_core.types.devices import Device as Device
 from plugrad_core.types.devices import MemoryStats as MemoryStats
+from plugrad_core.types.devices import Precision as Precision
 from plugrad_core.types.dtypes import ALL_DTYPES as ALL_DTYPES
 from plugrad_core.types.dtypes import FLOATS as FLOATS
 from plugrad_core.types.dtypes import INTEGERS as INTEGERS

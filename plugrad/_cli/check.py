@@ -1,22 +1,26 @@
 """Check a device, or a plugin's ops, against the CPU in float64.
 
-The exit status is 0 if no case fails, 1 if one does, and 2 if the check cannot start.
+The exit status is 0 if no case fails, 1 if one does, and 2 if the check cannot start. After
+SIGINT or SIGTERM it reports what has finished, and the status is 130 or 143.
 """
 
 from __future__ import annotations
 
 import argparse
-import os
+import itertools
+import signal
 import sys
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Sequence
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from plugrad._cli._output import add_json_flag, print_json, print_table
-from plugrad_core.types.errors import NotFoundError
+
+if TYPE_CHECKING:
+    from plugrad._conformance.selection import Selection
+    from plugrad._conformance.workers import Workers
 
 Row = dict[str, Any]
 
@@ -50,93 +54,84 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="patterns of the cases that may fail",
     )
+    add("--quick", action="store_true", help="only the cases that find the most for their time")
+    add("-j", "--jobs", type=_positive, default=1, metavar="N", help="how many processes run cases")
+    add("--junit", action=_Once, metavar="FILE", help="also write the report there, as JUnit XML")
     add_json_flag(parser)
 
 
+def _positive(text: str) -> int:
+    if not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
+    return int(text)
+
+
 def run(args: argparse.Namespace) -> int:
-    with _stdout_to_stderr():
-        report = _check(args)
-    if args.json:
-        print_json(report)
-    else:
-        _print(report)
+    from plugrad._conformance import junit
+    from plugrad._conformance.expected import read_patterns
+    from plugrad._conformance.selection import Selection
+    from plugrad._conformance.workers import Workers
+
+    expected = [] if args.expected_failures is None else read_patterns(args.expected_failures)
+    chosen = (args.device or [], args.plugin, args.op, args.case or [], expected, args.quick)
+    selection = Selection(*chosen)
+    if args.junit is not None:
+        junit.prepare(args.junit)
+    with Workers(selection, args.jobs) as workers:
+        report = _check(selection, workers)
+        if args.junit is not None:
+            junit.write(report, args.junit)
+        (print_json if args.json else _print)(report)
+    if report["stopped"]:
+        return 128 + signal.Signals[report["stopped"]["signal"]]
     return 0 if report["ok"] else 1
 
 
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """Keeps the report apart from the progress, and from what a plugin or a C driver prints."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
+def _check(selection: Selection, workers: Workers) -> Row:
+    from plugrad._conformance.cases import DEVICE
+    from plugrad._conformance.expected import matches
+    from plugrad._conformance.selection import Agenda
+    from plugrad._conformance.workers import Stopped, Task
+
+    start, numbers = perf_counter(), itertools.count(1)
+    agenda, stopped = Agenda({}, []), None
+    tasks: list[Task] = []
+
+    def show(task: Task) -> None:
+        outcome = _in_words(_counts(task.rows)) or "no case"
+        seconds = sum(row["seconds"] for row in task.rows)
+        place = f"[{next(numbers)}/{len(tasks)}] {task.device} {task.op}"
+        print(f"{place} {outcome} ({seconds:.1f} s)", file=sys.stderr, flush=True)
+
     try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)
-
-
-def _check(args: argparse.Namespace) -> Row:
-    from plugrad._conformance import cases
-    from plugrad._conformance.expected import matches, read_patterns
-
-    start = perf_counter()
-    expected = [] if args.expected_failures is None else read_patterns(args.expected_failures)
-    devices = cases.chosen_devices(args.device or [], args.plugin)
-    names = cases.chosen_ops(devices, args.plugin, args.op)
-    wanted = args.case or ["*"]
-    names = [n for n in names if any(matches(n, each.partition("/")[0]) for each in wanted)]
-    if args.case:
-        ids = [case.id for d in devices for name in names for case in cases.cases_of(name, d)]
-        _check_selection(ids, args.case, args.op or [])
-    rows: list[Row] = []
-    ops: list[Row] = []
-    for device in devices:
-        for number, name in enumerate(names, 1):
-            # The name comes first, so that it is on the screen if the driver crashes or hangs.
-            print(f"[{number}/{len(names)}] {device} {name} ", end="", flush=True)
-            begun, own, routes = perf_counter(), [], []
-            for case in cases.cases_of(name, device, expected):
-                if any(matches(case.id, each) for each in wanted):
-                    status, route, message, _ = case._result()
-                    routes += [route] if route else []
-                    own.append({"id": case.id, "device": device.name, "status": status})
-                    if status != "passed":
-                        own[-1].update(message=message, command=case.command)
-            print(f"{_in_words(_counts(own)) or 'no case'} ({perf_counter() - begun:.1f} s)")
-            rows += own
-            if own and name != cases.DEVICE:
-                route = routes[0] if routes else ""
-                ops.append({"name": name, "device": device.name, **_summary(own, route)})
-    met = {p: {row["status"] for row in rows if matches(row["id"], p)} for p in expected}
-    whole = not (args.op or args.case or args.plugin)
+        agenda = workers.agenda()
+        tasks += [Task(device, op) for device in agenda.devices for op in agenda.ops]
+        workers.run(tasks, show)
+    except Stopped as stop:
+        stopped = {"signal": stop.args[0].name, "running": workers.running}
+    rows = [row for task in tasks for row in task.rows]
+    # A case that did not run may be the one that a pattern is for.
+    patterns = () if stopped or selection.quick else selection.expected
+    met = {p: {row["status"] for row in rows if matches(row["id"], p)} for p in patterns}
+    whole = not (selection.ops or selection.patterns or selection.plugin)
     counts = _counts(rows)
     return {
-        "ok": not counts["failed"],
-        "devices": [device.name for device in devices],
+        "ok": not (counts["failed"] or stopped),
+        "stopped": stopped,
+        "quick": selection.quick,
+        "devices": list(agenda.devices),
+        "precision": {device: lower for device, lower in agenda.devices.items() if lower},
         "seconds": round(perf_counter() - start, 1),
         "counts": counts,
         "unexpected_passes": [p for p in met if "passed" in met[p] and "expected" not in met[p]],
         "unused_patterns": [p for p in met if whole and not met[p]],
-        "ops": ops,
+        "ops": [
+            {"name": task.op, "device": task.device, **_summary(task.rows, task.route)}
+            for task in tasks
+            if task.rows and task.op != DEVICE
+        ],
         "cases": rows,
     }
-
-
-def _check_selection(ids: Sequence[str], patterns: Sequence[str], ops: Sequence[str]) -> None:
-    """Each `--case` and each `--op` must select something, or it would pass unchecked."""
-    from plugrad._conformance.expected import matches
-
-    chosen = [each for each in ids if any(matches(each, pattern) for pattern in patterns)]
-    idle = [p for p in patterns if not any(matches(each, p) for each in chosen)] or [
-        f"both --op {op} and --case" for op in ops if not any(matches(each, op) for each in chosen)
-    ]
-    if idle:
-        raise NotFoundError(
-            f"No case matches {', '.join(idle)}. An id is like Exp/values/float32/plain, and "
-            "`plugrad check --op NAME --json` lists an op's."
-        )
 
 
 def _counts(rows: Sequence[Row]) -> dict[str, int]:
@@ -194,4 +189,17 @@ def _print(report: Row) -> None:
     if table:
         print()
         print_table(["device", "result", "count", "ops"], table)
-    print(f"\n{_in_words(report['counts'])} in {report['seconds']} s")
+    _print_ending(report)
+
+
+def _print_ending(report: Row) -> None:
+    print()
+    for device, lower in report["precision"].items():
+        listed = ", ".join(f"{name}={value}" for name, value in lower.items())
+        print(f"PRECISION {device} declares {listed}, and is held to that.")
+    if stopped := report["stopped"]:
+        print(f"STOPPED by {stopped['signal']}: this report has only the cases that had finished.")
+        for row in stopped["running"]:
+            print(f"RUNNING {row['id']} on {row['device']}\n  {row['command']}")
+    outcome = _in_words(report["counts"]) or "no case finished"
+    print(f"{outcome} in {report['seconds']} s{' (the quick tier)' * report['quick']}")

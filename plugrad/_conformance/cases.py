@@ -16,6 +16,7 @@ from plugrad._conformance.device_checks import DEVICE_CHECKS
 from plugrad._conformance.diagnosis import diagnosis
 from plugrad._conformance.expected import matches, read_patterns
 from plugrad._conformance.op_checks import CHECKS, Check
+from plugrad._conformance.quick import is_quick
 from plugrad._conformance.trial import (
     CRASHES,
     ConformanceError,
@@ -111,6 +112,7 @@ def conformance_cases(
     plugin: str | None = None,
     ops: Collection[str] | None = None,
     expected_failures: str | os.PathLike[str] | None = None,
+    quick: bool = False,
 ) -> list[Case]:
     """The cases of `plugrad check`, to run from a test suite.
 
@@ -123,11 +125,12 @@ def conformance_cases(
         plugin: Only this plugin's ops, and the ops that it gives a kernel or a rule.
         ops: Only these ops. `"device"` names the checks of the device itself.
         expected_failures: A file with a pattern of case ids on each line.
+        quick: Only the cases of `plugrad check --quick`.
     """
     patterns = [] if expected_failures is None else read_patterns(expected_failures)
     devices = chosen_devices([] if device is None else [device], plugin)
     names = chosen_ops(devices, plugin, [ops] if isinstance(ops, str) else ops)
-    return [case for each in devices for name in names for case in cases_of(name, each, patterns)]
+    return [case for d in devices for name in names for case in cases_of(name, d, patterns, quick)]
 
 
 def chosen_devices(names: Sequence[str], plugin: str | None) -> list[Device]:
@@ -188,10 +191,12 @@ def _ops_of(plugin: str, devices: Sequence[Device]) -> list[str]:
     return names
 
 
-def cases_of(name: str, device: Device, expected: Sequence[str] = ()) -> list[Case]:
+def cases_of(
+    name: str, device: Device, expected: Sequence[str] = (), quick: bool = False
+) -> list[Case]:
     """An op's cases on a device. There is always one, if only to say why there are no more."""
     try:
-        bodies = list(_device_bodies(device) if name == DEVICE else _op_bodies(name, device))
+        bodies = list(_device_bodies(device) if name == DEVICE else _op_bodies(name, device, quick))
     except CRASHES as error:
         bodies = [("samples", partial(_raise, error))]
     ids = [f"{name}/{rest}" for rest, _ in bodies]
@@ -221,7 +226,7 @@ def _device_bodies(device: Device) -> Iterator[tuple[str, Body]]:
             yield f"{name}/{dtype}", partial(run, name, dtype)
 
 
-def _op_bodies(name: str, device: Device) -> Iterator[tuple[str, Body]]:
+def _op_bodies(name: str, device: Device, quick: bool) -> Iterator[tuple[str, Body]]:
     op = registry.current().op(name)
     if op.stateful:
         raise UncheckedError("it is stateful, so two calls need not agree")
@@ -234,11 +239,16 @@ def _op_bodies(name: str, device: Device) -> Iterator[tuple[str, Body]]:
     if not taken:
         raise UncheckedError("it has no samples. Give the op a `samples` function")
     for dtype, variant in product(taken, VARIANTS):
-        if variant.is_for(op, dtype) and not _is_void(op, dtype, variant):
-            for check in CHECKS:
-                if check.wanted(op, device, dtype, variant):
-                    body = partial(_run_check, check, op, device, dtype, variant)
-                    yield f"{check.name}/{dtype}/{variant.name}", body
+        checks = [
+            check
+            for check in (CHECKS if variant.is_for(op, dtype) else ())
+            if check.wanted(op, device, dtype, variant)
+            and (not quick or is_quick(op, device, check.name, dtype, variant))
+        ]
+        if checks and not _is_void(op, dtype, variant):
+            for check in checks:
+                body = partial(_run_check, check, op, device, dtype, variant)
+                yield f"{check.name}/{dtype}/{variant.name}", body
 
 
 def _samples(op: Op, dtype: DType, variant: Variant, draw: int = 0) -> list[Sample]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -47,6 +47,35 @@ class MemoryStats(NamedTuple):
     peak: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class Precision:
+    """Where a device's float32 arithmetic is less exact than IEEE 754's.
+
+    `plugrad check` holds the device to this. Declaring it changes no result.
+
+    Attributes:
+        products: What the factors of matrix products and convolutions may be cut to: `"tf32"`
+            has 11 significant bits, and `"bfloat16"` 8. The sums are in float32 all the same.
+        division: The largest error of a quotient, in units in the last place.
+        sqrt: The same for a square root.
+    """
+
+    products: Literal["float32", "tf32", "bfloat16"] = "float32"
+    division: float = 0.5
+    sqrt: float = 0.5
+
+    def __post_init__(self) -> None:
+        if self.products not in ("float32", "tf32", "bfloat16"):
+            raise InvalidArgumentError(
+                f"Precision: products is 'float32', 'tf32' or 'bfloat16', not {self.products!r}."
+            )
+        for name, ulps in (("division", self.division), ("sqrt", self.sqrt)):
+            if not (isinstance(ulps, int | float) and 0.5 <= ulps <= 16):
+                raise InvalidArgumentError(
+                    f"Precision: {name} is from 0.5 to 16 units in the last place, not {ulps!r}."
+                )
+
+
 class Device(ABC):
     """One place where ops run. Its kernels come through the `plugrad_kernel` hook.
 
@@ -61,6 +90,8 @@ class Device(ABC):
     driver: str = "unknown"
     dtypes: Collection[DType] = (dtypes.bool, dtypes.int32, dtypes.float32)
     """What the device can hold: at least these three. Other tensors stay on the host."""
+    precision: Precision = Precision()
+    """Where its arithmetic is less exact than IEEE 754's, as in `Precision(products="tf32")`."""
     is_gpu: bool = False
     """Whether TensorFlow's name `/GPU:N` may mean this device."""
     dlpack_device: tuple[int, int] | None = None
