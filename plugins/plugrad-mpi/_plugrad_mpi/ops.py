@@ -14,6 +14,7 @@ from plugrad.extend import NUMBERS, Op, Plugin, Record, Spec, Tensor, as_int, dt
 plugin = Plugin()
 
 LARGEST_MESSAGE = 1 << 30  # Bytes.
+_SUMMED = (*NUMBERS, dtypes.complex64, dtypes.complex128)
 
 
 def check_reduction(op: object) -> None:
@@ -23,7 +24,7 @@ def check_reduction(op: object) -> None:
 
 def _infer_all_reduce(x: Spec, op: str, context: str, names: Any) -> Spec:
     check_reduction(op)
-    if op == "mean" and not x.dtype.is_floating:
+    if op == "mean" and not x.dtype.is_differentiable:
         raise errors.ArgumentTypeError(f"a mean needs floats, not {x.dtype}. Use pg.cast.")
     return x
 
@@ -33,7 +34,7 @@ ALL_REDUCE: Op = plugin.add_op(
         "MpiAllReduce",
         attrs={"op": "sum", "context": "", "names": ()},
         family="linear",
-        dtypes=NUMBERS,
+        dtypes=_SUMMED,
         infer=_infer_all_reduce,
         stateful=True,
         on_host=True,
@@ -47,7 +48,7 @@ BROADCAST: Op = plugin.add_op(
         "MpiBroadcast",
         attrs={"root": 0},
         family="linear",
-        dtypes=(dtypes.bool, *NUMBERS),
+        dtypes=(dtypes.bool, *_SUMMED),
         normalize=lambda x, root: {"root": as_int(root, "root")},
         stateful=True,
         on_host=True,

@@ -64,7 +64,7 @@ class DistributedGradientTape:
         with pg.device("cpu"):
             present = np.array([each is not None for each in gradients], np.int32)
             counts = ALL_REDUCE(present, context=context, names=names_of(leaves)).numpy()
-            wanted = {i: leaf for i, leaf in enumerate(leaves) if counts[i] and _is_float(leaf)}
+            wanted = {i: x for i, x in enumerate(leaves) if counts[i] and x.dtype.is_differentiable}
             for bucket in _buckets(wanted, self._bucket_bytes):
                 parts = [
                     pg.zeros_like(leaves[i]) if gradients[i] is None else gradients[i]
@@ -89,10 +89,6 @@ class DistributedGradientTape:
         joined = pg.concat([pg.reshape(part, [-1]) for part in parts], 0)
         pieces = pg.split(ALL_REDUCE(joined, op=self._op), [math.prod(p.shape) for p in parts])
         return [pg.reshape(piece, part.shape) for piece, part in zip(pieces, parts, strict=True)]
-
-
-def _is_float(source: Any) -> bool:
-    return bool(source.dtype.is_floating)
 
 
 def _buckets(sources: Mapping[int, Any], limit: int) -> Iterator[list[int]]:

@@ -180,6 +180,22 @@ def test_the_tape_buckets_by_dtype_fills_in_none_and_refuses_other_shapes(job):
     succeeds(job(code))
 
 
+def test_complex_variables_are_broadcast_and_their_gradients_combined(job):
+    code = """
+        rank = mpi.rank()
+        z = pg.Variable(pg.constant([1 + 2j, 3j], pg.complex64) * (rank + 1))
+        with mpi.DistributedGradientTape(pg.GradientTape()) as tape:
+            loss = pg.reduce_sum(pg.abs(z) ** 2)
+        assert_allclose(tape.gradient(loss, z), [3 + 6j, 9j], 1e-6)
+        with pg.GradientTape() as tape:
+            loss = pg.reduce_sum(pg.math.imag(mpi.all_reduce(z) + mpi.broadcast(z, 1)))
+        assert_array_equal(tape.gradient(loss, z), [2j * (rank + 1)] * 2)
+        mpi.broadcast_variables([z])
+        assert_array_equal(z, [1 + 2j, 3j])
+    """
+    succeeds(job(code))
+
+
 def test_tensors_of_another_device_stay_there(job):
     source = Path(__file__).parents[2] / "plugrad-refdevice" / "plugrad_refdevice.py"
     code = f"""
