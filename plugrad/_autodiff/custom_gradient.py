@@ -65,11 +65,11 @@ def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
     """
     if f is None:
         return custom_gradient
-    label = getattr(f, "__qualname__", repr(f))
+    label, skipped = getattr(f, "__qualname__", repr(f)), int(_takes_self(f))
 
     @functools.wraps(f)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        arguments = nest.flatten(_in_parameter_order(f, args, kwargs))
+        arguments = nest.flatten(_in_parameter_order(f, args, kwargs)[skipped:])
         watcher = Watcher()
         with watcher:
             returned = f(*args, **kwargs)
@@ -187,9 +187,15 @@ def _in_parameter_order(
     if kwargs:
         bound = inspect.signature(f).bind(*args, **kwargs)
         args = [*bound.args, *(v for v in bound.kwargs.values() if _holds_tensor(v))]
-    # A method's gradient function gives nothing for `self`.
-    first = next(iter(getattr(getattr(f, "__code__", None), "co_varnames", ())), None)
-    return list(args[1:] if first in ("self", "cls") else args)
+    return list(args)
+
+
+def _takes_self(f: Callable[..., Any]) -> bool:
+    """Whether `f` is an unbound method, whose gradient function gives nothing for `self`."""
+    try:
+        return next(iter(inspect.signature(f).parameters), None) in ("self", "cls")
+    except (TypeError, ValueError):  # It has no signature.
+        return False
 
 
 def _holds_tensor(value: Any) -> bool:
@@ -217,7 +223,7 @@ def numpy_function(
         raise ArgumentTypeError("numpy_function needs Tout: the result's dtype, or a list of them.")
     if func is None:
         return lambda function: functools.wraps(function)(
-            lambda *args: numpy_function(function, args, Tout)
+            lambda *args: numpy_function(function, args, Tout, stateful)
         )
     if not isinstance(inp, list | tuple):
         raise ArgumentTypeError(f"inp must be a list of tensors, not {type(inp).__name__}.")

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 
@@ -34,6 +36,20 @@ def test_arguments_that_are_not_tensors_need_no_gradient(extra):
             return x, lambda g: (g * factor, *extra)
 
     assert derivative(lambda x: Scaler().scale(x, 4.0), 1.0) == 4
+
+
+def test_self_has_no_gradient_in_a_bound_or_a_decorated_method():
+    def logged(method):
+        return functools.wraps(method)(lambda *args: method(*args))
+
+    class Scaler:
+        def plain(self, x, factor):
+            return x, lambda g: (g * factor, None)
+
+        decorated = pg.custom_gradient(logged(plain))
+
+    for scale in (Scaler().decorated, pg.custom_gradient(Scaler().plain)):
+        assert derivative(lambda x, scale=scale: scale(x, 4.0), 1.0) == 4
 
 
 def test_captured_variables_get_gradients_and_must_be_declared():
@@ -98,3 +114,8 @@ def test_numpy_function_checks_what_comes_back():
 
 def test_numpy_function_gets_one_string_as_bytes():
     assert pg.numpy_function(lambda path: len(path.decode()), ["é.png"], pg.int32) == 5
+
+
+def test_numpy_function_as_a_decorator_may_be_stateless():
+    root = pg.numpy_function(Tout=pg.float32, stateful=False)(np.sqrt)
+    assert pg.function(lambda x: x + root(4.0), strict=True)(pg.constant(1.0)) == 3
