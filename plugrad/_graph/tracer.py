@@ -9,7 +9,13 @@ from dataclasses import dataclass, field
 from threading import get_ident
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
-from plugrad._autodiff.batched import Concealer, Repeater, differentiates, structural_op
+from plugrad._autodiff.batched import (
+    Concealer,
+    Repeater,
+    differentiates,
+    is_followed,
+    structural_op,
+)
 from plugrad._graph import state
 from plugrad._graph.draft import Draft
 from plugrad._graph.evaluation import GraphRule, source
@@ -183,8 +189,8 @@ class Tracer(Concealer):
     def _formula(self, plan: Plan) -> str:
         """For a third party's op that runs by its formula, what else than its inputs that uses.
 
-        It is "opaque" if it reads values, "stateful" if it uses variables, random numbers or
-        computed tensors, and else "".
+        It is "opaque" if it reads values, "stateful" if it uses variables, random numbers, or
+        computed or watched tensors, and else "".
         """
         op = plan.op
         if op.decomposition is None or op.stateful or op.data_dependent or "exact" in op.traits:
@@ -194,8 +200,11 @@ class Tracer(Concealer):
             if execution.routes_of(plan)[0].kernel is None:
                 try:
                     body = trace_formula(plan, self)
-                    uses = [n for n in body.draft.nodes if state.uses_state(n)]
-                    if uses or not all(self.is_static(x) for x, _ in body.captures.values()):
+                    outer = scope.current().interpreters
+                    if any(map(state.uses_state, body.draft.nodes)) or any(
+                        is_followed(x, outer) or not self.is_static(x)
+                        for x, _ in body.captures.values()
+                    ):
                         self._formulas[plan] = "stateful"
                 except Untraceable:
                     self._formulas[plan] = "opaque"

@@ -249,3 +249,14 @@ def test_recompute_grad_repeats_the_draws_of_a_formula():
         tape.watch(x := pg.ones([3]))
         y = pg.recompute_grad(Noisy)(x)
     np.testing.assert_array_equal(tape.gradient(y, x), y)
+
+
+def test_a_watched_tensor_that_a_formula_captures_has_its_gradient_in_a_replay_too():
+    gain, x = pg.constant(2.0), pg.constant(3.0)
+    amplify = pg.extend.formula_op("Amplify")(lambda x: x * gain)
+    f = pg.function(lambda x: amplify(x), strict=True)
+    for _ in range(3):
+        with pg.GradientTape() as tape:
+            tape.watch([x, gain])
+            y = f(x)
+        assert tape.gradient(y, gain) == 3
