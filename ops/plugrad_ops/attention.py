@@ -93,9 +93,11 @@ def _weights(
         past = raw.Iota(size=shape[3]) <= reshape(raw.Iota(size=shape[2]), shape[2], 1)
         scores = raw.SelectV2(past, scores, -math.inf)
     peak = raw.Max(raw.StopGradient(scores), axis=3, keep_dims=True)
-    blind = peak == -math.inf
-    powers = raw.Exp(scores - raw.SelectV2(blind, 0, peak))
-    weights: Tensor = powers * (1 / raw.SelectV2(blind, 1, raw.Sum(powers, axis=3, keep_dims=True)))
+    sees_none = peak == -math.inf
+    powers = raw.Exp(scores - raw.SelectV2(sees_none, 0, peak))
+    weights: Tensor = powers * (
+        1 / raw.SelectV2(sees_none, 1, raw.Sum(powers, axis=3, keep_dims=True))
+    )
     return weights
 
 

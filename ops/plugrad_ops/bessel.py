@@ -16,13 +16,13 @@ from plugrad_ops.transcription import exp, horner, is_double, negligible, sqrt, 
 _UNIT = 16  # The series are in x / 16 or 16 / x, so that their coefficients fit float32.
 
 
-def _reach(x: Any) -> int:
+def _crossover(x: Any) -> int:
     """From here on the asymptotic series, whose error is exp(-2 x), is exact in this dtype."""
     return 20 if is_double(x) else 10
 
 
 def _power_series(x: Any, order: int) -> Any:
-    """I(x), within reach."""
+    """I(x), below the crossover."""
     ratio, coefficients = _UNIT**2 / 4, [1.0]
     for k in range(1, 36 if is_double(x) else 18):
         coefficients.append(coefficients[-1] * ratio / (k * (k + order)))
@@ -30,32 +30,32 @@ def _power_series(x: Any, order: int) -> Any:
     return 0.5 * x * total if order else total
 
 
-def _asymptotic(size: Any, order: int, count: int, reach: int) -> Any:
-    """The integral of `_scaled_derivative` beyond `reach`, by expanding it about u = 0."""
+def _asymptotic(size: Any, order: int, count: int, crossover: int) -> Any:
+    """The integral of `_scaled_derivative` beyond `crossover`, by expanding it about u = 0."""
     inverse, coefficients = _UNIT / size, []
     term = math.gamma(count + 0.5) / (math.pi * math.sqrt(2) * _UNIT**count)
     least = negligible(size) * term
-    for k in range(2 * reach):
+    for k in range(2 * crossover):
         coefficients.append(term * (1 - order * k * 2 / (k - 0.5)))
         term *= (k + 0.5) * (k + count + 0.5) / (2 * (k + 1) * _UNIT)
-        if term * (_UNIT / reach) ** (k + 1) < least:
+        if term * (_UNIT / crossover) ** (k + 1) < least:
             break
     return horner(inverse, [0.0] * count + coefficients) / sqrt(size)
 
 
 def _far(x: Any, order: int) -> Any:
-    scaled = _asymptotic(abs(x), order, 0, _reach(x))
+    scaled = _asymptotic(abs(x), order, 0, _crossover(x))
     return where(x < 0, -scaled, scaled) if order else scaled
 
 
 def _scaled(x: Any, order: int) -> Any:
-    return where(abs(x) < _reach(x), _power_series(x, order) * exp(-abs(x)), _far(x, order))
+    return where(abs(x) < _crossover(x), _power_series(x, order) * exp(-abs(x)), _far(x, order))
 
 
 def _plain(x: Any, order: int) -> Any:
     root = exp(0.5 * abs(x))  # Halved, as exp overflows before the result.
     far = where(abs(x) > 800, x * math.inf if order else math.inf, _far(x, order) * root * root)
-    return where(abs(x) < _reach(x), _power_series(x, order), far)
+    return where(abs(x) < _crossover(x), _power_series(x, order), far)
 
 
 def _scaled_derivative(x: Any, order: int, count: int) -> Any:
@@ -64,13 +64,15 @@ def _scaled_derivative(x: Any, order: int, count: int) -> Any:
     With u = 1 - cos(t), that is the mean of (-u) ** count * cos(order t) * exp(-u x) for t from 0
     to pi. The integrand is periodic, so the midpoint rule converges geometrically.
     """
-    size, reach = abs(x), _reach(x) + 2 * count + 2
-    nodes, near = reach + 2, 0.0
+    size, crossover = abs(x), _crossover(x) + 2 * count + 2
+    nodes, near = crossover + 2, 0.0
     for k in reversed(range(nodes)):
         angle = math.pi * (k + 0.5) / nodes
         u = 2 * math.sin(angle / 2) ** 2
         near = near + u**count * math.cos(order * angle) / nodes * exp(size * -u)
-    right = (-1) ** count * where(size < reach, near, _asymptotic(size, order, count, reach))
+    right = (-1) ** count * where(
+        size < crossover, near, _asymptotic(size, order, count, crossover)
+    )
     if (order + count) % 2 == 0:
         return right
     return where(x < 0, -right, where(x > 0, right, size))  # At the jump, the mean of its sides.

@@ -1,4 +1,4 @@
-"""Products in which a zero wins, a sum of exponentials, and the next float."""
+"""MulNoNan, Xlogy, Xlog1py, LogAddExp and NextAfter."""
 
 import math
 from typing import Any
@@ -43,23 +43,25 @@ elementwise(
 )
 
 
-def _lead(x: Tensor, y: Tensor) -> Any:
+def _difference(x: Tensor, y: Tensor) -> Any:
     """x - y, and 0 for equal infinities."""
     return raw.SelectV2((x == y) & raw.IsInf(x), 0, x - y)
 
 
-def _share(g: Tensor, x: Tensor, y: Tensor) -> Any:
+def _log_add_exp_vjp(g: Tensor, x: Tensor, y: Tensor) -> Any:
     """An input of -inf adds nothing, even to another such."""
-    return g * raw.SelectV2(x == -math.inf, 0, raw.Sigmoid(_lead(x, y)))
+    return g * raw.SelectV2(x == -math.inf, 0, raw.Sigmoid(_difference(x, y)))
 
 
 elementwise(
     "LogAddExp(x, y): log(exp(x) + exp(y)), without overflow.",
     np.logaddexp,
     "(x > y ? x : y) + log1p(exp(x == y ? (T)0 : -fabs(x - y)))",
-    lambda g, x, y: _share(g, x, y),
-    lambda g, x, y: _share(g, y, x),
-    formula=in_float32(lambda x, y: raw.Maximum(x, y) + raw.Log1p(raw.Exp(-abs(_lead(x, y))))),
+    lambda g, x, y: _log_add_exp_vjp(g, x, y),
+    lambda g, x, y: _log_add_exp_vjp(g, y, x),
+    formula=in_float32(
+        lambda x, y: raw.Maximum(x, y) + raw.Log1p(raw.Exp(-abs(_difference(x, y))))
+    ),
 )
 
 

@@ -1,6 +1,7 @@
-"""Keys made from seeds, and the distributions whose parameters are tensors.
+"""The distributions, as pure functions of a key.
 
-All draw on the host and in float64, so a key gives the same numbers on every device.
+The kernels here draw on the host, so a key gives the same numbers on every device that has none of
+its own. Parameters that are tensors are widened to float64.
 """
 
 from collections.abc import Callable
@@ -24,8 +25,17 @@ from plugrad_core.extend import (
     dtypes,
 )
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import INDEX_DTYPES, REAL, define, plugin, require, require_dtype
-from plugrad_ops.random import KEY, distribution, generator_of, sample_key
+from plugrad_ops.define import (
+    INDEX_DTYPES,
+    REAL,
+    Function,
+    define,
+    parse,
+    plugin,
+    require,
+    require_dtype,
+)
+from plugrad_ops.keys import KEY
 from plugrad_ops.shapes import Shape, as_shape
 from plugrad_ops.special import scipy
 from plugrad_ops.tensors import cast
@@ -35,38 +45,98 @@ _LARGEST_COUNT = 1e18  # NumPy counts in int64.
 _NEARLY_NORMAL = 1e6  # From this alpha on, SciPy's incomplete gamma function loses its tails.
 
 
-def _hash_infer(seed: Spec, salt: str) -> Spec:
-    require(seed.shape, "a seed is a vector of integers, not a scalar.")
-    return Spec((*seed.shape[:-1], *KEY.shape), KEY.dtype)
+def _generator_of(key: Array) -> np.random.Generator:
+    return np.random.default_rng(key.astype(np.uint32))
 
 
-def _hash_kernel(call: Call) -> Callable[[Array], Array]:
-    from hashlib import blake2b
-
-    salt, shape = call.attrs["salt"].encode(), call.outputs[0].shape
-
-    def kernel(seed: Array) -> Array:
-        rows = seed.astype("<i8").reshape(np.prod(shape[:-1], dtype=int), seed.shape[-1])
-        digests = [blake2b(salt + row.tobytes(), digest_size=16).digest() for row in rows]
-        return np.frombuffer(b"".join(digests), "<i4").astype(np.int32).reshape(shape)
-
-    return kernel
+def _sample_key(s: Sampler) -> Array:
+    return s.rng.integers(99, size=4, dtype=np.int32)
 
 
-define(
-    "SeedKey(seed): A key from the integers along the last axis. Each `salt` gives another.",
-    attrs={"salt": ""},
-    dtypes=INDEX_DTYPES,
-    normalize=lambda seed, salt: {"salt": str(salt)},
-    infer=_hash_infer,
-    on_host=True,
-    differentiable=False,
-    batch=lambda inputs, batched, salt: raw.SeedKey(*inputs, salt=salt),
-    samples=lambda s: [Sample(s.values(2)), Sample(s.values(s.m, 3), salt="split")],
+def _distribution(
+    name: str, doc: str, draw: Function, allowed: tuple[DType, ...] = FLOATS, **bounds: int
+) -> None:
+    """Register an op of a key. `draw(generator, shape, dtype, **bounds)` gives the numbers."""
+
+    def infer(key: Spec, shape: Shape, dtype: DType, minval: int = 0, maxval: int = 1) -> Spec:
+        require(key == KEY, f"the key must be {KEY}.")
+        require_dtype(Spec(shape, dtype), allowed, "dtype")
+        require(
+            dtype.min
+            <= as_int(minval, "minval")
+            < as_int(maxval, "maxval")
+            <= float(dtype.max) + 1,
+            f"there is no {dtype} from {minval} up to {maxval}.",
+        )
+        return Spec(shape, dtype)
+
+    def prepare(call: Call) -> Function:
+        def kernel(key: Array) -> Array:
+            return np.asarray(draw(_generator_of(key), **call.attrs), call.outputs[0].dtype.dtype)
+
+        return kernel
+
+    def samples(s: Sampler) -> list[Sample]:
+        dtype = dtypes.float32 if allowed is FLOATS else dtypes.int32
+        return [Sample(_sample_key(s), shape=(s.m, s.n), dtype=dtype, **bounds)]
+
+    define(
+        f"{name}(key): {doc}",
+        attrs={"shape": REQUIRED, "dtype": allowed[-2], **dict.fromkeys(bounds, REQUIRED)},
+        dtypes=[dtypes.int32],
+        normalize=lambda key, shape, dtype, **rest: {
+            "shape": as_shape(shape),
+            "dtype": dtypes.as_dtype(dtype),
+        },
+        infer=infer,
+        traits=["random"],
+        on_host=True,
+        differentiable=False,
+        samples=samples,
+    )
+    plugin.kernel(name)(PreparedKernel(prepare, direct=True))
+
+
+def _normal(generator: Any, shape: Shape, dtype: DType) -> Any:
+    return generator.standard_normal(shape, np.float64 if dtype.size == 8 else np.float32)
+
+
+def _truncated_normal(generator: Any, shape: Shape, dtype: DType) -> Any:
+    values = np.array(_normal(generator, shape, dtype))
+    while (outside := np.abs(values) > 2).any():
+        values[outside] = _normal(generator, (outside.sum(),), dtype)
+    return values
+
+
+def _uniform(generator: Any, shape: Shape, dtype: DType) -> Any:
+    if dtype.size > 2:
+        return generator.random(shape, dtype.dtype)
+    steps = 2**11 if dtype is dtypes.float16 else 2**8  # Rounding a wider float could give 1.
+    return generator.integers(steps, size=shape) / steps
+
+
+_distribution("StatelessRandomNormal", "Standard normal numbers.", _normal)
+_distribution(
+    "StatelessTruncatedNormal", "Standard normal numbers between -2 and 2.", _truncated_normal
 )
-plugin.kernel("SeedKey")(PreparedKernel(_hash_kernel, direct=True))
+_distribution("StatelessRandomUniform", "Uniform numbers from 0 up to 1.", _uniform)
+_distribution(
+    "StatelessRandomUniformInt",
+    "Uniform integers from `minval` up to `maxval`.",
+    lambda generator, shape, dtype, minval, maxval: generator.integers(minval, maxval, shape),
+    INDEX_DTYPES,
+    minval=-3,
+    maxval=10,
+)
+_distribution(
+    "StatelessPermutation",
+    "0, 1, ... in a random order, as many as fill `shape`.",
+    lambda generator, shape, dtype: generator.permutation(int(np.prod(shape))).reshape(shape),
+    INDEX_DTYPES,
+)
 
-distribution(
+
+_distribution(
     "StatelessRandomUniformFullInt",
     "Uniform integers from the whole range of `dtype`.",
     lambda generator, shape, dtype: generator.integers(
@@ -83,7 +153,7 @@ def _smallest(dtype: DType) -> float:
 
 def _parametric(
     heading: str,
-    draw: Callable[..., Any],
+    draw: Function,
     infer: Callable[..., Spec],
     sample: Callable[[Sampler, Array], Sample],
     positive: bool = False,
@@ -101,7 +171,7 @@ def _parametric(
     def prepare(call: Call) -> Callable[..., Array]:
         def kernel(key: Array, *arrays: Array) -> Array:
             wide = [x.astype(np.float64) if call.inputs[1].dtype.is_floating else x for x in arrays]
-            drawn = draw(generator_of(key), *wide, **call.attrs)
+            drawn = draw(_generator_of(key), *wide, **call.attrs)
             dtype = call.outputs[0].dtype
             drawn = np.maximum(drawn, _smallest(dtype)) if positive else drawn
             with np.errstate(over="ignore"):
@@ -116,10 +186,10 @@ def _parametric(
         traits=["random"],
         on_host=True,
         differentiable=False,
-        samples=lambda s: [sample(s, sample_key(s))],
+        samples=lambda s: [sample(s, _sample_key(s))],
         **fields,
     )
-    plugin.kernel(heading.partition("(")[0])(PreparedKernel(prepare, direct=True))
+    plugin.kernel(parse(heading)[0])(PreparedKernel(prepare, direct=True))
 
 
 def _as_dtype(*specs: Spec, dtype: Any, **others: Any) -> dict[str, Any]:
@@ -178,13 +248,15 @@ _parametric(
 )
 
 
-def _alike(first: Spec, *others: Spec) -> Spec:
+def _same_shapes(first: Spec, *others: Spec) -> Spec:
     require(all(each.shape == first.shape for each in others), "the inputs must have one shape.")
     return first
 
 
 def _counts_infer(*specs: Spec, dtype: DType) -> Spec:
-    require_dtype(result := Spec(_alike(*specs).shape, dtype), (*FLOATS, *INDEX_DTYPES), "dtype")
+    require_dtype(
+        result := Spec(_same_shapes(*specs).shape, dtype), (*FLOATS, *INDEX_DTYPES), "dtype"
+    )
     return result
 
 
@@ -272,7 +344,7 @@ def _gamma_gradient(op: Record, g: Tensor) -> list[Any]:
 _parametric(
     "StatelessGamma(key, alpha, beta): A gamma-distributed number for each shape and rate.",
     _gamma,
-    _alike,
+    _same_shapes,
     lambda s, key: Sample(key, *(s.values(s.m, s.n, low=0.5, high=3) for _ in range(2))),
     positive=True,
     gradient=_gamma_gradient,

@@ -3,8 +3,8 @@
 A vector is fixed only up to a factor of size 1. Every device chooses the one that makes its
 leading element real and positive: the first that is at least 0.9 times as large as the largest.
 
-Values that only rounding parts count as equal, and their vectors are taken not to turn within the
-space that they span. A loss that depends on that space alone then has its true gradient.
+Values that differ only by rounding count as equal, and their vectors are taken not to rotate within
+the space that they span. A loss that depends on that space alone then has its true gradient.
 """
 
 from typing import Any
@@ -14,7 +14,7 @@ from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import complex_dtype
 from plugrad_ops.factorizations import (
     factorization,
-    matrices,
+    matrix_sizes,
     rectangular_samples,
     square,
     well_separated,
@@ -34,7 +34,7 @@ from plugrad_ops.matrices import (
 _SMALL = 32  # Devices factorize matrices below this size in double precision.
 
 
-def _noise(values: Tensor, left: Tensor, right: Tensor) -> Any:
+def _rounding_error(values: Tensor, left: Tensor, right: Tensor) -> Any:
     """How far rounding may have moved each value, as a row."""
     sizes, count = abs(values)[..., None, :], values.shape[-1]
     scale = raw.Max(sizes, axis=-1, keep_dims=True)
@@ -57,7 +57,7 @@ def _inverse_gaps(values: Tensor, others: Tensor, noise: Tensor) -> Any:
     return _reciprocals(gaps, raw.Maximum(noise, transposed(noise)))
 
 
-def _turning(vectors: Tensor, g: Tensor | None) -> Any:
+def _phase_gradient(vectors: Tensor, g: Tensor | None) -> Any:
     """The gradient for the phase of each complex vector."""
     if g is None or not vectors.dtype.is_complex:
         return None
@@ -101,8 +101,8 @@ def _eigh_gradient(op: Record, for_e: Tensor | None, for_v: Tensor | None = None
     e, v = op.outputs if op.get_attr("compute_v") else raw.SelfAdjointEigV2(*op.inputs)
     rest = None
     if for_v is not None:
-        for_v = _with_fixed_phase(v, for_v, _turning(v, for_v))
-        inverse_gaps = _inverse_gaps(real(e), real(e), _noise(e, v, v))
+        for_v = _with_fixed_phase(v, for_v, _phase_gradient(v, for_v))
+        inverse_gaps = _inverse_gaps(real(e), real(e), _rounding_error(e, v, v))
         rest = skew(adjoint_times(v, for_v)) * promoted(0.5 * inverse_gaps, v)
     whole = times_adjoint(_in_basis(v, None if for_e is None else real(for_e), rest), v)
     return 2 * lower_half(whole)  # An element below the diagonal stands for its mirror image too.
@@ -128,10 +128,10 @@ def _eig_gradient(op: Record, for_e: Tensor | None, for_v: Tensor | None) -> Any
     e, v = op.outputs
     inner = None if for_e is None else raw.MatrixDiag(for_e)
     if for_v is not None:
-        for_v = _with_fixed_phase(v, for_v, _turning(v, for_v))
+        for_v = _with_fixed_phase(v, for_v, _phase_gradient(v, for_v))
         stretching = raw.Sum(real(raw.Conj(v) * for_v), axis=-2, keep_dims=True)
         mixing = adjoint_times(v, for_v - v * promoted(stretching, v))
-        inner = total(inner, mixing * raw.Conj(_inverse_gaps(e, e, _noise(e, v, v))))
+        inner = total(inner, mixing * raw.Conj(_inverse_gaps(e, e, _rounding_error(e, v, v))))
     result = raw.MatrixSolve(v, times_adjoint(total(inner), v), adjoint=True)
     return result if op.inputs[0].dtype.is_complex else raw.Real(result)
 
@@ -148,7 +148,7 @@ factorization(
 
 
 def _svd_infer(x: Spec, compute_uv: bool) -> list[Spec]:
-    batch, rows, columns = matrices(x)
+    batch, rows, columns = matrix_sizes(x)
     count = min(rows, columns)
     vectors = [Spec((*batch, size, count), x.dtype) for size in (rows, columns)]
     return [Spec((*batch, count), x.dtype.real_dtype), *vectors * compute_uv]
@@ -158,10 +158,10 @@ def _svd_gradient(
     op: Record, for_s: Tensor | None, for_u: Tensor | None = None, for_v: Tensor | None = None
 ) -> Any:
     s, u, v = op.outputs if op.get_attr("compute_uv") else raw.Svd(*op.inputs)
-    for_v = _with_fixed_phase(v, for_v, total(_turning(u, for_u), _turning(v, for_v)))
+    for_v = _with_fixed_phase(v, for_v, total(_phase_gradient(u, for_u), _phase_gradient(v, for_v)))
     in_u = None if for_u is None else adjoint_times(u, for_u)
     in_v = None if for_v is None else adjoint_times(v, for_v)
-    rest, noise = None, _noise(s, u, v)
+    rest, noise = None, _rounding_error(s, u, v)
     if in_u is not None or in_v is not None:
         # Turning u against v needs no gap, so u @ adjoint(v) has its gradient at equal values.
         together, against = total(in_u, in_v), total(in_u, None if in_v is None else -in_v)

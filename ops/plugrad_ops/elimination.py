@@ -18,7 +18,7 @@ from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import INDEX_DTYPES, require, require_dtype
 from plugrad_ops.factorizations import (
     factorization,
-    matrices,
+    matrix_sizes,
     rectangular_samples,
     square,
     well_separated,
@@ -40,7 +40,7 @@ from plugrad_ops.tensors import conj, filled
 
 
 def _qr_infer(x: Spec, full_matrices: bool) -> list[Spec]:
-    batch, rows, columns = matrices(x)
+    batch, rows, columns = matrix_sizes(x)
     inner = rows if full_matrices else min(rows, columns)
     return [Spec((*batch, rows, inner), x.dtype), Spec((*batch, inner, columns), x.dtype)]
 
@@ -61,8 +61,8 @@ def _through_completion(q: Tensor, g: Tensor, count: int) -> Any:
     return g[..., :count] - others @ adjoint_times(for_others, first) + within
 
 
-def _made_regular(r: Tensor) -> Any:
-    """A column that depends on earlier ones leaves its column of Q free. This holds that one."""
+def _nonsingular(r: Tensor) -> Any:
+    """`r` with its zero pivots raised, so that dependent columns get a finite gradient."""
     sizes, diagonal = abs(r), raw.MatrixDiagPart(r)
     noise = raw.Max(sizes, axis=-2) * relative_noise(r.shape[-1], r.dtype)
     largest = raw.Max(sizes, axis=(-2, -1))[..., None]
@@ -80,7 +80,7 @@ def _qr_gradient(op: Record, for_q: Tensor | None, for_r: Tensor | None) -> Any:
     inside = None if for_q is None else adjoint_times(q, for_q)
     turning = lower_half(skew(total(inside, None if for_r is None else -times_adjoint(for_r, r))))
     moves = q @ turning if for_q is None or rows == count else for_q + q @ (turning - inside)
-    result = padded(over_adjoint(moves, _made_regular(r[..., :count])), 0, columns - count)
+    result = padded(over_adjoint(moves, _nonsingular(r[..., :count])), 0, columns - count)
     return result if for_r is None else result + q @ for_r
 
 
@@ -128,7 +128,7 @@ factorization(
 
 
 def _tridiagonal_infer(diagonals: Spec, rhs: Spec, **attrs: bool) -> Spec:
-    (first, count, size), (second, rows, columns) = matrices(diagonals), matrices(rhs)
+    (first, count, size), (second, rows, columns) = matrix_sizes(diagonals), matrix_sizes(rhs)
     require(count == 3, "the diagonals need the shape (..., 3, size).")
     require(rows == size, f"rhs needs {size} rows, as the diagonals have {size} elements.")
     return Spec((*broadcast_shapes(first, second), rows, columns), rhs.dtype)

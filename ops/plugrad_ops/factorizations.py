@@ -16,7 +16,7 @@ from plugrad_ops.matrices import adjoint, adjoint_times, identity, lower_half, r
 from plugrad_ops.tensors import conj
 
 
-def matrices(matrix: Spec) -> tuple[tuple[int, ...], int, int]:
+def matrix_sizes(matrix: Spec) -> tuple[tuple[int, ...], int, int]:
     """The shape of the batch, and the numbers of rows and columns."""
     require(len(matrix.shape) >= 2, "it needs matrices, which have two or more axes.")
     *batch, rows, columns = matrix.shape
@@ -29,7 +29,7 @@ def square(matrix: Spec, **attrs: Any) -> Spec:
     return matrix
 
 
-def _one_each(matrix: Spec) -> Spec:
+def _scalar_per_matrix(matrix: Spec) -> Spec:
     return Spec(square(matrix).shape[:-2], matrix.dtype)
 
 
@@ -147,7 +147,7 @@ factorization(
 )
 factorization(
     "MatrixDeterminant(input): The determinant.",
-    infer=_one_each,
+    infer=_scalar_per_matrix,
     gradient=lambda op, g: g[..., None, None] * raw.MatrixCofactors(op.inputs[0]),
     reads=["input"],
     holomorphic=True,
@@ -166,7 +166,7 @@ def _log_determinant_gradient(op: Record, for_sign: Tensor, g: Tensor) -> Any:
 
 factorization(
     "LogMatrixDeterminant(input): The determinant's sign, and the logarithm of its absolute value.",
-    infer=lambda matrix: [_one_each(matrix)] * 2,
+    infer=lambda matrix: [_scalar_per_matrix(matrix)] * 2,
     gradient=_log_determinant_gradient,
     reads=["input", "outputs"],
 )
@@ -180,7 +180,7 @@ def with_directions(matrix: Spec, *directions: Spec) -> Spec:
     return square(matrix)
 
 
-def along_one_more(
+def derivative_vjp(
     derivative: Function, inputs: Sequence[Tensor], g: Tensor, needs: Sequence[bool]
 ) -> list[Tensor | None]:
     """The gradients of a derivative. It is symmetric in its directions, and `g` is one more."""
@@ -196,7 +196,7 @@ factorization(
     "MatrixCofactors(matrix, *directions): The determinant's gradient, differentiated along each "
     "direction. The matrix may be singular.",
     infer=with_directions,
-    gradient=lambda op, g: along_one_more(raw.MatrixCofactors, op.inputs, g, op.needs),
+    gradient=lambda op, g: derivative_vjp(raw.MatrixCofactors, op.inputs, g, op.needs),
     reads=["inputs"],
     holomorphic=True,
     batch=lambda inputs, batched: raw.MatrixCofactors(*all_batched(inputs, batched)),

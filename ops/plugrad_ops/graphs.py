@@ -13,7 +13,7 @@ meanings: dict[tuple[str, str], Callable[..., Any]] = {}
 """By an op's name and "kernel", "gradient" or "batch"."""
 
 
-def _holding(heading: str, attrs: str, infer: Callable[..., list[Spec]]) -> None:
+def _graph_op(heading: str, attrs: str, infer: Callable[..., list[Spec]], *reads: str) -> None:
     name = parse(heading)[0]
     define(
         heading,
@@ -23,7 +23,7 @@ def _holding(heading: str, attrs: str, infer: Callable[..., list[Spec]]) -> None
         traits=["holds_graphs"],
         infer=lambda *specs, devices, **attrs: infer([*specs], **attrs),
         gradient=lambda op, *upstream: meanings[name, "gradient"](op, upstream),
-        reads=["inputs", "outputs"] if name == "Call" else ["inputs"],
+        reads=["inputs", *reads],
         batch=lambda inputs, batched, **attrs: meanings[name, "batch"](
             name, inputs, batched, attrs
         ),
@@ -51,27 +51,27 @@ def _scan_outputs(
     return outputs[:carries] + [Spec((length, *y.shape), y.dtype) for y in outputs[carries:]]
 
 
-_holding("Call(*values): The outputs of `graph`.", "graph", _outputs)
-_holding(
+_graph_op("Call(*values): The outputs of `graph`.", "graph", _outputs, "outputs")
+_graph_op(
     "Cond(*values): The outputs of one of `branches` for the values. The first picks it, as "
     "a bool or an index; one that is out of range picks the last.",
     "branches",
     lambda specs, branches: _outputs(specs, branches[0]),
 )
-_holding(
+_graph_op(
     "While(*values): Replaces the first `carries` values by the outputs of `body` for all of them, "
     "while the very first is true.",
     "body carries",
     lambda specs, body, carries: _outputs(specs, body),
 )
-_holding(
+_graph_op(
     "Scan(*values): Runs `body` `length` times, on the first `carries` values, a row of each of "
     "the next `scanned`, and the rest. Its first outputs are the next carries, and the others are "
     "stacked.",
     "body carries scanned length reverse",
     _scan_outputs,
 )
-_holding(
+_graph_op(
     "WhileGrad(*values): The gradient of While, for its values at `places`. It runs the loop by "
     "`forward`, and then `backward` on the last values and what each round saved, last first.",
     "body carries forward backward places",

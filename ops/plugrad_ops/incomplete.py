@@ -45,7 +45,7 @@ def _limited(size: Any, orders: tuple[int, ...], *parameters: Any) -> Any:
     return np.where(too_large & (size != 0) & any(orders[:-1]), np.nan, size)
 
 
-def _where_it_counts(size: Any, factor: Function, *arrays: Any) -> Any:
+def _times_where_nonzero(size: Any, factor: Function, *arrays: Any) -> Any:
     """`size` times `factor(*arrays)`, which is computed only where `size` is not 0."""
     result, counts = size.copy(), abs(size) > 0
     if counts.any():
@@ -58,8 +58,8 @@ def _from_tails(
 ) -> Any:
     """The derivative, given the tail that serves each element, and a 0 for the other."""
     lower, upper = (_limited(size, orders, *arrays[:-1]) for size in (lower, upper))
-    lower = _where_it_counts(lower, partial(_converged, partial(tail, True)), *arrays)
-    return lower - _where_it_counts(upper, partial(_converged, partial(tail, False)), *arrays)
+    lower = _times_where_nonzero(lower, partial(_converged, partial(tail, True)), *arrays)
+    return lower - _times_where_nonzero(upper, partial(_converged, partial(tail, False)), *arrays)
 
 
 def _log_density(a: Any, x: Any, excess: Any) -> Any:
@@ -100,7 +100,9 @@ def _igamma_derivative(a: Any, x: Any, orders: tuple[int, int]) -> Any:
     valid = (a > 0) & (x >= 0)
     if orders[1]:
         size = _limited(np.where(valid, np.exp(_log_density(a, x, x - a)), np.nan), orders, a)
-        return _at_ends(_where_it_counts(size, density, a, x), (x == 0) & (a <= orders[1]), orders)
+        return _at_ends(
+            _times_where_nonzero(size, density, a, x), (x == 0) & (a <= orders[1]), orders
+        )
     is_lower = x < a + 1
     lower = np.where(valid & is_lower, scipy().gammainc(a, x), 0)
     upper = np.where(valid & ~is_lower, scipy().gammaincc(a, x), 0)
@@ -145,7 +147,7 @@ def _betainc_derivative(a: Any, b: Any, x: Any, orders: tuple[int, int, int]) ->
         size = np.where(valid, np.exp(size - _log_density(total, total, 0) + np.log(total)), np.nan)
         steep = ((x == 0) & (a <= orders[2])) | ((x == 1) & (b <= orders[2]))
         return _at_ends(
-            _where_it_counts(_limited(size, orders, a, b), density, a, b, x), steep, orders
+            _times_where_nonzero(_limited(size, orders, a, b), density, a, b, x), steep, orders
         )
     is_lower = x * (b + 1) < (1 - x) * (a + 1)
     lower = np.where(valid & is_lower, scipy().betainc(a, b, x), 0)

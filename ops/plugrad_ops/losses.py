@@ -18,6 +18,7 @@ from plugrad_core.extend import (
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import INDEX_DTYPES, Function, define, require, require_dtype
 from plugrad_ops.precision import at_least_float32
+from plugrad_ops.shapes import with_size
 from plugrad_ops.tensors import cast, reshape
 
 
@@ -89,7 +90,7 @@ def _dense_infer(logits: Spec, labels: Spec, axis: int) -> Spec:
     require_dtype(labels, FLOATS, "labels")
     fits = broadcast_shapes(labels.shape, logits.shape) == logits.shape
     require(fits, "labels must broadcast to the shape of logits.")
-    return Spec((*logits.shape[:axis], *logits.shape[axis + 1 :]), logits.dtype)
+    return Spec(with_size(logits.shape, axis), logits.dtype)
 
 
 def _class_losses(logits: Tensor, labels: Tensor, axis: int) -> Any:

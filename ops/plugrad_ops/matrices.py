@@ -81,5 +81,5 @@ def epsilon(dtype: dtypes.DType) -> float:
 
 
 def relative_noise(size: int, dtype: dtypes.DType) -> float:
-    """How far rounding parts equal eigenvalues or singular values, relative to the largest."""
+    """The gap that rounding opens between equal eigen- or singular values, over the largest."""
     return (8 + 2 * math.sqrt(size)) * epsilon(dtype)

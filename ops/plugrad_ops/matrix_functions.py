@@ -9,9 +9,9 @@ from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.batching import all_batched
 from plugrad_ops.define import require, require_dtype
 from plugrad_ops.factorizations import (
-    along_one_more,
+    derivative_vjp,
     factorization,
-    matrices,
+    matrix_sizes,
     near_identity,
     small_batch,
     well_separated,
@@ -29,7 +29,7 @@ from plugrad_ops.tensors import cast
 
 
 def _pseudo_inverse_infer(a: Spec, rcond: Spec) -> Spec:
-    batch, rows, columns = matrices(a)
+    batch, rows, columns = matrix_sizes(a)
     require_dtype(rcond, FLOATS, "rcond")
     each = (*batch, 1, 1)
     require(
@@ -99,7 +99,7 @@ factorization(
 factorization(
     "MatrixExponential(matrix, *directions): The exponential, differentiated along each direction.",
     infer=with_directions,
-    gradient=lambda op, g: along_one_more(
+    gradient=lambda op, g: derivative_vjp(
         raw.MatrixExponential, [*map(transposed, op.inputs)], g, op.needs
     ),
     reads=["inputs"],

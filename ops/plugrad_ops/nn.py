@@ -14,7 +14,7 @@ from plugrad_ops.precision import in_float32
 # TensorFlow rounds these two to float32 whatever the dtype, and float64 results should match.
 _GELU_CUBIC, _ROOT_HALF = np.array([0.044715, math.sqrt(0.5)], np.float32).tolist()
 _GELU_SCALE = math.sqrt(8 / math.pi)
-_GELU_REACH = 40.0  # Beyond it, float64 rounds the gate to 0 or 1.
+_GELU_LIMIT = 40.0  # Beyond it, float64 rounds the gate to 0 or 1.
 
 elementwise(
     "Relu(features): max(features, 0).",
@@ -74,9 +74,9 @@ def _gate(x: Tensor, approximate: bool) -> Any:
 
 
 def _clamped(x: Tensor) -> tuple[Any, Any]:
-    """`x` held within reach from below, and from both sides, so that no infinity meets a zero."""
-    x = raw.SelectV2(x < -_GELU_REACH, -_GELU_REACH, x)
-    return x, raw.SelectV2(x > _GELU_REACH, _GELU_REACH, x)
+    """`x` clamped from below, and from both sides, so that no infinity is multiplied by zero."""
+    x = raw.SelectV2(x < -_GELU_LIMIT, -_GELU_LIMIT, x)
+    return x, raw.SelectV2(x > _GELU_LIMIT, _GELU_LIMIT, x)
 
 
 def _gelu(features: Tensor, approximate: bool) -> Any:

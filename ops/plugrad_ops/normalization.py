@@ -16,6 +16,7 @@ from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, as_axes, 
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import define, require
 from plugrad_ops.precision import at_least_float32, require_working, working_dtype, working_values
+from plugrad_ops.shapes import reduced_shape
 from plugrad_ops.tensors import cast, reshape
 
 Axes = tuple[int, ...]
@@ -33,11 +34,6 @@ def _other_axes(rank: int, axes: Sequence[int]) -> Axes:
 
 def _sizes(shape: Sequence[int], axes: Axes) -> tuple[int, ...]:
     return tuple([shape[axis] for axis in axes])
-
-
-def _kept(shape: Sequence[int], axes: Axes) -> tuple[int, ...]:
-    """`shape` with 1 for each of `axes`."""
-    return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
 
 
 def _total(x: Tensor, axes: Axes) -> Any:
@@ -75,13 +71,13 @@ def _standardized_sums(
     g: Tensor, x: Tensor, mean: Tensor, inverse: Tensor, axes: Axes
 ) -> tuple[Any, Any, Any]:
     """The standardized `x`, and the sums of `g` and of `g` times that, which share one pass."""
-    nearly, plain = (x - mean) * inverse, _total(g, axes)
-    # A large mean's rounding shifts every value. That much is undone, and else `mean` is believed.
-    reach = abs(mean) * (_MEAN_ROUNDINGS * float(np.finfo(x.dtype.dtype).eps)) * inverse
-    error = _total(nearly, axes) / math.prod(_sizes(x.shape, axes))
-    error = raw.StopGradient(raw.Maximum(raw.Minimum(error, reach), -reach))
+    rough, plain = (x - mean) * inverse, _total(g, axes)
+    # A large mean's rounding shifts every value. That shift is undone, up to a few roundings.
+    limit = abs(mean) * (_MEAN_ROUNDINGS * float(np.finfo(x.dtype.dtype).eps)) * inverse
+    error = _total(rough, axes) / math.prod(_sizes(x.shape, axes))
+    error = raw.StopGradient(raw.Maximum(raw.Minimum(error, limit), -limit))
     excess = error * raw.SelectV2(raw.IsInf(plain), 0, plain)  # No rounding decides on a NaN.
-    return nearly - error, plain, _total(g * nearly, axes) - excess
+    return rough - error, plain, _total(g * rough, axes) - excess
 
 
 def checked_epsilon(epsilon: Any) -> float:
@@ -102,11 +98,11 @@ def _statistics(x: Any, axes: Axes, dtype: dtypes.DType) -> list[Any]:
 
 def _layer_norm_infer(x: Spec, scale: Spec, offset: Spec, axis: Axes, epsilon: float) -> list[Spec]:
     require_working(x, _sizes(x.shape, axis), scale=scale, offset=offset)
-    return [x, *[Spec(_kept(x.shape, axis), scale.dtype)] * 2]
+    return [x, *[Spec(reduced_shape(x.shape, axis), scale.dtype)] * 2]
 
 
 def _layer_norm(x: Tensor, scale: Tensor, offset: Tensor, axis: Axes, epsilon: float) -> Any:
-    shape = _kept(x.shape, _other_axes(x.ndim, axis))
+    shape = reduced_shape(x.shape, _other_axes(x.ndim, axis))
     unit, mean, _, inverse = _standardize(at_least_float32(x), axis, epsilon)
     return cast(unit * reshape(scale, *shape) + reshape(offset, *shape), x.dtype), mean, inverse
 
@@ -128,7 +124,7 @@ def _layer_norm_grad_infer(
     require(dy.shape == x.shape, "dy must have the shape of x.")
     require_working(x, _sizes(x.shape, axis), scale=scale)
     statistics = {"dmean": dmean, "dinverse": dinverse, "mean": mean, "inverse": inverse}
-    require_working(x, _kept(x.shape, axis), **statistics)
+    require_working(x, reduced_shape(x.shape, axis), **statistics)
     return [x, scale, scale]
 
 
@@ -143,10 +139,10 @@ def _layer_norm_grad(
     axis: Axes,
 ) -> Any:
     rows, count, dy = _other_axes(x.ndim, axis), math.prod(scale.shape), at_least_float32(dy)
-    g = dy * reshape(scale, *_kept(x.shape, rows))
+    g = dy * reshape(scale, *reduced_shape(x.shape, rows))
     unit, plain, weighted = _standardized_sums(g, at_least_float32(x), mean, inverse, axis)
-    slope = (weighted + dinverse * inverse) / count
-    dx = (g - plain / count - unit * slope) * inverse + dmean / count
+    per_unit = (weighted + dinverse * inverse) / count
+    dx = (g - plain / count - unit * per_unit) * inverse + dmean / count
     return cast(dx, x.dtype), raw.Sum(dy * unit, axis=rows), raw.Sum(dy, axis=rows)
 
 
@@ -170,7 +166,7 @@ def _layer_norm_grad_samples(s: Sampler) -> list[Sample]:
     return [
         Sample(
             s.values(*shape),
-            *(working_values(s, *_kept(shape, axes)) for _ in range(2)),
+            *(working_values(s, *reduced_shape(shape, axes)) for _ in range(2)),
             x := s.values(*shape),
             working_values(s, *_sizes(shape, axes)),
             *_statistics(x, axes, s.dtype),
@@ -215,7 +211,9 @@ def _batch_norm_infer(x: Spec, scale: Spec, offset: Spec, axis: int, epsilon: fl
 def _batch_norm(x: Tensor, scale: Tensor, offset: Tensor, axis: int, epsilon: float) -> Any:
     axes = _other_axes(x.ndim, [axis])
     unit, *statistics = _standardize(at_least_float32(x), axes, epsilon)
-    y = unit * reshape(scale, *_kept(x.shape, axes)) + reshape(offset, *_kept(x.shape, axes))
+    y = unit * reshape(scale, *reduced_shape(x.shape, axes)) + reshape(
+        offset, *reduced_shape(x.shape, axes)
+    )
     return cast(y, x.dtype), *(reshape(each, *scale.shape) for each in statistics)
 
 
@@ -238,13 +236,13 @@ def _batch_norm_grad_infer(dy: Spec, *inputs: Spec, axis: int) -> list[Spec]:
 def _batch_norm_grad(dy: Tensor, *inputs: Tensor, axis: int) -> Any:
     x, axes = inputs[3], _other_axes(dy.ndim, [axis])
     dmean, dvariance, dinverse, scale, mean, inverse = (
-        reshape(each, *_kept(x.shape, axes)) for each in (*inputs[:3], *inputs[4:])
+        reshape(each, *reduced_shape(x.shape, axes)) for each in (*inputs[:3], *inputs[4:])
     )
     count, dy = max(math.prod(_sizes(x.shape, axes)), 1), at_least_float32(dy)
     unit, plain, weighted = _standardized_sums(dy, at_least_float32(x), mean, inverse, axes)
     gain = scale * inverse
-    slope = (2 * dvariance / inverse - dinverse * inverse * inverse - weighted * gain) / count
-    dx = (dy - plain / count) * gain + unit * slope + dmean / count
+    per_unit = (2 * dvariance / inverse - dinverse * inverse * inverse - weighted * gain) / count
+    dx = (dy - plain / count) * gain + unit * per_unit + dmean / count
     return cast(dx, x.dtype), reshape(weighted, x.shape[axis]), reshape(plain, x.shape[axis])
 
 

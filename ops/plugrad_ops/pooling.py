@@ -1,7 +1,7 @@
 """Pooling. Kernels see `ksize` and `strides` for each spatial axis, and `padding` as pairs."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial, reduce
 from typing import Any
 
@@ -48,12 +48,8 @@ def _trimmed(slide: windows.Slide) -> windows.Slide:
     return slide._replace(taps=taps, before=before, after=max(last + taps - before - slide.size, 0))
 
 
-def _slides(images: Sequence[int], ksize: Shape, **geometry: Any) -> Sequence[windows.Slide]:
-    return windows.slides(images, ksize, **geometry)
-
-
 def _output_shape(images: Shape, **geometry: Any) -> Shape:
-    return (images[0], *(slide.steps for slide in _slides(images, **geometry)), images[-1])
+    return (images[0], *(slide.steps for slide in windows.slides(images, **geometry)), images[-1])
 
 
 def _max_pool_infer(x: Spec, **geometry: Any) -> Spec:
@@ -67,29 +63,29 @@ def _max_pool_infer(x: Spec, **geometry: Any) -> Spec:
 
 def _max_pool(x: Tensor, **geometry: Any) -> Tensor:
     lowest = -math.inf if x.dtype.is_floating else x.dtype.min
-    for slide in _slides(x.shape, **geometry):
+    for slide in windows.slides(x.shape, **geometry):
         x = reduce(raw.Maximum, slide.views(x, lowest))
     return x
 
 
-def _inside(slide: windows.Slide) -> Any:
+def _taps_inside(slide: windows.Slide) -> Any:
     """How many of each window's taps meet the image, and not the padding."""
     starts = raw.Iota(size=slide.steps) * slide.stride - slide.before
     return raw.Minimum(starts + slide.taps, slide.size) - raw.Maximum(starts, 0)
 
 
 def _average_pool(x: Tensor, **geometry: Any) -> Any:
-    slides = _slides(x.shape, **geometry)
+    slides = windows.slides(x.shape, **geometry)
     for slide in slides:
         x = reduce(raw.AddV2, slide.views(x))
     if not any(map(any, geometry["padding"])):
         return x / math.prod(geometry["ksize"])
-    counts = (reshape(_inside(s), s.steps, *[1] * (x.ndim - 1 - s.axis)) for s in slides)
+    counts = (reshape(_taps_inside(s), s.steps, *[1] * (x.ndim - 1 - s.axis)) for s in slides)
     return x / cast(reduce(raw.Mul, counts), x.dtype)
 
 
-def _to_maxima(x: Tensor, g: Tensor, **geometry: Any) -> Tensor:
-    slides, taps = _slides(x.shape, **geometry), math.prod(geometry["ksize"])
+def _max_pool_backprop(x: Tensor, g: Tensor, **geometry: Any) -> Tensor:
+    slides, taps = windows.slides(x.shape, **geometry), math.prod(geometry["ksize"])
     *places, channels = g.shape
     patches = windows.patches(raw.StopGradient(x), slides, -math.inf)
     patches = reshape(patches, *places, taps, channels)
@@ -144,7 +140,7 @@ def _define_pools(suffix: str, rank: int, window: str) -> None:
         f"{backprop}(input, out_backprop): Adds each element of `out_backprop` at the first "
         f"maximum of its {window} of `input`.",
         infer=_backprop_infer,
-        decomposition=in_float32(_to_maxima),
+        decomposition=in_float32(_max_pool_backprop),
         samples=lambda s: [
             Sample(s.values(*x), s.values(*y), **attrs) for x, y, attrs in layouts(s)
         ],

@@ -100,7 +100,7 @@ def _pow_base(g: Tensor, x: Tensor, y: Tensor) -> Any:
 
 
 def _vanishing_product(power: Tensor, factor: Tensor) -> Any:
-    """A power that goes to 0 outruns a factor that goes to infinity."""
+    """`power * factor`, with the limit 0 where the first is 0 and the second infinite."""
     return power * raw.SelectV2((power == 0) & raw.IsInf(factor), 0, factor)
 
 

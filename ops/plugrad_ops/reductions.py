@@ -7,8 +7,9 @@ from typing import Any
 from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, as_axis, dtypes
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.batching import batch_along_axis
-from plugrad_ops.define import INDEX_DTYPES, NUMERIC, REAL, Function, define, require, require_dtype
+from plugrad_ops.define import INDEX_DTYPES, NUMERIC, REAL, define, require, require_dtype
 from plugrad_ops.precision import in_float32
+from plugrad_ops.shapes import reduced_shape, with_size
 from plugrad_ops.tensors import cast, filled, narrow, reshape
 
 Axes = tuple[int, ...]
@@ -37,20 +38,16 @@ def reduction(name: str, doc: str, **fields: Any) -> None:
     )
 
 
-def _reduced_shape(shape: Sequence[int], axis: Axes, keep_dims: bool) -> list[int]:
-    return [1 if i in axis else n for i, n in enumerate(shape) if keep_dims or i not in axis]
-
-
-def _kept(reduced: Tensor, op: Record) -> Tensor:
+def _broadcastable(reduced: Tensor, op: Record) -> Tensor:
     """A tensor shaped like the output, in a shape that broadcasts against the input."""
     axis = op.get_attr("axis")
     if not axis or axis[-1] == len(axis) - 1:  # Leading axes need no placeholders.
         return reduced
-    return reshape(reduced, *_reduced_shape(op.inputs[0].shape, axis, True))
+    return reshape(reduced, *reduced_shape(op.inputs[0].shape, axis))
 
 
-def _spread(op: Record, g: Tensor) -> Any:
-    return raw.BroadcastTo(_kept(g, op), shape=tuple(op.inputs[0].shape))
+def _sum_gradient(op: Record, g: Tensor) -> Any:
+    return raw.BroadcastTo(_broadcastable(g, op), shape=tuple(op.inputs[0].shape))
 
 
 def _count(shape: Sequence[int], axis: Axes) -> int:
@@ -69,14 +66,14 @@ def _mean(x: Tensor, axis: Axes, keep_dims: bool) -> Any:
 
 def _mean_gradient(op: Record, g: Tensor) -> Any:
     count = max(_count(op.inputs[0].shape, op.get_attr("axis")), 1)
-    return _spread(op, in_float32(lambda wide: wide / count)(g))  # A count overflows float16.
+    return _sum_gradient(op, in_float32(lambda wide: wide / count)(g))  # A count overflows float16.
 
 
 def _extreme_gradient(op: Record, g: Tensor) -> Any:
     """Tied elements share the gradient equally. If one is NaN, so are all their gradients."""
-    hit = op.inputs[0] == _kept(op.outputs[0], op)
+    hit = op.inputs[0] == _broadcastable(op.outputs[0], op)
     ties = raw.Sum(cast(hit, dtypes.int32), axis=op.get_attr("axis"), keep_dims=True)
-    share = in_float32(lambda wide: wide / cast(ties, wide.dtype))(_kept(g, op))
+    share = in_float32(lambda wide: wide / cast(ties, wide.dtype))(_broadcastable(g, op))
     return raw.SelectV2(hit, share, raw.SelectV2(ties == 0, math.nan, raw.ZerosLike(share)))
 
 
@@ -102,7 +99,7 @@ def _prod(x: Tensor, axis: Axes, keep_dims: bool) -> Any:
             rows = raw.ConcatV2(rows, filled(1, (1, rows.shape[1]), x.dtype), axis=0)
         if half := len(rows) // 2:
             rows = narrow(rows, 0, None, half) * narrow(rows, 0, half, None)
-    return reshape(rows, *_reduced_shape(x.shape, axis, keep_dims))
+    return reshape(rows, *reduced_shape(x.shape, axis, keep_dims))
 
 
 def _prod_gradient(op: Record, g: Tensor) -> Any:
@@ -111,7 +108,9 @@ def _prod_gradient(op: Record, g: Tensor) -> Any:
     rows, order = _as_rows(x, op.get_attr("axis"))
     others = raw.Cumprod(rows, exclusive=True) * raw.Cumprod(rows, exclusive=True, reverse=True)
     others = reshape(others, *(x.shape[i] for i in order))
-    return _kept(g, op) * raw.Transpose(others, perm=[order.index(i) for i in range(x.ndim)])
+    return _broadcastable(g, op) * raw.Transpose(
+        others, perm=[order.index(i) for i in range(x.ndim)]
+    )
 
 
 def _near_one(s: Sampler) -> list[Sample]:
@@ -124,7 +123,7 @@ reduction(
     "Sum",
     "The sum. Half precision is summed in float32.",
     dtypes=NUMERIC,
-    gradient=_spread,
+    gradient=_sum_gradient,
     primitive=True,
 )
 reduction(
@@ -175,18 +174,19 @@ reduction(
 )
 
 
-def _position_infer(x: Spec, axis: int, output_type: dtypes.DType) -> Spec:
+def _arg_extreme_infer(x: Spec, axis: int, output_type: dtypes.DType) -> Spec:
     require(x.shape[axis], f"axis {axis} is empty, so no element is the answer.")
-    output = Spec((*x.shape[:axis], *x.shape[axis + 1 :]), output_type)
+    output = Spec(with_size(x.shape, axis), output_type)
     require_dtype(output, INDEX_DTYPES, "output_type")
     return output
 
 
-def position(name: str, doc: str, extreme: Function) -> None:
+def _arg_extreme(name: str, doc: str) -> None:
     def formula(x: Tensor, axis: int, output_type: dtypes.DType) -> Tensor:
         x = cast(x, dtypes.int32) if x.dtype.is_bool else x
         size = x.shape[axis]
         places = reshape(raw.Iota(size=size), size, *[1] * (x.ndim - 1 - axis))
+        extreme = getattr(raw, name.removeprefix("Arg"))
         hit = (x == extreme(x, axis=axis, keep_dims=True)) | (x != x)
         return cast(raw.Min(raw.SelectV2(hit, places, size), axis=axis), output_type)
 
@@ -198,7 +198,7 @@ def position(name: str, doc: str, extreme: Function) -> None:
             "axis": as_axis(axis, len(x.shape)),
             "output_type": dtypes.as_dtype(output_type),
         },
-        infer=_position_infer,
+        infer=_arg_extreme_infer,
         decomposition=formula,
         differentiable=False,
         batch=batch_along_axis(name),
@@ -209,13 +209,5 @@ def position(name: str, doc: str, extreme: Function) -> None:
     )
 
 
-position(
-    "ArgMax",
-    "The index of the first maximum, or of the first NaN.",
-    lambda x, **attrs: raw.Max(x, **attrs),
-)
-position(
-    "ArgMin",
-    "The index of the first minimum, or of the first NaN.",
-    lambda x, **attrs: raw.Min(x, **attrs),
-)
+_arg_extreme("ArgMax", "The index of the first maximum, or of the first NaN.")
+_arg_extreme("ArgMin", "The index of the first minimum, or of the first NaN.")

@@ -7,6 +7,7 @@ from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.batching import batch_along_axis
 from plugrad_ops.define import NUMERIC, Function, define
 from plugrad_ops.precision import in_float32
+from plugrad_ops.shapes import with_size
 from plugrad_ops.tensors import filled, narrow
 
 
@@ -16,7 +17,7 @@ def scan(name: str, doc: str, combine: Function, unit: int, **fields: Any) -> No
         size = x.shape[axis]
 
         def shifted(y: Tensor, by: int) -> Any:
-            units = filled(unit, (*y.shape[:axis], by, *y.shape[axis + 1 :]), y.dtype)
+            units = filled(unit, with_size(y.shape, axis, by), y.dtype)
             if reverse:
                 return raw.ConcatV2(narrow(y, axis, by, None), units, axis=axis)
             return raw.ConcatV2(units, narrow(y, axis, None, size - by), axis=axis)

@@ -31,7 +31,9 @@ def _sorted_places(indices: Tensor, starts: Tensor) -> Tensor:
     return places
 
 
-def _by_tree(combine: Function, unit: float, updates: Tensor, indices: Tensor, rows: int) -> Any:
+def _tree_reduce(
+    combine: Function, unit: float, updates: Tensor, indices: Tensor, rows: int
+) -> Any:
     """Sorts the updates by row, and folds each run pairwise into its first, in log2(n) rounds."""
     count, rest = math.prod(indices.shape), updates.shape[indices.ndim :]
     indices, column = reshape(indices, count), (count, *[1] * len(rest))
@@ -51,18 +53,18 @@ def _by_tree(combine: Function, unit: float, updates: Tensor, indices: Tensor, r
 
 def _max_rows(updates: Tensor, indices: Tensor, rows: int) -> Any:
     lowest = -math.inf if updates.dtype.is_floating else int(updates.dtype.min)
-    return _by_tree(raw.Maximum, lowest, updates, indices, rows)
+    return _tree_reduce(raw.Maximum, lowest, updates, indices, rows)
 
 
 def _mul_rows(updates: Tensor, indices: Tensor, rows: int) -> Any:
-    return in_float32(lambda wide: _by_tree(raw.Mul, 1, wide, indices, rows))(updates)
+    return in_float32(lambda wide: _tree_reduce(raw.Mul, 1, wide, indices, rows))(updates)
 
 
 def _attains(x: Tensor, extreme: Tensor) -> Tensor:
     return (x == extreme) | raw.IsNan(x)  # type: ignore[no-any-return]
 
 
-def _shared(g: Tensor, ties: Tensor) -> Any:
+def _per_tie(g: Tensor, ties: Tensor) -> Any:
     return in_float32(lambda wide: wide / cast(raw.Maximum(ties, 1), wide.dtype))(g)
 
 
@@ -70,7 +72,7 @@ def _max_rows_gradient(op: Record, g: Tensor) -> Any:
     updates, indices = op.inputs
     hit = _attains(updates, raw.Gather(op.outputs[0], indices))
     ties = raw.ScatterAddRows(cast(hit, dtypes.int32), indices, **op.attrs)
-    return raw.SelectV2(hit, raw.Gather(_shared(g, ties), indices), 0), None
+    return raw.SelectV2(hit, raw.Gather(_per_tie(g, ties), indices), 0), None
 
 
 row_scatter(
@@ -146,7 +148,7 @@ def _extreme_gradient(op: Record, g: Tensor) -> Any:
     (tensor, indices, updates), (out,) = op.inputs, op.outputs
     kept, hit = _attains(tensor, out), _attains(updates, raw.GatherNd(out, indices))
     ties = raw.TensorScatterAdd(cast(kept, dtypes.int32), indices, cast(hit, dtypes.int32))
-    share = _shared(g, ties)
+    share = _per_tie(g, ties)
     return raw.SelectV2(kept, share, 0), None, raw.SelectV2(hit, raw.GatherNd(share, indices), 0)
 
 

@@ -1,6 +1,7 @@
 """Ops that give a tensor's elements another shape or order."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from plugrad_core.extend import (
@@ -31,6 +32,16 @@ def as_shape(shape: Any) -> Shape:
     sizes = as_ints(shape, "the shape")
     require(all(size >= 0 for size in sizes), f"the shape {sizes} has a negative size.")
     return sizes
+
+
+def with_size(shape: Sequence[int], axis: int, *size: int) -> Shape:
+    """`shape` with another size at `axis`, or without that axis."""
+    return (*shape[:axis], *size, *shape[axis + 1 :])
+
+
+def reduced_shape(shape: Sequence[int], axes: Sequence[int], keep_dims: bool = True) -> Shape:
+    """`shape` with 1 for each of `axes`, or else without them."""
+    return tuple([1 if i in axes else n for i, n in enumerate(shape) if keep_dims or i not in axes])
 
 
 def _reshape_back(op: Record, g: Tensor) -> Tensor:
@@ -91,16 +102,12 @@ def _squeeze_attrs(x: Spec, axis: Any) -> dict[str, Any]:
     return {"axis": axes}
 
 
-def _squeezed(shape: Shape, axis: Shape) -> Shape:
-    return tuple(size for i, size in enumerate(shape) if i not in axis)
-
-
 movement(
     "Squeeze(input): Removes axes of size 1.",
     attrs={"axis": None},
     normalize=_squeeze_attrs,
-    infer=lambda x, axis: Spec(_squeezed(x.shape, axis), x.dtype),
-    decomposition=lambda x, axis: reshape(x, *_squeezed(x.shape, axis)),
+    infer=lambda x, axis: Spec(reduced_shape(x.shape, axis, False), x.dtype),
+    decomposition=lambda x, axis: reshape(x, *reduced_shape(x.shape, axis, False)),
     gradient=_reshape_back,
     samples=lambda s: [Sample(s.values(s.m, 1, s.n), axis=1), Sample(s.values(1, s.n, 1))],
 )

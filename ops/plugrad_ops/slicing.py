@@ -23,7 +23,7 @@ from plugrad_core.extend import (
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.batching import all_batched, batch_along_axis
 from plugrad_ops.define import BUT_STRINGS, NUMERIC, define, require
-from plugrad_ops.shapes import Shape, as_shape, movement
+from plugrad_ops.shapes import Shape, as_shape, movement, with_size
 from plugrad_ops.tensors import cast, filled, move_axis, narrow, permuted, reshape
 
 Ends = tuple[int | None, ...]
@@ -154,20 +154,20 @@ movement(
 )
 
 
-def _embed_infer(dy: Spec, shape: Shape, **attrs: Any) -> Spec:
+def _into_zeros_infer(dy: Spec, shape: Shape, **attrs: Any) -> Spec:
     sliced = tuple(map(len, _ranges(shape, **attrs)))
     require(sliced == dy.shape, f"the slice has shape {sliced}.")
     return Spec(shape, dy.dtype)
 
 
-def _embed(dy: Tensor, shape: Shape, **attrs: Any) -> Tensor:
+def _into_zeros(dy: Tensor, shape: Shape, **attrs: Any) -> Tensor:
     if dy.dtype not in NUMERIC:  # A scatter adds, which bool and float8 cannot.
         wide = dtypes.int32 if dy.dtype.is_bool else dtypes.float32
-        return cast(_embed(cast(dy, wide), shape, **attrs), dy.dtype)
+        return cast(_into_zeros(cast(dy, wide), shape, **attrs), dy.dtype)
     for axis, places in enumerate(_ranges(shape, **attrs)):
         if places.step == 1 and len(places) < shape[axis]:
             before, after = (
-                filled(0, (*dy.shape[:axis], size, *dy.shape[axis + 1 :]), dy.dtype)
+                filled(0, with_size(dy.shape, axis, size), dy.dtype)
                 for size in (places.start, shape[axis] - places.stop)
             )
             dy = raw.ConcatV2(before, dy, after, axis=axis)
@@ -188,8 +188,8 @@ define(
         "shape": as_shape(shape),
         **_slice_attrs(_ranges(as_shape(shape), **attrs)),
     },
-    infer=_embed_infer,
-    decomposition=_embed,
+    infer=_into_zeros_infer,
+    decomposition=_into_zeros,
     gradient=lambda op, g: raw.StridedSlice(
         g, **{k: v for k, v in op.attrs.items() if k != "shape"}
     ),
@@ -236,21 +236,16 @@ define(
 )
 
 
-def _with_size(shape: Shape, axis: int, *size: int) -> Shape:
-    """`shape` with another size at `axis`, or without that axis."""
-    return (*shape[:axis], *size, *shape[axis + 1 :])
-
-
 def _join_attrs(values: tuple[Spec, ...], axis: Any, new_axes: int) -> dict[str, Any]:
     require(values, "it needs at least one tensor.")
     return {"axis": as_axis(axis, len(values[0].shape) + new_axes)}
 
 
 def _concat_infer(*values: Spec, axis: int) -> Spec:
-    rests = {(len(value.shape), _with_size(value.shape, axis)) for value in values}
+    rests = {(len(value.shape), with_size(value.shape, axis)) for value in values}
     require(len(rests) == 1, f"the shapes may differ only along axis {axis}.")
     total = sum(value.shape[axis] for value in values)
-    return Spec(_with_size(values[0].shape, axis, total), values[0].dtype)
+    return Spec(with_size(values[0].shape, axis, total), values[0].dtype)
 
 
 def _concat_gradient(op: Record, g: Tensor) -> Any:
@@ -291,7 +286,7 @@ movement(
     attrs={"size_splits": REQUIRED, "axis": 0},
     normalize=_split_attrs,
     infer=lambda x, size_splits, axis: [
-        Spec(_with_size(x.shape, axis, n), x.dtype) for n in size_splits
+        Spec(with_size(x.shape, axis, n), x.dtype) for n in size_splits
     ],
     decomposition=lambda x, size_splits, axis: [
         narrow(x, axis, *bounds) for bounds in pairwise(accumulate(size_splits, initial=0))
@@ -339,7 +334,7 @@ movement(
     "Unpack(value): The slices along an axis, each without that axis.",
     attrs={"num": None, "axis": 0},
     normalize=_unpack_attrs,
-    infer=lambda x, num, axis: [Spec(_with_size(x.shape, axis), x.dtype)] * num,
+    infer=lambda x, num, axis: [Spec(with_size(x.shape, axis), x.dtype)] * num,
     decomposition=lambda x, num, axis: [x[(*[slice(None)] * axis, i)] for i in range(num)],
     gradient=_unpack_gradient,
     batch=batch_along_axis("Unpack"),

@@ -11,7 +11,7 @@ import numpy as np
 
 from plugrad_core.extend import REQUIRED, Record, Sample, Spec, Tensor, as_int, dtypes, to_tensor
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import complex_dtype, define, require
+from plugrad_ops.define import complex_dtype, define, parse, require
 
 PARTS = (dtypes.float32, dtypes.float64)
 TRANSPOSED_DCT = {1: 1, 2: 3, 3: 2, 4: 4}
@@ -24,7 +24,7 @@ def bins_of(length: int) -> int:
 
 def _transform(heading: str, infer: Callable[..., Spec], **fields: Any) -> None:
     """Register a linear op of the last axes. Attributes are flags, or else integers."""
-    name, flags = heading.partition("(")[0], {k for k, v in fields["attrs"].items() if v is False}
+    name, flags = parse(heading)[0], {k for k, v in fields["attrs"].items() if v is False}
 
     def checked(x: Spec, rank: int = 1, **attrs: Any) -> Spec:
         require(rank >= 1, f"rank must be at least 1, not {rank}.")

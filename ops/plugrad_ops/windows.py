@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from plugrad_core.extend import Tensor, as_ints
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import require
+from plugrad_ops.shapes import with_size
 from plugrad_ops.tensors import filled, narrow
 
 Sizes = tuple[int, ...]
@@ -94,14 +95,11 @@ class Slide(NamedTuple):
         parts = [own if axis == self.axis else (0, None, 1) for axis in range(rank)]
         return dict(zip(("begin", "end", "strides"), zip(*parts, strict=True), strict=True))
 
-    def _resized(self, shape: Sequence[int], size: int) -> tuple[int, ...]:
-        return (*shape[: self.axis], size, *shape[self.axis + 1 :])
-
     def views(self, x: Tensor, fill: float = 0) -> list[Tensor]:
         """For each tap, the elements that it meets. The padding holds `fill`."""
         if self.before or self.after:
             before, after = (
-                filled(fill, self._resized(x.shape, size), x.dtype)
+                filled(fill, with_size(x.shape, self.axis, size), x.dtype)
                 for size in (self.before, self.after)
             )
             x = raw.ConcatV2(before, x, after, axis=self.axis)
@@ -109,7 +107,7 @@ class Slide(NamedTuple):
 
     def spread(self, parts: Sequence[Tensor]) -> Tensor:
         """The transpose of `views`: each part added in where its tap read."""
-        shape = self._resized(parts[0].shape, self.before + self.size + self.after)
+        shape = with_size(parts[0].shape, self.axis, self.before + self.size + self.after)
         placed = (
             raw.StridedSliceGrad(part, shape=shape, **self._key(tap, len(shape)))
             for tap, part in enumerate(parts)
@@ -118,13 +116,13 @@ class Slide(NamedTuple):
 
 
 def slides(
-    images: Sequence[int], window: Sizes, strides: Sizes, padding: Padding, dilations: Sizes = ()
+    images: Sequence[int], ksize: Sizes, strides: Sizes, padding: Padding, dilations: Sizes = ()
 ) -> list[Slide]:
-    """The window's way along each spatial axis."""
-    dilations = dilations or (1,) * len(window)
+    """How a window of `ksize` moves along each spatial axis."""
+    dilations = dilations or (1,) * len(ksize)
     return [
         Slide(i + 1, images[i + 1], taps, strides[i], dilations[i], *padding[i])
-        for i, taps in enumerate(window)
+        for i, taps in enumerate(ksize)
     ]
 
 

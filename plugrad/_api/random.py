@@ -6,16 +6,16 @@ from typing import Any
 from plugrad._api import draws
 from plugrad._api.creation import on_device_of
 from plugrad_core.engine import scope
-from plugrad_core.extend import Tensor, dtypes
+from plugrad_core.extend import Tensor, as_int, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
-from plugrad_ops import random as _keys
+from plugrad_ops.keys import streams
 
 
 def set_seed(seed: int | None) -> None:
     """Make the draws that follow repeatable. None undoes that."""
     scope.announce_effect("sets the random seed")
-    _keys.set_seed(seed)
+    streams.restart(None if seed is None else as_int(seed, "seed"))
 
 
 def _key(seed: int | None) -> Tensor:

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from plugrad_ops.random import _streams, generator_at
+from plugrad_ops.keys import generator_at, streams
 
 Streams = tuple[int | None, dict[int | None, np.random.Generator]]
 
 
 def capture() -> dict[str, Any]:
-    with _streams.lock:
-        states = {seed: each.bit_generator.state for seed, each in _streams.generators.items()}
-        streams = [[seed, s["state"]["state"], s["state"]["inc"]] for seed, s in states.items()]
-        return {"seed": _streams.seed, "streams": streams}
+    with streams.lock:
+        states = {seed: each.bit_generator.state for seed, each in streams.generators.items()}
+        listed = [[seed, s["state"]["state"], s["state"]["inc"]] for seed, s in states.items()]
+        return {"seed": streams.seed, "streams": listed}
 
 
 def revive(captured: dict[str, Any]) -> Streams:
@@ -22,6 +22,6 @@ def revive(captured: dict[str, Any]) -> Streams:
     return None if captured["seed"] is None else int(captured["seed"]), generators
 
 
-def install(streams: Streams) -> None:
-    with _streams.lock:
-        _streams.seed, _streams.generators = streams
+def install(revived: Streams) -> None:
+    with streams.lock:
+        streams.seed, streams.generators = revived

@@ -12,7 +12,7 @@ from plugrad_core.frontend.variable import Variable
 from plugrad_core.host import placement, registry
 from plugrad_core.types import identity
 from plugrad_core.types.values import tensor_type
-from plugrad_ops.random import STATE, _streams
+from plugrad_ops.keys import STATE, streams
 
 
 class Stream(Variable):
@@ -29,15 +29,15 @@ class Stream(Variable):
 
     @property
     def _lock(self) -> Any:  # type: ignore[override]
-        return _streams.lock
+        return streams.lock
 
     @property
     def _value(self) -> Tensor:
-        return wrap(_streams.state(self._seed), self._type, self._id)
+        return wrap(streams.state(self._seed), self._type, self._id)
 
     @_value.setter
     def _value(self, value: Tensor) -> None:
-        _streams.set_state(self._seed, value._buffer)
+        streams.set_state(self._seed, value._buffer)
 
 
 stream_of = cache(Stream)
