@@ -9,6 +9,7 @@ from plugrad_core.frontend.tensor import Tensor as Tensor
 from plugrad_core.host.hookspecs import API_VERSION as API_VERSION
 from plugrad_core.host.hookspecs import hookimpl as hookimpl
 from plugrad_core.host.loading import plugin_manager as plugin_manager
+from plugrad_core.host.placement import find_device as find_device
 from plugrad_core.host.plugin import Plugin as Plugin
 from plugrad_core.types import dtypes as dtypes
 from plugrad_core.types import errors as errors

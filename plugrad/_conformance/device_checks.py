@@ -1,5 +1,6 @@
 """What is checked of a device itself: its transfers, its queue and its memory."""
 
+import gc
 import statistics
 from collections.abc import Callable
 from time import perf_counter
@@ -8,8 +9,9 @@ import numpy as np
 
 from plugrad._conformance.trial import ConformanceError, fill_free_memory, identical, read
 from plugrad._conformance.variants import Array, dense
-from plugrad_core.extend import Device, DType, Sampler, Spec, Tensor, raw_ops
+from plugrad_core.extend import Device, DType, MemoryStats, Sampler, Spec, Tensor, raw_ops
 from plugrad_core.frontend.variable import Variable
+from plugrad_core.host import placement
 from plugrad_core.types.errors import OutOfRangeError
 
 _SHAPES = ((5, 7), (259, 257), (1024, 513))  # A pool may treat small and large blocks differently.
@@ -152,6 +154,80 @@ def variables(device: Device, dtype: DType) -> None:
     _require(identical(read(before), array), "an assignment changed a tensor that was read earlier")
 
 
+def memory_stats(device: Device, dtype: DType) -> None:
+    """If memory is counted: a buffer counts until it is freed, and the peak until it is reset."""
+    if device.memory_stats() is None:
+        return
+
+    def stats() -> MemoryStats:
+        device.synchronize()
+        found = device.memory_stats()
+        assert found is not None
+        _require(0 <= found.in_use <= found.peak, f"memory_stats gave {found}")
+        return found
+
+    x = dense(array := _arrays(dtype)[2], device)
+    read(x + x)  # Its kernel may keep some memory.
+    for make in (lambda: device.upload(array), lambda: x + x):
+        gc.collect()
+        device.reset_peak_memory()
+        before, kept = stats(), make()
+        added = stats().in_use - before.in_use
+        del kept
+        after, size = stats(), array.nbytes
+        _require(before.peak - before.in_use < size / 2, "reset_peak_memory left an old peak")
+        _require(size <= added <= 2 * size, f"a buffer of {size:,} bytes counts as {added:,}")
+        _require(after.in_use - before.in_use < size / 2, "a freed buffer still counts as in use")
+        _require(after.peak >= before.in_use + size, "the peak misses a buffer that was freed")
+
+
+def events(device: Device, dtype: DType) -> None:
+    """The time between two events is in seconds, and takes in the work queued between them."""
+    for size in (64, 128, 256, 384, 512, 768, 1024, 2048):
+        shares = list[float]()
+        while len(shares) < 4:
+            device.synchronize()
+            began, start = perf_counter(), device.record_event()
+            total = _queue_work(device, size)
+            seconds = device.elapsed_time(start, device.record_event())
+            read(total)
+            passed = perf_counter() - began
+            _require(
+                0 <= seconds <= 1.1 * passed + 1e-3,
+                f"elapsed_time gave {seconds:.3g} for {passed:.3g} seconds on the host's clock",
+            )
+            if passed < _LONG_ENOUGH:
+                break
+            shares.append(seconds / passed)
+        else:
+            _require(
+                statistics.median(shares) > 0.5,
+                f"elapsed_time gave {statistics.median(shares):.1%} of the time that the work "
+                "took: an event must happen after the work queued before it",
+            )
+            return
+
+
+def peer_copy(device: Device, dtype: DType) -> None:
+    """A copy from another device of the backend has the finished values, and keeps them."""
+    peers = [each for each in placement.open_backend(device.backend).devices if each is not device]
+    for peer in [each for each in peers if dtype in each.dtypes][:1]:
+        for array in _arrays(dtype):
+            x = dense(array, peer)
+            busy = _queue_work(peer, 192)
+            made = [x + x, raw_ops.Transpose(x), x[1:], x[::-1, 1::2], x[:0], x[1, 2]]
+            copies = [device.copy_from_peer(peer, each._buffer) for each in made]
+            wanted = [np.array(read(each)) for each in made]
+            del x, made
+            others = [other + other for other in fill_free_memory(peer, [array] * 2)]
+            for copy, values in zip(copies, wanted, strict=True):
+                _require(
+                    identical(device.download(copy), values),
+                    f"a copy of {Spec(values.shape, dtype)} from {peer} has other values",
+                )
+            del others, busy
+
+
 DEVICE_CHECKS: dict[str, Callable[[Device, DType], None]] = {
     "round-trip": round_trip,
     "upload": upload,
@@ -160,4 +236,7 @@ DEVICE_CHECKS: dict[str, Callable[[Device, DType], None]] = {
     "deferred-error": deferred_error,
     "views": views,
     "variables": variables,
+    "memory-stats": memory_stats,
+    "events": events,
+    "peer-copy": peer_copy,
 }

@@ -47,16 +47,10 @@ def _machine(compiler: Command) -> Any:
     return library.run
 
 
-def _maker(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], Any]:
-    is_pooled = math.prod(shape) * dtype.itemsize >= memory.POOLED_BYTES
-    return partial(memory.empty if is_pooled else np.empty, shape, dtype)
-
-
-def _rounded(size: int) -> int:
-    """Arenas of near sizes share a block of the pool. Pages that none touches take no memory."""
-    if size < memory.POOLED_BYTES or size > _SHARED_ARENA:
-        return size
-    return _SHARED_ARENA
+def _maker(shape: tuple[int, ...], dtype: np.dtype[Any], room: int = 0) -> Callable[[], Any]:
+    if math.prod(shape) * dtype.itemsize >= memory.POOLED_BYTES:
+        return partial(memory.empty, shape, dtype, room)
+    return partial(np.empty, shape, dtype)
 
 
 class CpuCompiler:
@@ -127,7 +121,8 @@ class CpuCompiler:
         count = 1 + len(inputs) + len(outputs)
         header = [tuple.__basicsize__, object.__basicsize__, count, assembly.register_bytes]
         code = array.array("q", [*header, *assembly.words[len(header) :]]).tobytes()
-        scratch = _maker((_rounded(assembly.scratch_bytes) // 8,), np.dtype(np.int64))
+        # Arenas of near sizes share a block of the pool. Pages that none touches take no memory.
+        scratch = _maker((assembly.scratch_bytes // 8,), np.dtype(np.int64), _SHARED_ARENA)
         makers = [_maker(shape, dtype.dtype) for shape, dtype in outputs]
 
         def run(arrays: tuple[Any, ...], constants: Any = assembly.constants) -> list[Any]:

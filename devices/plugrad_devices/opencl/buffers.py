@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from plugrad_core.extend import DType, dtypes, errors
 from plugrad_devices.compiler.affine import row_major
 from plugrad_devices.compiler.regions import Layout
+from plugrad_devices.meter import Meter
 from plugrad_devices.opencl.gate import Gate, Memory
 from plugrad_devices.pool import Pool
 
@@ -66,7 +67,7 @@ class Buffer:
 
 
 class _Pooled(Buffer):
-    """Its `_owner` is the function that takes the memory back.
+    """Its `_owner` is the function that takes the memory back, the meter, and the bytes counted.
 
     Kernels that use the memory may still be queued then. That is safe, as the queue is in order.
     """
@@ -74,7 +75,13 @@ class _Pooled(Buffer):
     __slots__ = ()
 
     def __del__(self) -> None:
-        self._owner(self.memory)
+        keep, meter, size = self._owner
+        meter.in_use -= size
+        keep(self.memory)
+
+
+def _let_go(memory: cl.Buffer) -> None:
+    """Uploads have sizes of their own, so their memory goes back to the driver."""
 
 
 class Allocator:
@@ -89,27 +96,30 @@ class Allocator:
         self._flags: int = cl.mem_flags.READ_WRITE
         if device.type & cl.device_type.CPU:  # Else PoCL allocates late, and crashes if it cannot.
             self._flags |= cl.mem_flags.ALLOC_HOST_PTR
-        self._pool = Pool(self._allocate)
+        self.meter, self._pool = Meter(), Pool(self._allocate)
         self._small: dict[int, deque[cl.Buffer]] = {}
 
     def maker(self, shape: Shape, dtype: DType) -> Callable[[], Buffer]:
         """A function that gives an unwritten, contiguous buffer each time."""
         needed, layout = math.prod(shape) * dtype.size, (0, row_major(shape))
+        take: Callable[[], cl.Buffer]
+        keep: Callable[[cl.Buffer], None]
         if needed > _SMALL:
             size = max(min(Pool.rounded(needed), self._largest), needed)
-            take, give_back = self._pool.take, partial(self._pool.give_back, size)
-            return lambda: _Pooled(take(size), shape, dtype, layout, give_back)
-
-        size = max(1 << (needed - 1).bit_length(), _SMALLEST)
-        idle = self._small.setdefault(size, deque(maxlen=_SMALL_KEPT // size))
-        pop, keep = idle.pop, idle.append
+            take, keep = partial(self._pool.take, size), partial(self._pool.give_back, size)
+        else:
+            size = max(1 << (needed - 1).bit_length(), _SMALLEST)
+            idle = self._small.setdefault(size, deque(maxlen=_SMALL_KEPT // size))
+            take, keep = idle.pop, idle.append
+        count, owner = self.meter.add, (keep, self.meter, needed)
 
         def make() -> Buffer:
             try:
-                memory = pop()
-            except IndexError:
+                memory = take()
+            except IndexError:  # No small block is idle.
                 memory = self._allocate(size)
-            return _Pooled(memory, shape, dtype, layout, keep)
+            count(needed)
+            return _Pooled(memory, shape, dtype, layout, owner)
 
         return make
 
@@ -120,7 +130,9 @@ class Allocator:
             return self.maker(shape, dtype)()
         self._require(array.nbytes, 0)
         content = array.astype(dtype.dtype, "C", copy=False).reshape(-1).view("u1")
-        return Buffer(self._create(array.nbytes, content), shape, dtype, (0, row_major(shape)))
+        memory, owner = self._create(content.size, content), (_let_go, self.meter, content.size)
+        self.meter.add(content.size)
+        return _Pooled(memory, shape, dtype, (0, row_major(shape)), owner)
 
     def _allocate(self, size: int) -> cl.Buffer:
         self._require(size, self._pool.held)

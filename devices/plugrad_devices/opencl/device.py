@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from plugrad_core.extend import Call, Device, Spec, as_ints, dtypes, errors
+from plugrad_core.extend import Call, Device, MemoryStats, Spec, as_ints, dtypes, errors
 from plugrad_devices.compiler.scalars import STORED
 from plugrad_devices.opencl import arguments
 from plugrad_devices.opencl.buffers import Buffer
@@ -63,6 +63,28 @@ class OpenClDevice(Device):
     def synchronize(self) -> None:
         if self._opened is not None:
             self._opened.wait()
+
+    def memory_stats(self) -> MemoryStats:
+        """Counts all buffers, with the few numbers that each prepared kernel keeps."""
+        return self._opened.allocator.meter.stats() if self._opened else MemoryStats(0, 0)
+
+    def reset_peak_memory(self) -> None:
+        if self._opened is not None:
+            self._opened.allocator.meter.reset_peak()
+
+    def record_event(self) -> cl.Event:
+        return self._runtime.record_event()
+
+    def elapsed_time(self, start: cl.Event, end: cl.Event) -> float:
+        return self._runtime.elapsed_time(start, end)
+
+    def copy_from_peer(self, peer: Device, buffer: Buffer) -> Buffer:
+        """Each device has a context of its own, so the driver copies from a mapping of `buffer`."""
+        if not (isinstance(peer, OpenClDevice) and buffer.size):
+            return self.upload(peer.download(buffer))
+        buffer = buffer if buffer._is_row_major() else peer.contiguous(buffer)
+        with peer._runtime.mapped(buffer) as values:
+            return self.upload(values)
 
     def describe(self, buffer: Any) -> Spec:
         if not isinstance(buffer, Buffer):

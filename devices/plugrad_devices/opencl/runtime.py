@@ -3,9 +3,10 @@
 import atexit
 import os
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -151,22 +152,64 @@ class Runtime:
 
     def wait(self, into: NDArray[Any] | None = None, memory: Any = None, start: int = 0) -> None:
         """Finish the queued work and raise its fault, if any. Read bytes on the way, if asked."""
+        if into is None:
+            done = self._unheld(cl.enqueue_marker)
+        else:
+            done = self._unheld(cl.enqueue_copy, into, memory, src_offset=start, is_blocking=False)
+        try:
+            done.wait()
+            self._errors.report()
+        except cl.Error as error:
+            raise self.failure(error) from error
+
+    def _unheld(self, enqueue: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Queue a command that may be waited for. What is queued after it may be held again."""
         if os.getpid() != self._process:
             raise errors.DeviceError(
                 f"{self.name} was opened before this process was forked, and OpenCL does not "
                 "survive that. Start processes with multiprocessing's 'spawn' method."
             )
         try:
-            with self.lock:  # What is queued after the release may be held, so wait for no more.
+            with self.lock:
                 self._gate.open()
-                if into is None:
-                    done = cl.enqueue_marker(self.queue)
-                else:
-                    done = cl.enqueue_copy(
-                        self.queue, into, memory, src_offset=start, is_blocking=False
-                    )
-            done.wait()
-            self._errors.report()
+                return enqueue(self.queue, *args, **kwargs)
+        except cl.Error as error:
+            raise self.failure(error) from error
+
+    @contextmanager
+    def mapped(self, buffer: Buffer) -> Iterator[NDArray[Any]]:
+        """The finished values of a row-major buffer. Memory that the host shares is not copied."""
+        self.wait()
+        start, size = buffer.offset * buffer.dtype.size, buffer.size * buffer.dtype.size
+        view, _ = self._unheld(
+            cl.enqueue_map_buffer, buffer.memory, cl.map_flags.READ, start, (size,), np.uint8
+        )
+        try:
+            yield view.view(buffer.dtype.dtype).reshape(buffer.shape)
+        finally:
+            self._unheld(view.base.release)
+
+    @cached_property
+    def _timed_queue(self) -> cl.CommandQueue:
+        """Profiling makes a driver stamp each command, so only markers go to such a queue."""
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        return cl.CommandQueue(self.queue.context, properties=profiling)
+
+    def record_event(self) -> cl.Event:
+        def stamp(queue: cl.CommandQueue) -> cl.Event:
+            reached = cl.enqueue_marker(queue)
+            queue.flush()
+            event = cl.enqueue_marker(self._timed_queue, wait_for=[reached])
+            self._timed_queue.flush()
+            cl.enqueue_barrier(queue, wait_for=[event])  # So that no later work precedes the stamp.
+            return event
+
+        return self._unheld(stamp)  # type: ignore[no-any-return]
+
+    def elapsed_time(self, start: cl.Event, end: cl.Event) -> float:
+        try:
+            cl.wait_for_events([start, end])
+            return float(end.profile.end - start.profile.end) * 1e-9
         except cl.Error as error:
             raise self.failure(error) from error
 

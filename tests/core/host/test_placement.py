@@ -130,3 +130,11 @@ def test_a_missing_gpu_comes_with_each_backends_reason(toy, register, monkeypatc
         monkeypatch.setattr(each, "is_gpu", False)
     with pytest.raises(ValueError, match=r"(?s)no GPU.*stale: its driver is too old.*toy: it has"):
         pg.constant(1.0).to("/GPU:0")
+
+
+def test_a_copy_within_a_backend_is_the_target_s_own(register):
+    first, second = register(Toy()).devices
+    x = pg.constant([1.0, 2.0]).to("toy:0")
+    assert x.to("toy:1").numpy().tolist() == [1, 2] and first.downloads == 1  # The default.
+    second.copy_from_peer = lambda peer, buffer: buffer if peer is first else None
+    assert x.to("toy:1").numpy().tolist() == [1, 2] and first.downloads == 1

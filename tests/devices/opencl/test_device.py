@@ -209,3 +209,35 @@ def test_a_build_with_the_user_s_options_is_not_served_to_other_runs(opencl, run
         for options in ("-DN=2", "")
     ]
     assert [each.stdout.strip() for each in runs] == ["2", "1"]
+
+
+def test_an_event_does_not_wait_and_the_working_queue_is_not_profiled(opencl):
+    cl, queue = need_module("pyopencl"), opencl._runtime.queue
+    stop, start = cl.UserEvent(queue.context), opencl.record_event()
+    cl.enqueue_barrier(queue, wait_for=[stop])
+    try:
+        end = opencl.record_event()
+        assert end.command_execution_status != cl.command_execution_status.COMPLETE
+    finally:
+        stop.set_status(cl.command_execution_status.COMPLETE)
+    assert opencl.elapsed_time(start, end) > 0 == queue.properties
+
+
+@pytest.mark.parametrize("dtype", [pg.float32, pg.bfloat16, pg.bool, pg.int64])
+def test_a_copy_between_two_devices_needs_no_download(forms, dtype, monkeypatch):
+    source, target = forms.devices["vector"], forms.devices["tiled"]
+    array = np.arange(-7, 17).reshape(4, 6).astype(dtype.dtype)
+    whole = source.upload(array)
+    monkeypatch.setattr(source, "download", None)
+    views = [((4, 6), (0, (6, 1)), array), ((6,), (6, (1,)), array[1]), ((), (9, ()), array[1, 3])]
+    views += [((6, 4), (0, (1, 6)), array.T)] * (dtype is pg.float32)
+    for shape, layout, wanted in views:
+        copy = target.copy_from_peer(source, whole._view(shape, layout))
+        np.testing.assert_array_equal(target.download(copy), wanted, strict=True)
+
+
+def test_a_copy_between_two_devices_raises_the_source_s_deferred_error(opencl, forms):
+    with pg.device("opencl"):
+        bad = pg.gather(pg.constant([1.0, 2.0]), [2])
+    with pytest.raises(pg.errors.OutOfRangeError):
+        forms.devices["vector"].copy_from_peer(opencl, bad._buffer)
