@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from numpy.typing import NDArray
 
-from plugrad._autodiff.rules import exact_overrides
-from plugrad_core.engine import dispatch, scope
+from plugrad._autodiff.structural import repeated
+from plugrad_core.engine import scope
 from plugrad_core.extend import Tensor
 from plugrad_core.types.errors import FailedPreconditionError
 from plugrad_core.types.identity import next_id
@@ -38,7 +37,7 @@ class Batch:
         """The values of all the examples, along a first axis."""
         if self.owns(tensor):
             return self.unwrapped(tensor)
-        return structural_op("BroadcastTo", [tensor], shape=(self.size, *tensor.shape))  # type: ignore[no-any-return]
+        return repeated(tensor, self.size)
 
 
 class Batched(Tensor):
@@ -82,31 +81,6 @@ class Batched(Tensor):
         return super().__format__(spec) if spec else str(self)
 
 
-class Concealer(scope.Interpreter):
-    """The ops that it sees may be differentiated by tapes that are not open now."""
-
-    def conceals_tapes(self) -> bool:
-        return True
-
-    def recomputed(self, call: Callable[[], Any], f: Any) -> Any:
-        """`call()`, which runs `f`, such that those tapes keep none of its intermediate values."""
-        return call()
-
-
-class Repeater(Concealer, scope.BlockInterpreter):
-    """Sees one of two calls that must run the same ops, though other tapes are open for each."""
-
-    def agree(self, choice: str) -> str:
-        """`choice` in the first call, and in the second what was chosen at that point then."""
-        raise NotImplementedError
-
-
-def concealer(interpreters: Sequence[scope.Interpreter]) -> Concealer | None:
-    """The innermost one that conceals tapes."""
-    found = (each for each in reversed(interpreters) if isinstance(each, Concealer))
-    return next((each for each in found if each.conceals_tapes()), None)
-
-
 class BatchInterpreter(scope.BlockInterpreter):
     """Gives the tensors of a batch their meaning."""
 
@@ -124,34 +98,3 @@ class BatchInterpreter(scope.BlockInterpreter):
 
 def bytes_of(type_: TensorType) -> int:
     return math.prod(type_.spec.shape) * type_.dtype.size
-
-
-def structural_op(name: str, inputs: Sequence[Tensor], **attrs: Any) -> Any:
-    """Run an op where its first input is, and with its true gradient, whatever block is open."""
-    active, device, overrides = scope.current(), inputs[0]._type.device, exact_overrides()
-    if active.device in (None, device) and active.overrides is overrides:
-        return dispatch.apply(name, inputs, attrs)
-    with scope.Changed(device=device, overrides=overrides):
-        return dispatch.apply(name, inputs, attrs)
-
-
-def is_followed(tensor: Tensor, interpreters: Sequence[scope.Interpreter]) -> bool:
-    """Whether one of `interpreters` differentiates `tensor`, or the batch that it stands for."""
-    for each in reversed(interpreters):
-        if isinstance(each, BatchInterpreter):
-            tensor = each.batch.unwrapped(tensor)
-        elif each._follows(tensor):
-            return True
-    return False
-
-
-def differentiates(interpreter: scope.Interpreter) -> bool:
-    return type(interpreter)._follows is not scope.Interpreter._follows
-
-
-@contextmanager
-def undifferentiated() -> Iterator[None]:
-    """A block that the open tapes and accumulators do not see."""
-    rest = [each for each in scope.current().interpreters if not differentiates(each)]
-    with scope.Changed(interpreters=tuple(rest)):
-        yield

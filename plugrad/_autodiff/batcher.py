@@ -9,17 +9,15 @@ from typing import Any, NoReturn
 from numpy.typing import NDArray
 
 from plugrad._autodiff import rules
-from plugrad._autodiff.batched import (
-    Batch,
-    Batched,
-    BatchInterpreter,
-    bytes_of,
-    concealer,
+from plugrad._autodiff.batched import Batch, Batched, BatchInterpreter, bytes_of
+from plugrad._autodiff.custom_gradient import attach_gradient
+from plugrad._autodiff.interpreters import (
+    innermost_deferring,
     is_followed,
-    structural_op,
+    rule_wrapper,
     undifferentiated,
 )
-from plugrad._autodiff.custom_gradient import attach_gradient
+from plugrad._autodiff.structural import structural_op
 from plugrad_core.engine import backward, dispatch, scope
 from plugrad_core.engine.plan import Plan
 from plugrad_core.engine.record import Binding, Record, bind, make_record, with_needs
@@ -91,7 +89,7 @@ class Batcher(BatchInterpreter):
             return self._stateful(plan, inputs, flags)
         active = scope.current()
         wholes = [batch.unwrapped(x) for x in inputs]
-        if concealer(active.interpreters):
+        if innermost_deferring(active.interpreters):
             followed = any(x.dtype.is_differentiable for x in wholes)
         else:
             followed = any(is_followed(x, active.interpreters) for x in wholes)
@@ -247,7 +245,7 @@ def _after_batch_axis(axis: Any, rank: int) -> Any:
     return axis if axis < 0 else axis + 1
 
 
-class Picker(BatchInterpreter):
+class OneExample(BatchInterpreter):
     """Lets each tensor of a batch stand for one given example, whose values can then be read."""
 
     def __init__(self, batch: Batch, index: int) -> None:
@@ -299,8 +297,7 @@ class _ExampleRule:
         record = with_needs(self.record, op.needs[count:])
         if not isinstance(op.outputs[0], Dropped):  # Forward mode asks before `attached` is done.
             record.outputs = self._wrapped(op.outputs)
-        state = scope.current().backward
-        wrapper = state.wrapper if state else None
+        wrapper = rule_wrapper()
 
         def gradients() -> Results:
             return backward.pull_back(record, self._wrapped(upstream), wrapper)
@@ -309,7 +306,7 @@ class _ExampleRule:
         if results is None:
             rows = []
             for index in range(batch.size):
-                with Picker(batch, index) as picker:
+                with OneExample(batch, index) as picker:
                     rows.append([g if g is None else picker.picked(g) for g in gradients()])
             results = stacked(rows) if rows else [None] * len(self.flags)
         summed = [

@@ -6,8 +6,9 @@ from typing import Any
 
 from plugrad._api import nest
 from plugrad._api.creation import on_device_of
-from plugrad._autodiff.batched import Batch, Batched, structural_op
+from plugrad._autodiff.batched import Batch, Batched
 from plugrad._autodiff.batcher import Batcher
+from plugrad._autodiff.structural import stack_results, structural_op
 from plugrad_core.extend import Tensor
 from plugrad_core.frontend import conversion
 from plugrad_core.types.errors import InvalidArgumentError
@@ -90,14 +91,5 @@ def _in_a_loop(
             "results no shape. Handle an empty batch before the call."
         )
     examples = zip(*(structural_op("Unpack", [x]) for x in wholes), strict=True)
-    results: list[Tensor | None] = []
-    for index, column in enumerate(zip(*map(call, examples), strict=True)):
-        kinds = dict.fromkeys("None" if y is None else str(y._type.spec) for y in column)
-        if len(kinds) > 1:
-            first, second, *_ = kinds
-            raise InvalidArgumentError(
-                f"vectorized_map cannot stack result {index}, which is {first} for one example "
-                f"and {second} for another. Give it one shape and dtype."
-            )
-        results.append(None if column[0] is None else structural_op("Pack", column))
-    return results
+    columns = enumerate(zip(*map(call, examples), strict=True))
+    return [stack_results(column, "vectorized_map", f"result {i}") for i, column in columns]

@@ -75,13 +75,16 @@ def recomputes(tape: ObservedTape, step: Step) -> bool:
 
 
 class _Inquiry:
+    """All that one source reaches on a tape, each tensor with its mark."""
+
     def __init__(self, tape: ObservedTape, source: Tensor | Variable, block: str) -> None:
         self.tape, self.source, self.block = tape, source, block
         self.name = (
             f"the variable {source._name!r}" if isinstance(source, Variable) else "the source"
         )
+        self.subject = self.name[0].upper() + self.name[1:]  # At the start of a sentence.
         self.unused = (
-            f"{self.name.capitalize()[0]}{self.name[1:]} is unused: in the tape's block at {block} "
+            f"{self.subject} is unused: in the tape's block at {block} "
             "nothing leads from it to the target."
         )
         self.makers: dict[int, Step] = {}
@@ -134,7 +137,7 @@ class _Inquiry:
             return self._outside(step.time, "Part of the path was")
         if record is None or not record._binding.needs[index]:
             return (
-                f"{self.name.capitalize()[0]}{self.name[1:]} was not watched yet when the block at "
+                f"{self.subject} was not watched yet when the block at "
                 f"{self.block} used it. Call tape.watch before the first use."
             )
         name, at, binding = record.name, record.location, record._binding

@@ -7,7 +7,7 @@ from typing import Any
 from plugrad._api import nest
 from plugrad._api.creation import on_device_of, zeros_for
 from plugrad._autodiff import leaks
-from plugrad._autodiff.batched import structural_op
+from plugrad._autodiff.structural import structural_op
 from plugrad._autodiff.tape import GradientTape
 from plugrad_core.extend import as_ints
 from plugrad_core.frontend import conversion

@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any
 
 from plugrad._api.creation import zeros_for
-from plugrad._autodiff.batched import Batch, Batched, bytes_of, structural_op
+from plugrad._autodiff.batched import Batch, Batched, bytes_of
 from plugrad._autodiff.batcher import Batcher, Results, stacked
+from plugrad._autodiff.structural import structural_op, swap_first_axes
 from plugrad_core.engine import scope
 from plugrad_core.engine.tape import Tape
 from plugrad_core.extend import as_int
@@ -55,8 +56,7 @@ def batch_jacobian(tape: Tape, target: Tensor, source: Tensor, most: int) -> Ten
         (rows,) = _rows(tape, target, [source], target.shape[1:], most)
         if rows is None:
             return zeros_for(source, shape)
-        examples_first = structural_op("Transpose", [rows], perm=(1, 0, *range(2, rows.ndim)))
-        result: Tensor = structural_op("Reshape", [examples_first], shape=shape)
+        result: Tensor = structural_op("Reshape", [swap_first_axes(rows)], shape=shape)
         return result
 
 

@@ -16,17 +16,18 @@ from plugrad._api import nest
 from plugrad._api.module import Module, unwrapped
 from plugrad._api.training import training_flag
 from plugrad._autodiff.ancestry import ancestors_of
-from plugrad._autodiff.batched import (
-    BatchInterpreter,
-    Repeater,
-    concealer,
-    differentiates,
-    is_followed,
-    undifferentiated,
-)
+from plugrad._autodiff.batched import BatchInterpreter
 from plugrad._autodiff.custom_gradient import Watcher, attach_gradient
 from plugrad._autodiff.fingerprints import Fingerprints
 from plugrad._autodiff.history import ObservedTape
+from plugrad._autodiff.interpreters import (
+    RematInterpreter,
+    differentiates,
+    innermost_deferring,
+    is_followed,
+    rule_wrapper,
+    undifferentiated,
+)
 from plugrad_core.engine import backward, dispatch, scope
 from plugrad_core.engine.plan import Plan
 from plugrad_core.engine.record import Record, bind, make_record
@@ -63,14 +64,16 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
 
 def _call(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     active = scope.current()
-    tracer = concealer([each for each in active.interpreters if not isinstance(each, Repeater)])
+    tracer = innermost_deferring(
+        [each for each in active.interpreters if not isinstance(each, RematInterpreter)]
+    )
     if tracer is not None:
         return tracer.recomputed(lambda: f(*args, **kwargs), f)
     watchers = [each for each in active.interpreters if differentiates(each)]
     # An accumulator needs the values now, and so does a rule that is being differentiated.
     if active.backward or not watchers or not all(isinstance(w, ObservedTape) for w in watchers):
         return f(*args, **kwargs)
-    if _batches_for_a_repeater(active.interpreters):
+    if _batches_inside_remat(active.interpreters):
         return f(*args, **kwargs)
     label = getattr(f, "__qualname__", type(f).__name__)
     rule = _Recomputation(f, label, _copied((args, kwargs)))
@@ -93,7 +96,7 @@ def _first_call(rule: _Recomputation, recorder: _Recorder, args: Any, kwargs: An
     with undifferentiated(), recorder:
         result = rule.f(*args, **kwargs)
         outputs = _float_outputs(result)
-    rule.sources, rule.log = recorder.findings(outputs)
+    rule.sources, rule.log = recorder.sources_and_log(outputs)
     rule.types = [y._type for y in outputs]
     rule.expected = [rule.fingerprints.of(y) for y in outputs]
     if rule.sources:
@@ -108,9 +111,12 @@ def _first_call(rule: _Recomputation, recorder: _Recorder, args: Any, kwargs: An
     return nest.map_structure(lambda leaf: next(rest) if _is_float(leaf) else leaf, result)
 
 
-def _batches_for_a_repeater(interpreters: Sequence[scope.Interpreter]) -> bool:
-    """There a custom gradient is batched, so one that only a second call has would show."""
-    inside = itertools.dropwhile(lambda each: not isinstance(each, Repeater), interpreters)
+def _batches_inside_remat(interpreters: Sequence[scope.Interpreter]) -> bool:
+    """Whether a `vectorized_map` is open inside a `recompute_grad`.
+
+    It would batch the CustomGradient op of a nested one, which only the outer's second call makes.
+    """
+    inside = itertools.dropwhile(lambda each: not isinstance(each, RematInterpreter), interpreters)
     return any(isinstance(each, BatchInterpreter) for each in inside)
 
 
@@ -164,7 +170,7 @@ def _stream(plan: Plan) -> Any:
     return plan.op.name, plan.attrs["variable"] if "reads_variable" in plan.op.traits else None
 
 
-class _Recorder(Repeater):
+class _Recorder(RematInterpreter):
     """Logs the first call's stateful ops, and finds the followed tensors that it uses."""
 
     def __init__(self, outer: tuple[scope.Interpreter, ...], fingerprints: Fingerprints) -> None:
@@ -177,7 +183,7 @@ class _Recorder(Repeater):
         self._made: list[weakref.ref[Tensor]] = []
         self.choices: list[str] = []
 
-    def agree(self, choice: str) -> str:
+    def same_choice(self, choice: str) -> str:
         self.choices.append(choice)
         return choice
 
@@ -212,9 +218,8 @@ class _Recorder(Repeater):
         op = plan.op
         if not self._is_on() or "writes_variable" in op.traits:
             return dispatch.proceed(plan, inputs)
-        if (
-            "reads_variable" in op.traits
-        ):  # The tapes see it, so the value is a captured tensor like any other.
+        if "reads_variable" in op.traits:
+            # The tapes see it, so the value is a captured tensor like any other.
             with scope.Changed(interpreters=self._outer):
                 outputs = dispatch.proceed(plan, inputs)
         elif _may_hide_state(plan):
@@ -250,8 +255,8 @@ class _Recorder(Repeater):
                 if keys:
                     yield tensor, [self._sources[key] for key in sorted(keys)]
 
-    def findings(self, outputs: Sequence[Tensor]) -> tuple[list[Tensor], Log]:
-        """The sources, and the log without what only served to make variables."""
+    def sources_and_log(self, outputs: Sequence[Tensor]) -> tuple[list[Tensor], Log]:
+        """The followed tensors behind `outputs`, and the log without what only served to make variables."""
         self._on_use(outputs)
         used = self._ancestors(y._id for y in outputs)
         once = self._ancestors(self._initial_values) - used
@@ -259,7 +264,7 @@ class _Recorder(Repeater):
         return [x for key, x in self._sources.items() if key in used], log
 
 
-class _Replayer(Repeater):
+class _Replayer(RematInterpreter):
     """Answers the second call's stateful ops from the log."""
 
     def __init__(
@@ -277,7 +282,7 @@ class _Replayer(Repeater):
         for stream, outputs in log:
             self._streams[stream].append(outputs)
 
-    def agree(self, choice: str) -> str:
+    def same_choice(self, choice: str) -> str:
         return next(self._choices, choice)
 
     def _process(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -344,9 +349,8 @@ class _Recomputation:
         self.training = training_flag.get()
 
     def __call__(self, op: Record, *upstream: Tensor) -> list[Any]:
-        state = scope.current().backward
         tape = ObservedTape(watch_accessed_variables=False)
-        tape._rule_wrapper = state.wrapper if state else None
+        tape._rule_wrapper = rule_wrapper()
         for source, need in zip(self.sources, op.needs[len(upstream) :], strict=True):
             if need:
                 tape._watch(source)

@@ -8,8 +8,8 @@ import numpy as np
 
 from plugrad._api.creation import cast
 from plugrad._autodiff import rules
-from plugrad._autodiff.batched import undifferentiated
 from plugrad._autodiff.history import ObservedTape
+from plugrad._autodiff.interpreters import undifferentiated
 from plugrad._autodiff.strong_zeros import broadcast_inputs
 from plugrad_core.engine import backward, dispatch
 from plugrad_core.engine.plan import Plan

@@ -8,8 +8,8 @@ from typing import Any
 from plugrad._api import nest
 from plugrad._api.creation import zeros_for
 from plugrad._autodiff import explain
-from plugrad._autodiff.batched import structural_op
 from plugrad._autodiff.history import ObservedTape
+from plugrad._autodiff.structural import structural_op
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.tensor import Operand, Tensor
 from plugrad_core.frontend.variable import Variable

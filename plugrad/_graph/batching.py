@@ -4,24 +4,24 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from plugrad._autodiff.batched import structural_op
+from plugrad._autodiff.structural import repeated, swap_first_axes
 from plugrad._graph import calls, flow
 from plugrad._graph.derivation import batched_graph, cached, picked
 from plugrad._graph.flow import Tensors
 from plugrad._graph.graph import spread
 from plugrad._graph.untraceable import Untraceable
 from plugrad_core.engine import dispatch
-from plugrad_core.extend import Tensor
 from plugrad_ops.graphs import meanings
 
+Attrs = Mapping[str, Any]
+Mask = Sequence[bool]
 
-def _batch(
-    name: str, inputs: Tensors, batched: Sequence[bool], attrs: Mapping[str, Any]
-) -> Tensors:
+
+def _batch(name: str, inputs: Tensors, batched: Mask, attrs: Attrs) -> Tensors:
     """Where the examples may take different ways, a scan runs the op for each."""
-    size = len(inputs[batched.index(True)])
+    size, rule = len(inputs[batched.index(True)]), _RULES.get(name)
     with suppress(Untraceable):
-        if (outputs := _together(name, inputs, batched, size, attrs)) is not None:
+        if rule and (outputs := rule(name, inputs, batched, size, attrs)) is not None:
             return outputs
 
     def step(carried: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
@@ -32,36 +32,34 @@ def _batch(
     return flow.scan(step, (), picked(inputs, batched), size, reverse=False)[1]
 
 
-def _together(
-    name: str, inputs: Tensors, batched: Sequence[bool], size: int, attrs: Mapping[str, Any]
-) -> Tensors | None:
+def _call(name: str, inputs: Tensors, batched: Mask, size: int, attrs: Attrs) -> Tensors:
     every = (True,) * len(attrs["devices"])
-    if name == "Call":
-        graph = cached(attrs["graph"], batched_graph, size, tuple(batched), every).graph
-        return calls.call(graph, inputs, lambda why: calls.warn_unrolled(graph, why))
-    if name == "Cond" and not batched[0]:
-        graphs = [batched_graph(each, size, batched, every).graph for each in attrs["branches"]]
-        return flow.apply(name, inputs, branches=tuple(graphs))
-    if name not in ("While", "Scan"):
+    graph = cached(attrs["graph"], batched_graph, size, tuple(batched), every).graph
+    return calls.call(graph, inputs, lambda why: calls.warn_unrolled(graph, why))
+
+
+def _cond(name: str, inputs: Tensors, batched: Mask, size: int, attrs: Attrs) -> Tensors | None:
+    if batched[0]:
         return None
-    carries = attrs["carries"]
+    every = (True,) * len(attrs["devices"])
+    graphs = [batched_graph(each, size, batched, every).graph for each in attrs["branches"]]
+    return flow.apply(name, inputs, branches=tuple(graphs))
+
+
+def _loop(name: str, inputs: Tensors, batched: Mask, size: int, attrs: Attrs) -> Tensors | None:
+    carries, rows = attrs["carries"], [True] * (len(attrs["devices"]) - attrs["carries"])
     marks, end = spread(attrs["body"], carries, batched), carries + attrs.get("scanned", 0)
-    if name == "While" and marks[0]:
+    if "length" not in attrs and marks[0]:  # The number of rounds differs between the examples.
         return None
-    body = batched_graph(attrs["body"], size, marks, [*marks[:carries], *every[carries:]]).graph
-    given = [_repeated(x, size) if marks[i] != batched[i] else x for i, x in enumerate(inputs)]
-    given = [_swapped(x) if marks[i] and carries <= i < end else x for i, x in enumerate(given)]
+    body = batched_graph(attrs["body"], size, marks, [*marks[:carries], *rows]).graph
+    given = [repeated(x, size) if marks[i] != batched[i] else x for i, x in enumerate(inputs)]
+    given[carries:end] = [
+        swap_first_axes(given[i]) if marks[i] else given[i] for i in range(carries, end)
+    ]
     outputs = flow.apply(name, given, **{**attrs, "body": body})
-    carried = [y if marks[i] else _repeated(y, size) for i, y in enumerate(outputs[:carries])]
-    return [*carried, *map(_swapped, outputs[carries:])]
+    carried = [y if marks[i] else repeated(y, size) for i, y in enumerate(outputs[:carries])]
+    return [*carried, *map(swap_first_axes, outputs[carries:])]
 
 
-def _repeated(x: Tensor, size: int) -> Any:
-    return structural_op("BroadcastTo", [x], shape=(size, *x.shape))
-
-
-def _swapped(x: Tensor) -> Any:
-    return structural_op("Transpose", [x], perm=(1, 0, *range(2, x.ndim)))
-
-
+_RULES = {"Call": _call, "Cond": _cond, "While": _loop, "Scan": _loop}
 meanings.update({(name, "batch"): _batch for name, _ in [*meanings]})

@@ -6,7 +6,7 @@ from itertools import compress
 from operator import not_
 from typing import Any
 
-from plugrad._autodiff.batched import Repeater, differentiates, is_followed
+from plugrad._autodiff.interpreters import differentiates, in_remat, is_followed
 from plugrad._graph import flow, state
 from plugrad._graph.derivation import Derived, Mask, cached, gradient_graph, joint, picked
 from plugrad._graph.evaluation import evaluate, placed
@@ -44,7 +44,7 @@ def call(graph: Graph, inputs: Tensors, on_unrolled: Callable[[str], None]) -> l
     try:
         if graph._has_effect:
             _check_effects(graph, True in needs)
-        if any(isinstance(each, Repeater) for each in active):  # Both calls must go one way.
+        if in_remat(active):  # Both calls must go one way.
             cached(graph, _with_residuals, tuple([x.dtype.is_differentiable for x in inputs]))
         tapes = [each for each in active if isinstance(each, Tape)] if True in needs else []
         forward = cached(graph, _with_residuals, needs) if tapes else None
@@ -80,7 +80,7 @@ def _check_effects(graph: Graph, is_differentiated: bool) -> None:
     flow.announce_effects()
     if any(state.uses_state(node) for node in graph.nodes):
         raise Untraceable("uses variables or draws on both sides of a stateful op")
-    if any(isinstance(each, Repeater) for each in active):
+    if in_remat(active):
         raise Untraceable("has a stateful op, which recompute_grad must not repeat")
     forward = any(differentiates(each) and not each._is_tape for each in active)
     if is_differentiated and forward and not flow.is_repeatable(graph):

@@ -13,7 +13,7 @@ from typing import Any, overload
 from plugrad._api import nest
 from plugrad._api.specs import InputSignature, TensorSpec
 from plugrad._api.training import training_flag
-from plugrad._autodiff.batched import Repeater
+from plugrad._autodiff.interpreters import RematInterpreter
 from plugrad._graph import control_flow, signature  # noqa: F401 - it registers rules
 from plugrad._graph.executable import executable
 from plugrad._graph.graph import Graph
@@ -111,7 +111,7 @@ class Function:
         is_seen = False
         for each in outer:  # A task may have inherited a tape that has closed since.
             is_seen |= isinstance(each, scope.BlockInterpreter) and each._is_on()
-            way = each.agree(way) if isinstance(each, Repeater) else way
+            way = each.same_choice(way) if isinstance(each, RematInterpreter) else way
         if way == "eager":
             converted = iter(tensors)  # Making the key has copied the arrays already.
             return run_body(self.python_function, call, lambda leaf: next(converted))

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from plugrad._autodiff.batched import Batch, Batched, structural_op
+from plugrad._autodiff.batched import Batch, Batched
 from plugrad._autodiff.batcher import Batcher
 from plugrad._autodiff.forward import ForwardAccumulator
 from plugrad._autodiff.history import ObservedTape
+from plugrad._autodiff.structural import structural_op
 from plugrad._graph import state
 from plugrad._graph.draft import Draft, taken_from_outside, without_effects
 from plugrad._graph.evaluation import evaluate

@@ -6,7 +6,7 @@ a large elementwise op is such a formula as well. This is the engine's `environm
 
 from collections.abc import Sequence
 
-from plugrad._autodiff.batched import is_followed
+from plugrad._autodiff.interpreters import is_followed
 from plugrad._graph import calls
 from plugrad._graph import gradients as _rules_of_call  # noqa: F401
 from plugrad._graph.derivation import (

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from plugrad._autodiff import tangents as forward_mode
+from plugrad._autodiff.interpreters import rule_wrapper
 from plugrad._graph import calls, flow, kernels
 from plugrad._graph.derivation import (
     Joint,
@@ -24,7 +25,6 @@ from plugrad._graph.graph import Graph, Site, graphs_in, map_graphs, reached, sp
 from plugrad._graph.tracer import order_here
 from plugrad._graph.untraceable import Untraceable
 from plugrad_core.engine import dispatch, scope
-from plugrad_core.engine.backward import RuleWrapper
 from plugrad_core.extend import Record
 from plugrad_core.types.errors import MissingGradientError
 from plugrad_ops.graphs import meanings
@@ -32,13 +32,8 @@ from plugrad_ops.graphs import meanings
 Rule = Callable[[Record, Tensors], Tensors]
 
 
-def _wrapper() -> RuleWrapper:
-    active = scope.current().backward
-    return active.wrapper if active else None
-
-
 def _call_gradient(op: Record, upstream: Tensors) -> Tensors:
-    back = cached(op.attrs["graph"], gradient_graph, op.needs, mask_of(upstream), _wrapper())
+    back = cached(op.attrs["graph"], gradient_graph, op.needs, mask_of(upstream), rule_wrapper())
     inputs = [*picked([*op.inputs, *op.outputs], back.takes), *present(upstream)]
     if (overrides := scope.current().overrides) and order_here():  # An outer tape records these.
         return scattered(back.gives, evaluate(back.graph, placed(back.graph, inputs), overrides))
@@ -48,7 +43,7 @@ def _call_gradient(op: Record, upstream: Tensors) -> Tensors:
 
 def _cond_gradient(op: Record, upstream: Tensors) -> Tensors:
     def branch(graph: Graph) -> Callable[[], Tensors]:
-        both = joint(graph, op.needs, mask_of(upstream), _wrapper())
+        both = joint(graph, op.needs, mask_of(upstream), rule_wrapper())
         back = both.backward([*both.inputs, *present(both.upstream)], present(both.gradients))
         return lambda: scattered(both.gradients, evaluate(back, [*op.inputs, *present(upstream)]))
 
@@ -62,7 +57,7 @@ def _loop_joint(op: Record, upstream: Tensors) -> Joint:
     needs = tuple([need and type_.dtype.is_differentiable for need, type_ in pairs])
     given = [g is not None and (i >= carries or needs[i]) for i, g in enumerate(upstream)]
     while True:
-        both = joint(body, needs, tuple(given), _wrapper())
+        both = joint(body, needs, tuple(given), rule_wrapper())
         new = [i for i in range(carries) if both.gradients[i] is not None and not given[i]]
         if not new:
             return both
@@ -166,7 +161,7 @@ def _while_grad_gradient(op: Record, upstream: Tensors) -> Tensors:
         op.inputs[:count],
         op.needs[:count],
         [*map(seeds.get, range(carries))],
-        _wrapper(),
+        rule_wrapper(),
     )
     return [*gradients, *(tangents[i] if i < carries else directions[i] for i in places)]
 
@@ -227,7 +222,7 @@ def _gradient(rule: Rule, op: Record, upstream: Tensors) -> Tensors:
         return rule(op, upstream)
     except Untraceable as why:
         unrolled = _unrolled(op, why)
-    return vjp(unrolled, op.inputs, op.needs, upstream, _wrapper())[1]
+    return vjp(unrolled, op.inputs, op.needs, upstream, rule_wrapper())[1]
 
 
 def _tangents(rule: Rule, op: Record, tangents: Sequence[forward_mode.Tangent]) -> Tensors:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from plugrad._autodiff.batched import structural_op
+from plugrad._autodiff.structural import structural_op
 from plugrad._graph.evaluation import evaluate
 from plugrad._graph.executable import executable
 from plugrad._graph.graph import Graph

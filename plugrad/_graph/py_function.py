@@ -14,7 +14,7 @@ import numpy as np
 from plugrad._api.creation import on_device_of
 from plugrad._api.specs import TensorSpec
 from plugrad._api.static_shapes import ensure_shape
-from plugrad._autodiff.batched import structural_op
+from plugrad._autodiff.structural import structural_op
 from plugrad._autodiff.tape import GradientTape
 from plugrad._graph.recorder import Recorder
 from plugrad._graph.tracer import active_tracer, order_here

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from plugrad._api import nest, random_state
-from plugrad._autodiff.batched import Batched, Repeater
+from plugrad._autodiff.batched import Batched
+from plugrad._autodiff.interpreters import in_remat
 from plugrad._graph import arguments, signature
 from plugrad._graph.guards import Guard
 from plugrad._graph.program import Program
@@ -140,7 +141,7 @@ def record(
         if isinstance(error, TracingError) and tracer.graph_break:
             error.args = (tracer.graph_break,)  # Without what an op has put before it.
         undoes = isinstance(error, TracingError) or tracer.failed_in_body or bool(graph_break)
-        repeats = any(isinstance(each, Repeater) for each in interpreters)
+        repeats = in_remat(interpreters)
         if strict or trial or repeats or not tracer.may_start_over or watch.stream:
             tracer.close(undo=undoes or trial)
             raise

@@ -6,7 +6,7 @@ from typing import Any
 from plugrad._api import nest
 from plugrad._api.creation import on_device_of
 from plugrad._api.specs import TensorSpec
-from plugrad._autodiff.batched import structural_op
+from plugrad._autodiff.structural import repeated, stack_results, structural_op
 from plugrad._graph import flow, nests
 from plugrad._graph.control_flow import like, next_carries, stopped
 from plugrad._graph.tracer import active_tracer
@@ -66,19 +66,10 @@ def _iterate(
         state, result = step(state, nest.pack_sequence_as(elems, row))
         results.append(result)
     return state, nest.map_structure(
-        lambda *column: _stacked(what, column[::-1] if reverse else column),
+        lambda *column: stack_results(column[::-1] if reverse else column, what, "a result"),
         *results,
         check_types=False,
     )
-
-
-def _stacked(what: str, column: flow.Tensors) -> Any:
-    kinds = [*dict.fromkeys("None" if y is None else str(y._type.spec) for y in column)]
-    if len(kinds) > 1:
-        raise InvalidArgumentError(
-            f"{what} cannot stack a result: it is {kinds[0]} for one row, {kinds[1]} for another."
-        )
-    return None if column[0] is None else structural_op("Pack", column)
 
 
 def _accumulate(
@@ -101,8 +92,7 @@ def _accumulate(
 
     if not len(nest.flatten(elems)[0]):
         size = int(initializer is None)
-        repeated = lambda x: structural_op("BroadcastTo", [x], shape=(size, *x.shape))  # noqa: E731
-        return nest.map_structure(repeated, first) if stacks else first
+        return nest.map_structure(lambda x: repeated(x, size), first) if stacks else first
     last, stacked = _iterate(what, fn, step, first, elems, reverse)
     if not stacks or initializer is not None:
         return stacked if stacks else last

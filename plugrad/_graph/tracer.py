@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from threading import get_ident
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
-from plugrad._autodiff.batched import (
-    Concealer,
-    Repeater,
+from plugrad._autodiff.interpreters import (
+    DeferringInterpreter,
+    RematInterpreter,
     differentiates,
     is_followed,
-    structural_op,
 )
+from plugrad._autodiff.structural import structural_op
 from plugrad._graph import state
 from plugrad._graph.draft import Draft
 from plugrad._graph.evaluation import GraphRule, source
@@ -54,14 +54,16 @@ def order_here() -> int:
     for each in reversed(scope.current().interpreters):
         if each is tracer:
             return max(tracer.order, 1) + count if count else tracer.order
-        if isinstance(each, Repeater):  # Its two calls must agree, whichever tapes are open.
+        if isinstance(
+            each, RematInterpreter
+        ):  # Its two calls must agree, whichever tapes are open.
             return 3
         if differentiates(each) and getattr(each, "_open", False):
             count += 4 if getattr(each, "_persistent", False) else 1  # It may record itself.
     return count + 1 if count else 0
 
 
-class Tracer(Concealer):
+class Tracer(DeferringInterpreter):
     """Adds the ops that it sees to a draft.
 
     Attributes:
@@ -87,7 +89,7 @@ class Tracer(Concealer):
     def is_recording(self) -> bool:
         return self._thread == get_ident()
 
-    def conceals_tapes(self) -> bool:
+    def defers_gradients(self) -> bool:
         self.order_matters = True
         return self.order > 0 and self.is_recording()
 
