@@ -151,13 +151,13 @@ from ._graph.control_flow import cond as cond
 from ._graph.control_flow import switch_case as switch_case
 from ._graph.control_flow import while_loop as while_loop
 from ._graph.decorator import function as function
+from ._graph.eval_shape import eval_shape as eval_shape
 from ._graph.py_function import py_function as py_function
 from ._graph.scans import foldl as foldl
 from ._graph.scans import foldr as foldr
 from ._graph.scans import map_fn as map_fn
 from ._graph.scans import scan as scan
 from ._graph.scans import scan_with_carry as scan_with_carry
-from ._graph.shapes_only import eval_shape as eval_shape
 from ._graph.staging import executing_eagerly as executing_eagerly
 from ._graph.staging import get_static_value as get_static_value
 from ._graph.tensor_array import TensorArray as TensorArray

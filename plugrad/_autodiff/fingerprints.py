@@ -1,7 +1,7 @@
 """Hashes of how tensors were computed, which tell whether two calls of a function did the same."""
 
 import dis
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FunctionType
@@ -93,16 +93,18 @@ def _rebound(code: CodeType) -> set[str]:
     return {each.argval for each in dis.get_instructions(code) if each.opname == "STORE_DEREF"}
 
 
-def _plain(value: Any) -> Any:
-    """A hashable form of an attribute, or None for an object that may be new in each call."""
+def hashable(value: Any, of_object: Callable[[Any], Any]) -> Any:
+    """A hashable form of an attribute, with `of_object(x)` for each part that is not plain data."""
     if isinstance(value, tuple | list):
-        return tuple(map(_plain, value))
+        return tuple([hashable(each, of_object) for each in value])
     if isinstance(value, np.ndarray | np.generic):
-        return value.shape, repr(value.tolist()) if value.dtype == object else value.tobytes()
-    if isinstance(value, dict):
-        return _plain(list(value.items()))
-    if hasattr(value, "_digest"):  # A graph.
-        return value._digest
-    # As text, since -1 and -2 have one hash, and NaN has many.
-    is_plain = isinstance(value, int | float | complex | str | bytes | slice | DType)
-    return repr(value) if is_plain else None
+        content = repr(value.tolist()) if value.dtype == object else value.tobytes()
+        return value.shape, value.dtype, content
+    if isinstance(value, int | float | complex | str | bytes | slice | DType):
+        return repr(value)  # -1 and -2 have one hash, NaN has many, and 0.0 equals -0.0.
+    return hashable([*value.items()], of_object) if isinstance(value, Mapping) else of_object(value)
+
+
+def _plain(value: Any) -> Any:
+    """Only a graph has a digest. Any other object may be new in each call, and does not count."""
+    return hashable(value, lambda each: getattr(each, "_digest", None))

@@ -256,7 +256,7 @@ class _Recorder(RematInterpreter):
                     yield tensor, [self._sources[key] for key in sorted(keys)]
 
     def sources_and_log(self, outputs: Sequence[Tensor]) -> tuple[list[Tensor], Log]:
-        """The followed tensors behind `outputs`, and the log without what only served to make variables."""
+        """The followed tensors behind `outputs`, and the log but for what initialized variables."""
         self._on_use(outputs)
         used = self._ancestors(y._id for y in outputs)
         once = self._ancestors(self._initial_values) - used

@@ -11,6 +11,7 @@ which code runs outside `libraries`, `reach` finds the `places` that it `mention
 `guards` and a journal of `changes`.
 
 `control_flow`, `scans` and `tensor_array` are the public branches and loops, which pass `nests`
-to `flow`. Those ops, and `calls` of graphs, have `kernels`, `gradients` and `batching`, which make
-new graphs by `derivation`. Large eager calls of `formulas` run as such calls.
+to `flow` as flat lists with `masks`. Those ops, and `calls` of graphs, have `kernels`, `gradients`
+and `batching`, which make new graphs by `derivation`. Large eager calls of `formulas` run as such
+calls. `eval_shape`, `py_function`, `staging` and `ctc` hold further public functions.
 """

@@ -6,9 +6,9 @@ from typing import Any
 
 from plugrad._autodiff.structural import repeated, swap_first_axes
 from plugrad._graph import calls, flow
-from plugrad._graph.derivation import batched_graph, cached, picked
-from plugrad._graph.flow import Tensors
-from plugrad._graph.graph import spread
+from plugrad._graph.derivation import batched_graph, cached
+from plugrad._graph.graph import dependent_inputs
+from plugrad._graph.masks import Tensors, picked
 from plugrad._graph.untraceable import Untraceable
 from plugrad_core.engine import dispatch
 from plugrad_ops.graphs import meanings
@@ -48,7 +48,10 @@ def _cond(name: str, inputs: Tensors, batched: Mask, size: int, attrs: Attrs) ->
 
 def _loop(name: str, inputs: Tensors, batched: Mask, size: int, attrs: Attrs) -> Tensors | None:
     carries, rows = attrs["carries"], [True] * (len(attrs["devices"]) - attrs["carries"])
-    marks, end = spread(attrs["body"], carries, batched), carries + attrs.get("scanned", 0)
+    marks, end = (
+        dependent_inputs(attrs["body"], carries, batched),
+        carries + attrs.get("scanned", 0),
+    )
     if "length" not in attrs and marks[0]:  # The number of rounds differs between the examples.
         return None
     body = batched_graph(attrs["body"], size, marks, [*marks[:carries], *rows]).graph

@@ -4,14 +4,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import compress
 from operator import not_
-from typing import Any
+from typing import Any, NamedTuple
 
 from plugrad._autodiff.interpreters import differentiates, in_remat, is_followed
 from plugrad._graph import flow, state
-from plugrad._graph.derivation import Derived, Mask, cached, gradient_graph, joint, picked
+from plugrad._graph.derivation import cached, gradient_graph, joint
 from plugrad._graph.evaluation import evaluate, placed
-from plugrad._graph.flow import Tensors
 from plugrad._graph.graph import Graph
+from plugrad._graph.guards import Guard
+from plugrad._graph.masks import Mask, Tensors, picked
 from plugrad._graph.tracer import active_tracer
 from plugrad._graph.untraceable import Untraceable
 from plugrad_core.engine import dispatch, scope
@@ -23,13 +24,22 @@ from plugrad_core.types import caches, locations
 from plugrad_core.types.errors import InvalidArgumentError, TracingWarning
 
 
+class Taped(NamedTuple):
+    """A graph to call under tapes. They follow the outputs that `follows` marks, and of its inputs
+    and outputs they save those that `saves` marks."""
+
+    graph: Graph
+    follows: Mask
+    guard: Guard
+    saves: Mask
+
+
 def apply(graph: Graph, inputs: Tensors) -> list[Tensor]:
     """The op Call. Its plan stays with the graph, since the dispatcher keeps none for it."""
     key = "plan", id(block := scope.current().device), caches.generation
     inputs = placed(graph, inputs)
     if (plan := graph._derived.get(key)) is None:
-        devices = tuple([type_.device.name for type_ in graph._types_of(graph.outputs)])
-        attrs = {"graph": graph, "devices": devices}
+        attrs = {"graph": graph, "devices": graph._devices}
         plan = graph._derived[key] = dispatch.find_plan("Call", inputs, attrs, block)
     return [*dispatch.proceed(plan, inputs)]
 
@@ -56,23 +66,23 @@ def call(graph: Graph, inputs: Tensors, on_unrolled: Callable[[str], None]) -> l
     return apply_and_trim(forward, inputs)[: len(graph.outputs)]
 
 
-def apply_and_trim(forward: Derived, inputs: Tensors) -> list[Tensor]:
+def apply_and_trim(forward: Taped, inputs: Tensors) -> list[Tensor]:
     outputs = apply(forward.graph, inputs)
     for tape in (each for each in scope.current().interpreters if isinstance(each, Tape)):
         if outputs and tape._records and tape._records[-1]._output_ids[:1] == (outputs[0]._id,):
-            _trim(tape, forward)
+            _trim_record(tape, forward)
     return outputs
 
 
-def _trim(tape: Tape, forward: Derived) -> None:
+def _trim_record(tape: Tape, forward: Taped) -> None:
     """The tape keeps only what the gradient takes, and follows only what it would op by op."""
     record = tape._records[-1]
     values = [
-        x if is_taken else Dropped(x._type, "A changed rule in a traced function read a value")
-        for x, is_taken in zip([*record.inputs, *record.outputs], forward.takes, strict=True)
+        x if is_saved else Dropped(x._type, "A changed rule in a traced function read a value")
+        for x, is_saved in zip([*record.inputs, *record.outputs], forward.saves, strict=True)
     ]
     record.inputs, record.outputs = values[: len(record.needs)], values[len(record.needs) :]
-    tape._followed.difference_update(compress(record._output_ids, map(not_, forward.gives)))
+    tape._followed.difference_update(compress(record._output_ids, map(not_, forward.follows)))
 
 
 def _check_effects(graph: Graph, is_differentiated: bool) -> None:
@@ -87,7 +97,8 @@ def _check_effects(graph: Graph, is_differentiated: bool) -> None:
         raise Untraceable("uses the result of a stateful op in forward mode")
 
 
-def _with_residuals(graph: Graph, needs: Mask) -> Derived:
+def _with_residuals(graph: Graph, needs: Mask) -> Taped:
+    """`graph` with further outputs: the values that its gradient needs."""
     given = tuple([graph._types[value].dtype.is_differentiable for value in graph.outputs])
     both = joint(graph, needs, given, None)
     # What only repeats a value, or hands it on, costs less to make again than to keep.
@@ -97,11 +108,11 @@ def _with_residuals(graph: Graph, needs: Mask) -> Derived:
     extra = both.residuals({value for node in nodes for value in node.outputs} | {*both.outputs})
     whole = both.forward([*both.outputs, *(v for v in extra if v not in both.outputs)], quiet=False)
     vars(whole)["_digest"] = graph._digest
-    takes = (True,) * (len(whole.inputs) + len(whole.outputs))
+    saves = (True,) * (len(whole.inputs) + len(whole.outputs))
     with suppress(Untraceable):  # A second derivative has gradients for the further outputs too.
         every = tuple([whole._types[value].dtype.is_differentiable for value in whole.outputs])
-        takes = cached(whole, gradient_graph, needs, every, None).takes
-    return Derived(whole, followed_outputs(whole, needs), both.guard, takes)
+        saves = cached(whole, gradient_graph, needs, every, None).takes
+    return Taped(whole, followed_outputs(whole, needs), both.guard, saves)
 
 
 def followed_outputs(graph: Graph, needs: Mask) -> Mask:

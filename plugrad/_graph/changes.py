@@ -155,7 +155,7 @@ class Journal:
                 yield partial(_put_variable, place.owner, place.key, place.value)
 
 
-def written(changes: Changes, search: Search, lasts: Callable[[Any, Any], bool]) -> str:
+def first_written(changes: Changes, search: Search, lasts: Callable[[Any, Any], bool]) -> str:
     """The name of something that has changed, other than a counter that `lasts` beyond the call."""
     for undo in changes.undo:
         owner, key = undo.args[:2]

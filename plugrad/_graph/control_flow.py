@@ -7,6 +7,7 @@ from typing import Any
 
 from plugrad._api import nest
 from plugrad._graph import batching, flow, gradients, nests  # noqa: F401 - they register rules
+from plugrad._graph.masks import Tensors, present, scattered
 from plugrad._graph.tensor_array import TensorArray, is_known
 from plugrad._graph.tracer import Body, Tracer, active_tracer, traced
 from plugrad._graph.untraceable import Untraceable, at_this_line
@@ -37,7 +38,7 @@ def _choose(index: Any, branches: Sequence[Branch], names: Sequence[str]) -> Any
     if isinstance(index, Tensor):
         templates, variables = list[Any](), list[list[Any]]()
 
-        def flat(branch: Branch) -> flow.Tensors:
+        def flat(branch: Branch) -> Tensors:
             variables.append([])
             tensors, template = nests.split(branch(), variables[-1])
             templates.append(template)
@@ -145,7 +146,7 @@ def _unpacked(branch: Branch) -> Any:
     return result[0] if type(result) in (list, tuple) and len(result) == 1 else result
 
 
-def next_carries(result: Any, template: Any) -> flow.Tensors:
+def next_carries(result: Any, template: Any) -> Tensors:
     """The tensors of a round's result, which must be like those that `template` was made of."""
     tensors, new = nests.split(result)
     for before, after in zip(
@@ -156,7 +157,7 @@ def next_carries(result: Any, template: Any) -> flow.Tensors:
     return tensors
 
 
-def like(state: Any, result: Any) -> Any:
+def nested_like(state: Any, result: Any) -> Any:
     """A round's result as tensors, nested as `state` is."""
     try:
         nest.assert_same_structure(state, result, check_types=False)
@@ -166,7 +167,7 @@ def like(state: Any, result: Any) -> Any:
     return nest.pack_sequence_as(state, nests.as_tensors(nest.flatten(result)))
 
 
-def stopped(structure: Any) -> Any:
+def stop_gradients(structure: Any) -> Any:
     """For `back_prop=False`."""
 
     def stop(leaf: Any) -> Any:
@@ -209,9 +210,9 @@ def while_loop(
     def advanced(state: Any) -> Any:
         result = body(*state)
         bare = len(state) == 1 and not isinstance(result, list | tuple)
-        return like(state, [result] if bare else result)
+        return nested_like(state, [result] if bare else result)
 
-    def step(template: Any, carried: flow.Tensors) -> flow.Tensors:
+    def step(template: Any, carried: Tensors) -> Tensors:
         state = advanced(nests.joined(carried[2:], template))
         count = None if most is None else carried[1] + 1
         return [conversion.convert(goes_on(state, count)), count, *next_carries(state, template)]
@@ -232,7 +233,7 @@ def while_loop(
         if why is not None and not is_known(flag):  # Until then the loop is unrolled in the trace.
             _give_up(why)
         if not flag:
-            return state if back_prop else stopped(state)
+            return state if back_prop else stop_gradients(state)
         state, count = advanced(state), count + 1
         flag = goes_on(state, count)
 
@@ -241,7 +242,7 @@ def _recomputed(call: Callable[[], Any], f: Any) -> Any:
     """One Call, whose gradient then runs its graph again."""
     templates: list[Any] = []
 
-    def flat() -> flow.Tensors:
+    def flat() -> Tensors:
         tensors, template = nests.split(call())
         templates.append(template)
         return tensors
@@ -249,12 +250,12 @@ def _recomputed(call: Callable[[], Any], f: Any) -> Any:
     try:
         bodies: list[Body]
         with traced([flat], [], [f]) as bodies:
-            closure, results = flow.Closure(bodies, 0), flow.present(bodies[0].results)
+            closure, results = flow.Closure(bodies, 0), present(bodies[0].results)
             graph = closure.graph(bodies[0], results, [y.type for y in results])
     except Untraceable:
         return call()
     outputs = closure.apply("Call", [], 0, graph=graph)
-    return nests.joined(flow.scattered(bodies[0].results, outputs), templates[0])
+    return nests.joined(scattered(bodies[0].results, outputs), templates[0])
 
 
 Tracer._recompute = _recomputed

@@ -15,12 +15,12 @@ from plugrad._api.specs import InputSignature, TensorSpec
 from plugrad._api.training import training_flag
 from plugrad._autodiff.interpreters import RematInterpreter
 from plugrad._graph import control_flow, signature  # noqa: F401 - it registers rules
+from plugrad._graph.eval_shape import placeholder
 from plugrad._graph.executable import executable
 from plugrad._graph.graph import Graph
 from plugrad._graph.listing import as_it_runs
 from plugrad._graph.program import Captures, Program
 from plugrad._graph.recording import Call, Recording, record, run_body
-from plugrad._graph.shape_recorder import stand_in
 from plugrad._graph.tracer import active_tracer, order_here
 from plugrad._graph.untraceable import Untraceable
 from plugrad_core.engine import scope
@@ -247,13 +247,13 @@ class Function:
             self._warned.add(topic)
             locations.warn(message, TracingWarning)
 
-    def _tried(self, args: Any, kwargs: Any, exported: bool) -> Recording:
+    def _trial_recording(self, args: Any, kwargs: Any, exported: bool) -> Recording:
         """A recording for these arguments. If the body must run, that changes no variable."""
         on_shapes = exported and any(
             isinstance(x, TensorSpec) for x in nest.flatten((args, kwargs))
         )
         if on_shapes:
-            args, kwargs = nest.map_structure(stand_in, (args, kwargs))
+            args, kwargs = nest.map_structure(placeholder, (args, kwargs))
         kind = _ON_SHAPES if on_shapes else _EXPORTED * exported
         args = args if self._instance is None else (self._instance(), *args)
         call = (self._bound if self._inputs is None else self._inputs.convert)(args, kwargs)
@@ -286,7 +286,7 @@ class Function:
         return entry
 
     def _program(self, args: Any, kwargs: Any) -> Program:
-        entry = self._tried(args, kwargs, exported=True)
+        entry = self._trial_recording(args, kwargs, exported=True)
         if entry.graph_break or entry.program is None:
             raise TracingError(f"{self._name} has no graph: it {entry.graph_break}.")
         return entry.program
@@ -310,7 +310,7 @@ class Function:
 
         If there is no trace yet, the body runs once. Its assignments and draws are undone.
         """
-        entry = self._tried(args, kwargs, exported=False)
+        entry = self._trial_recording(args, kwargs, exported=False)
         text = f"{self._name} runs eagerly, since it {entry.graph_break}."
         if (program := entry.program) is not None and not entry.graph_break:
             reads, writes = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from plugrad._autodiff.batched import Batch, Batched
 from plugrad._autodiff.batcher import Batcher
@@ -12,10 +12,10 @@ from plugrad._autodiff.structural import structural_op
 from plugrad._graph import state
 from plugrad._graph.draft import Draft, taken_from_outside, without_effects
 from plugrad._graph.evaluation import evaluate
-from plugrad._graph.flow import Tensors, present, scattered
 from plugrad._graph.graph import Graph
 from plugrad._graph.guards import Guard
 from plugrad._graph.kernels import stacked_type
+from plugrad._graph.masks import Mask, Tensors, mask_of, picked, present, scattered
 from plugrad._graph.tracer import Body, Flat, active_tracer, order_here, traced
 from plugrad._graph.untraceable import Untraceable
 from plugrad_core.engine import scope
@@ -24,18 +24,10 @@ from plugrad_core.frontend.tensor import Tensor
 from plugrad_core.types import caches
 from plugrad_core.types.values import TensorType
 
-Mask = tuple[bool, ...]
+D = TypeVar("D")  # Something with a `guard`.
 Function = Callable[[Tensors], Tensors]
 
 _MOST_DERIVED = 64
-
-
-def mask_of(values: Tensors) -> Mask:
-    return tuple([each is not None for each in values])
-
-
-def picked(values: Tensors, mask: Sequence[bool]) -> list[Any]:
-    return [each for each, wanted in zip(values, mask, strict=True) if wanted]
 
 
 def _distinct(inputs: Tensors, mask: Sequence[bool]) -> list[Tensor]:
@@ -69,7 +61,7 @@ def jvp(
     return outputs, [*map(accumulator._tangent if lenient else accumulator._result, outputs)]
 
 
-def closed(
+def trace_closed(
     function: Flat, types: Sequence[TensorType], fuses: bool, users: Sequence[Any] = ()
 ) -> Body:
     """Traces a function that uses nothing from outside but constants."""
@@ -134,7 +126,7 @@ def joint(graph: Graph, needs: Mask, given: Mask, wrapper: RuleWrapper) -> Joint
         outputs, gradients = vjp(forward, arguments[:count], needs, upstream, wrapper)
         return [*outputs, *gradients]
 
-    body = closed(
+    body = trace_closed(
         both, graph._types_of([*graph.inputs, *picked(graph.outputs, given)]), graph._fuses
     )
     inputs, upstream = body.arguments[:count], scattered(given, body.arguments[count:])
@@ -170,7 +162,7 @@ def tangent_graph(graph: Graph, given: Mask) -> Derived:
         tangents = scattered(given, arguments[count:])
         return jvp(lambda inputs: evaluate(quiet, inputs), arguments[:count], tangents)[1]
 
-    body = closed(
+    body = trace_closed(
         push, graph._types_of([*graph.inputs, *picked(graph.inputs, given)]), graph._fuses
     )
     made = body.draft.graph(body.arguments, present(body.results))
@@ -192,22 +184,22 @@ def batched_graph(
         return [batch.whole(y) if m else y for y, m in zip(results, outputs, strict=True)]
 
     types = zip(graph._types_of(graph.inputs), inputs, strict=True)
-    body = closed(vectorized, [stacked_type(t, size) if m else t for t, m in types], graph._fuses)
+    body = trace_closed(
+        vectorized, [stacked_type(t, size) if m else t for t, m in types], graph._fuses
+    )
     return Derived(body.draft.graph(body.arguments, body.results), (), body.watch.guard)
 
 
-def cached(graph: Graph, make: Callable[..., Derived], *arguments: Any) -> Derived:
+def cached(graph: Graph, make: Callable[..., D], *arguments: Any) -> D:
     """`make(graph, *arguments)`, until the plugins or the Python state of its rules change."""
-    return remembered(graph._derived.setdefault("derived", {}), graph, make, *arguments)
+    return cached_in(graph._derived.setdefault("derived", {}), graph, make, *arguments)
 
 
-def remembered(
-    kept: dict[Any, Any], source: Any, make: Callable[..., Derived], *arguments: Any
-) -> Derived:
+def cached_in(kept: dict[Any, Any], source: Any, make: Callable[..., D], *arguments: Any) -> D:
     """`cached`, for any `source` of which `kept` holds what has been derived."""
     key = make, arguments, order_here(), caches.generation
     found = kept.pop(key, None)
-    if found is None or (isinstance(found, Derived) and found.guard.changed()):
+    if found is None or (not isinstance(found, str) and found.guard.changed()):
         try:
             found = make(source, *arguments)
         except Untraceable as why:

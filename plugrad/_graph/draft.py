@@ -58,7 +58,7 @@ class Draft:
         plan = self.plan(name, inputs, attrs, site)
         return self.add(plan.op, inputs, plan.outputs, plan.attrs, site)
 
-    def fitted(self, value: int | None, type_: TensorType, site: Site) -> int:
+    def on_device(self, value: int | None, type_: TensorType, site: Site) -> int:
         """`value` on the device of `type_`. None stands for zeros."""
         site = site._replace(device=type_.device)
         if value is None:

@@ -8,6 +8,7 @@ from plugrad._graph import state
 from plugrad._graph.draft import without_effects
 from plugrad._graph.graph import Graph, Site, graphs_in, walk
 from plugrad._graph.kernels import zeros
+from plugrad._graph.masks import Tensors, picked, present, scattered
 from plugrad._graph.tracer import Body, Output, active_tracer, order_here, traced
 from plugrad._graph.untraceable import Untraceable, at_this_line
 from plugrad_core.engine import dispatch, scope
@@ -16,17 +17,13 @@ from plugrad_core.frontend.variable import transaction
 from plugrad_core.types import locations
 from plugrad_core.types.values import TensorType, tensor_type
 
-Tensors = Sequence[Any]
-"""Where it says so, None may stand for zeros of a type that is not known yet."""
-
 Step = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
 """From the carries and a row of each scanned tensor, the next carries and the rows to stack."""
 
 
 def apply(name: str, inputs: Tensors, **attrs: Any) -> list[Tensor]:
     """Run an op that holds graphs. The last of them gives the outputs."""
-    graph = graphs_in(attrs)[-1]
-    devices = tuple([type_.device.name for type_ in graph._types_of(graph.outputs)])
+    devices = graphs_in(attrs)[-1]._devices
     return dispatch.apply(name, inputs, {**attrs, "devices": devices})  # type: ignore[no-any-return]
 
 
@@ -76,7 +73,7 @@ class Closure:
         )
         values = [y and found.names.get(y.value, y.value) for y in results]
         outputs = [
-            draft.fitted(value, type_, Site(type_.device, locations.here()))
+            draft.on_device(value, type_, Site(type_.device, locations.here()))
             for value, type_ in zip(values, types, strict=True)
         ]
         outputs[at:at] = [found.final.get(key, inputs[key]) for key in self.written]
@@ -111,16 +108,6 @@ class Closure:
         return transaction(written, work)
 
 
-def scattered(mask: Tensors, values: Tensors) -> list[Any]:
-    """`values` at the places where `mask` is neither False nor None, and None at the others."""
-    rest = iter(values)
-    return [None if each is None or each is False else next(rest) for each in mask]
-
-
-def present(values: Tensors) -> list[Any]:
-    return [each for each in values if each is not None]
-
-
 def switch(
     index: Tensor,
     branches: Sequence[Callable[[], Tensors]],
@@ -137,10 +124,7 @@ def switch(
         columns = [present(column) for column in zip(*(b.results for b in bodies), strict=True)]
         types = [column[0].type for column in columns if column]
         mask, closure = [bool(column) for column in columns], Closure(bodies, 1)
-        graphs = tuple(
-            closure.graph(body, [y for y, m in zip(body.results, mask, strict=True) if m], types)
-            for body in bodies
-        )
+        graphs = tuple(closure.graph(body, picked(body.results, mask), types) for body in bodies)
     return scattered(mask, closure.apply("Cond", [index], min(len(types), 1), branches=graphs))
 
 
@@ -176,7 +160,7 @@ def _traced_loop(
         carried, stacked = step(scattered(initial, arguments), arguments[len(types) :])
         return [*carried, *stacked]
 
-    def closed(body: Body) -> tuple[Closure, Graph]:
+    def close_over(body: Body) -> tuple[Closure, Graph]:
         closure, stacked = Closure([body], len(types)), present(body.results[len(initial) :])
         carried = [y for y, x in zip(body.results, initial, strict=False) if x is not None]
         for y, type_ in zip(carried, types, strict=True):
@@ -188,11 +172,11 @@ def _traced_loop(
     with traced([flat], [*types, *rows], users) as (body,):
         pairs = [*zip(initial, body.results, strict=False)]
         if not any(x is None and y is not None for x, y in pairs):
-            closure, graph = closed(body)
+            closure, graph = close_over(body)
             if body.watch.counted:  # A second round shows whether the count matters.
                 with traced([flat], [*types, *rows], users) as (second,):
                     second.watch.undo()
-                    other, again = closed(second)
+                    other, again = close_over(second)
                 uses = [[*each.captures, *each.written, *each.read] for each in (closure, other)]
                 if again != graph or uses[0] != uses[1]:
                     differs = "has a loop whose rounds differ by a Python value that it changes,"

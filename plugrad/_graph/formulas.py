@@ -9,17 +9,9 @@ from collections.abc import Sequence
 from plugrad._autodiff.interpreters import is_followed
 from plugrad._graph import calls
 from plugrad._graph import gradients as _rules_of_call  # noqa: F401
-from plugrad._graph.derivation import (
-    Derived,
-    Mask,
-    cached,
-    closed,
-    gradient_graph,
-    picked,
-    remembered,
-)
-from plugrad._graph.flow import scattered
+from plugrad._graph.derivation import Derived, cached, cached_in, gradient_graph, trace_closed
 from plugrad._graph.graph import Graph
+from plugrad._graph.masks import Mask, picked, scattered
 from plugrad._graph.untraceable import Untraceable
 from plugrad_core.engine import dispatch, scope
 from plugrad_core.engine.plan import Plan
@@ -38,7 +30,7 @@ def run(plan: Plan, inputs: Sequence[Tensor]) -> list[Tensor] | None:
         [x.dtype.is_differentiable and is_followed(x, active.interpreters) for x in inputs]
     )
     try:
-        found = remembered(plan.bindings.setdefault("graphs", {}), plan, _traced, needs)
+        found = cached_in(plan.bindings.setdefault("graphs", {}), plan, _traced, needs)
     except Untraceable:
         return None
     if any(is_followed(x, active.interpreters) for x in found.graph._constants.values()):
@@ -53,7 +45,7 @@ def gradients(record: Record, upstream: Tensor) -> Sequence[Tensor | None] | Non
     if not (_may_fuse(plan) and all(each in (None, 2, 3, 4) for each in numbers)):
         return None
     try:
-        back = remembered(
+        back = cached_in(
             plan.bindings.setdefault("graphs", {}), plan, _traced_rule, record.needs, numbers
         )
     except Untraceable:
@@ -83,7 +75,7 @@ def _traced_rule(plan: Plan, needs: Mask, numbers: Sequence[float | None]) -> De
         )
 
     _require_compiler(plan)
-    body = closed(call, plan.inputs, True)
+    body = trace_closed(call, plan.inputs, True)
     back = gradient_graph(body.draft.graph(body.arguments, body.results), needs, (True,), None)
     _require_worthwhile(back.graph)
     return back
@@ -94,12 +86,12 @@ def _require_compiler(plan: Plan) -> None:
         raise Untraceable("has no compiler")
 
 
-def _traced(plan: Plan, needs: Mask) -> Derived:
+def _traced(plan: Plan, needs: Mask) -> calls.Taped:
     formula = plan.op.decomposition
     assert formula is not None
     _require_compiler(plan)
     try:
-        body = closed(
+        body = trace_closed(
             lambda *x: plan.decompose(x, scope.current().interpreters), plan.inputs, True, [formula]
         )
         graph = body.draft.graph(body.arguments, body.results)
@@ -113,7 +105,7 @@ def _traced(plan: Plan, needs: Mask) -> Derived:
     except Exception as error:  # Op by op it is raised in its own place and time, if at all.
         raise Untraceable("fails on specs") from error
     takes = (True,) * len(graph.inputs) + (False,) * len(graph.outputs)
-    return Derived(graph, gives, body.watch.guard, takes)
+    return calls.Taped(graph, gives, body.watch.guard, takes)
 
 
 def _require_worthwhile(graph: Graph) -> None:

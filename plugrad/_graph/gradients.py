@@ -7,21 +7,11 @@ from typing import Any
 from plugrad._autodiff import tangents as forward_mode
 from plugrad._autodiff.interpreters import rule_wrapper
 from plugrad._graph import calls, flow, kernels
-from plugrad._graph.derivation import (
-    Joint,
-    cached,
-    gradient_graph,
-    joint,
-    jvp,
-    mask_of,
-    picked,
-    tangent_graph,
-    vjp,
-)
+from plugrad._graph.derivation import Joint, cached, gradient_graph, joint, jvp, tangent_graph, vjp
 from plugrad._graph.draft import taken_from_outside, without_effects
 from plugrad._graph.evaluation import evaluate, placed
-from plugrad._graph.flow import Tensors, present, scattered
-from plugrad._graph.graph import Graph, Site, graphs_in, map_graphs, reached, spread
+from plugrad._graph.graph import Graph, Site, dependent_inputs, descendants, graphs_in, map_graphs
+from plugrad._graph.masks import Tensors, mask_of, picked, present, scattered
 from plugrad._graph.tracer import order_here
 from plugrad._graph.untraceable import Untraceable
 from plugrad_core.engine import dispatch, scope
@@ -53,7 +43,7 @@ def _cond_gradient(op: Record, upstream: Tensors) -> Tensors:
 def _loop_joint(op: Record, upstream: Tensors) -> Joint:
     """A carry has a gradient in every round if it has one in any."""
     body, carries = op.attrs["body"], op.attrs["carries"]
-    pairs = zip(spread(body, carries, op.needs), body._types_of(body.inputs), strict=True)
+    pairs = zip(dependent_inputs(body, carries, op.needs), body._types_of(body.inputs), strict=True)
     needs = tuple([need and type_.dtype.is_differentiable for need, type_ in pairs])
     given = [g is not None and (i >= carries or needs[i]) for i, g in enumerate(upstream)]
     while True:
@@ -79,7 +69,7 @@ class _LoopBackward:
         both = _loop_joint(op, upstream)
         draft, gradients, carries = both.draft, both.gradients, op.attrs["carries"]
         end = carries + op.attrs.get("scanned", 0)
-        saved = both.residuals(reached(draft.nodes[: both.mark], both.inputs[:carries]))
+        saved = both.residuals(descendants(draft.nodes[: both.mark], both.inputs[:carries]))
         self.forward = both.forward([*both.outputs, *saved], quiet=True)
         if not op.attrs["body"]._has_effect:
             self.forward._derived["extends"] = op.attrs["body"]
@@ -100,7 +90,7 @@ class _LoopBackward:
             )
             if index < carries:
                 taken.append(both.upstream[index])
-                given.append(draft.fitted(gradients[index], type_, site))
+                given.append(draft.on_device(gradients[index], type_, site))
             else:
                 taken.append(draft.value(type_))
                 given += draft.emit("AddV2", [taken[-1], gradients[index]], site)
@@ -114,7 +104,7 @@ class _LoopBackward:
         ]
         self.backward = both.backward([*taken, *both.inputs[end:]], given)
 
-    def spread_out(self, op: Record, results: Tensors) -> Tensors:
+    def by_input(self, op: Record, results: Tensors) -> Tensors:
         found = dict(zip([*self.places, *self.rows], results, strict=True))
         return [found.get(index) for index in range(len(op.inputs))]
 
@@ -132,7 +122,7 @@ def _scan_gradient(op: Record, upstream: Tensors) -> Tensors:
     rows = [*saved, *(op.inputs[index] for index in loop.scanned), *loop.upstream]
     attrs |= {"carries": len(loop.places), "scanned": len(rows), "reverse": not attrs["reverse"]}
     inputs = [*loop.initial, *rows, *op.inputs[end:]]
-    return loop.spread_out(op, flow.apply("Scan", inputs, body=loop.backward, **attrs))
+    return loop.by_input(op, flow.apply("Scan", inputs, body=loop.backward, **attrs))
 
 
 def _while_gradient(op: Record, upstream: Tensors) -> Tensors:
@@ -146,7 +136,7 @@ def _while_gradient(op: Record, upstream: Tensors) -> Tensors:
         backward=loop.backward,
         places=tuple(loop.places),
     )
-    return loop.spread_out(op, results)
+    return loop.by_input(op, results)
 
 
 def _while_grad_gradient(op: Record, upstream: Tensors) -> Tensors:
@@ -157,7 +147,7 @@ def _while_grad_gradient(op: Record, upstream: Tensors) -> Tensors:
         dict(zip(places, each, strict=True)) for each in (upstream, op.inputs[count:])
     )
     tangents, gradients = vjp(
-        lambda inputs: _pushed_loop(body, carries, inputs, [*map(directions.get, range(count))]),
+        lambda inputs: _loop_jvp(body, carries, inputs, [*map(directions.get, range(count))]),
         op.inputs[:count],
         op.needs[:count],
         [*map(seeds.get, range(carries))],
@@ -166,14 +156,14 @@ def _while_grad_gradient(op: Record, upstream: Tensors) -> Tensors:
     return [*gradients, *(tangents[i] if i < carries else directions[i] for i in places)]
 
 
-def _pushed(graph: Graph, inputs: Tensors, tangents: Tensors) -> tuple[Tensors, Tensors]:
+def _graph_jvp(graph: Graph, inputs: Tensors, tangents: Tensors) -> tuple[Tensors, Tensors]:
     return jvp(partial(evaluate, without_effects(graph)), inputs, tangents)
 
 
-def _pushed_loop(body: Graph, carries: int, inputs: Tensors, tangents: Tensors) -> Tensors:
+def _loop_jvp(body: Graph, carries: int, inputs: Tensors, tangents: Tensors) -> Tensors:
     def step(carried: Tensors) -> Tensors:
         given = [*carried[carries:], *tangents[carries:]]
-        outputs, pushed = _pushed(body, [*carried[:carries], *inputs[carries:]], given)
+        outputs, pushed = _graph_jvp(body, [*carried[:carries], *inputs[carries:]], given)
         return [*outputs, *pushed]
 
     return flow.loop(step, [*inputs[:carries], *tangents[:carries]])[carries:]
@@ -186,13 +176,13 @@ def _call_tangents(op: Record, tangents: Tensors) -> Tensors:
 
 def _cond_tangents(op: Record, tangents: Tensors) -> Tensors:
     def branch(graph: Graph) -> Tensors:
-        return _pushed(graph, op.inputs, tangents)[1]
+        return _graph_jvp(graph, op.inputs, tangents)[1]
 
     return flow.switch(op.inputs[0], [partial(branch, graph) for graph in op.attrs["branches"]])
 
 
 def _while_tangents(op: Record, tangents: Tensors) -> Tensors:
-    return _pushed_loop(op.attrs["body"], op.attrs["carries"], op.inputs, tangents)
+    return _loop_jvp(op.attrs["body"], op.attrs["carries"], op.inputs, tangents)
 
 
 def _scan_tangents(op: Record, tangents: Tensors) -> Tensors:
@@ -202,7 +192,7 @@ def _scan_tangents(op: Record, tangents: Tensors) -> Tensors:
     def step(carried: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
         inputs = [*carried[:carries], *rows[:scanned], *op.inputs[end:]]
         given = [*carried[carries:], *scattered(tangents[carries:end], rows[scanned:])]
-        outputs, pushed = _pushed(op.attrs["body"], inputs, [*given, *tangents[end:]])
+        outputs, pushed = _graph_jvp(op.attrs["body"], inputs, [*given, *tangents[end:]])
         return [*outputs[:carries], *pushed[:carries]], pushed[carries:]
 
     initial = [*op.inputs[:carries], *tangents[:carries]]

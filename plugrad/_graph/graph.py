@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plugrad._autodiff.batched import bytes_of
+from plugrad._autodiff.fingerprints import hashable
 from plugrad_core.extend import Device, Op, Spec, Tensor
 from plugrad_core.frontend import conversion
 from plugrad_core.types import transfers
@@ -105,9 +106,7 @@ class Graph:
     _types: tuple[TensorType, ...]
     _constants: Mapping[int, Tensor]
     _fuses: bool = True
-    _derived: dict[Any, Any] = field(
-        default_factory=dict
-    )  # Its executable, its gradients and such.
+    _derived: dict[Any, Any] = field(default_factory=dict)  # Its executable, gradients and such.
 
     # These come from the modules that trace and run graphs.
     _call: ClassVar[Callable[[Graph, Sequence[Any]], list[Tensor]]]
@@ -136,19 +135,24 @@ class Graph:
         return [self._types[value] for value in values]
 
     @cached_property
+    def _devices(self) -> tuple[str, ...]:
+        """Those of its outputs, as the attribute `devices` of an op that holds it."""
+        return tuple([type_.device.name for type_ in self._types_of(self.outputs)])
+
+    @cached_property
     def _has_effect(self) -> bool:
         return any(node.has_effect for node in self.nodes)
 
     @cached_property
     def _structure(self) -> tuple[Any, ...]:
-        nodes = tuple([(n.op, n.inputs, n.outputs, _plain(n.attrs)) for n in self.nodes])
-        return nodes, self.inputs, self.outputs, self._types, _plain(self.constants)
+        nodes = tuple([(n.op, n.inputs, n.outputs, hashable(n.attrs, _itself)) for n in self.nodes])
+        return nodes, self.inputs, self.outputs, self._types, hashable(self.constants, _itself)
 
     @cached_property
     def _digest(self) -> int:
         """A hash of the forward computation alone, whichever gradients the graph also holds."""
-        nodes = [(n.op.name, _plain(n.attrs, True)) for n in self.nodes if not n.has("identity")]
-        return hash((*nodes, _plain([*self.constants.values()])))
+        nodes = [(n.op.name, n.attrs) for n in self.nodes if not n.has("identity")]
+        return hash(hashable([*nodes, *self.constants.values()], _digest_of))
 
     @cached_property
     def _peak(self) -> int:
@@ -190,19 +194,12 @@ def values_of(tensor: Tensor) -> NDArray[Any]:
     return array
 
 
-def _plain(value: Any, digest: bool = False) -> Any:
-    """A hashable form of an attribute. NaN equals itself, and 0.0 differs from -0.0."""
-    if isinstance(value, Mapping):
-        value = [*value.items()]
-    if isinstance(value, tuple | list):
-        return tuple([_plain(each, digest) for each in value])
-    if isinstance(value, np.ndarray):
-        return value.shape, repr(value.tolist()) if value.dtype == object else value.tobytes()
-    if isinstance(value, Graph):
-        return value._digest if digest else value
-    if isinstance(value, int | float | complex | slice):
-        return repr(value)
+def _itself(value: Any) -> Any:
     return id(value) if type(value).__hash__ is None else value
+
+
+def _digest_of(value: Any) -> Any:
+    return value._digest if isinstance(value, Graph) else _itself(value)
 
 
 def graphs_in(attrs: Mapping[str, Any]) -> list[Graph]:
@@ -236,7 +233,7 @@ def walk(graph: Graph) -> Iterator[Graph]:
             yield from walk(inner)
 
 
-def reached(nodes: Sequence[Placed], values: Collection[int]) -> set[int]:
+def descendants(nodes: Sequence[Placed], values: Collection[int]) -> set[int]:
     """`values`, and all that is computed from them."""
     found = set(values)
     for node in nodes:
@@ -245,11 +242,13 @@ def reached(nodes: Sequence[Placed], values: Collection[int]) -> set[int]:
     return found
 
 
-def spread(body: Graph, carries: int, marks: Sequence[bool]) -> list[bool]:
+def dependent_inputs(body: Graph, carries: int, marks: Sequence[bool]) -> list[bool]:
     """Which inputs of a loop's body come to depend on the marked ones, in any round."""
     marks = list(marks)
     while True:
-        found = reached(body.nodes, [v for v, mark in zip(body.inputs, marks, strict=True) if mark])
+        found = descendants(
+            body.nodes, [v for v, mark in zip(body.inputs, marks, strict=True) if mark]
+        )
         new = [i for i in range(carries) if not marks[i] and body.outputs[i] in found]
         if not new:
             return marks

@@ -194,13 +194,18 @@ def in_code(code: CodeType) -> Mentions:
     return found
 
 
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """`code`, and that of the functions defined in it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
+
+
 @cache
 def attributes_of(kind: type) -> frozenset[str]:
     """The attributes that a class's own methods and properties mention."""
     members = [getattr(member, "fget", member) for member in vars(kind).values()]
     codes = [member.__code__ for member in members if isinstance(member, FunctionType)]
-    found = set()
-    for code in codes:  # It grows.
-        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-        found |= {name for what, name in in_code(code).names if what in ("load", "store")}
-    return frozenset(found)
+    names = (in_code(each).names for code in codes for each in nested_code(code))
+    return frozenset(name for each in names for what, name in each if what in ("load", "store"))

@@ -13,14 +13,17 @@ from plugrad_core.frontend.variable import Variable
 from plugrad_core.types.errors import PlugradError
 
 
-class _Place:
-    """Marks a tensor's place in a template."""
+class _Text:
+    """A leaf whose `repr` is some text."""
+
+    def __init__(self, text: object) -> None:
+        self._text = str(text)
 
     def __repr__(self) -> str:
-        return "a tensor"
+        return self._text
 
 
-TENSOR = _Place()
+TENSOR = _Text("a tensor")  # Marks a tensor's place in a template.
 
 
 def as_tensors(structure: Any) -> Any:
@@ -120,11 +123,3 @@ def _same(first: Any, second: Any) -> bool:
     if isinstance(first, TensorArray):
         return kind_of(first) == kind_of(second)
     return isinstance(first, int | float | complex | str) and repr(first) == repr(second)
-
-
-class _Text:
-    def __init__(self, text: object) -> None:
-        self._text = str(text)
-
-    def __repr__(self) -> str:
-        return self._text

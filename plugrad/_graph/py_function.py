@@ -16,9 +16,9 @@ from plugrad._api.specs import TensorSpec
 from plugrad._api.static_shapes import ensure_shape
 from plugrad._autodiff.structural import structural_op
 from plugrad._autodiff.tape import GradientTape
+from plugrad._graph.observing import paused
 from plugrad._graph.recorder import Recorder
 from plugrad._graph.tracer import active_tracer, order_here
-from plugrad._graph.watching import paused
 from plugrad_core.engine import dispatch, scope
 from plugrad_core.engine.plan import Plan
 from plugrad_core.extend import Record, Spec, dtypes

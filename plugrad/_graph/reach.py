@@ -11,7 +11,7 @@ import importlib.util
 import sys
 import weakref
 from collections import ChainMap, Counter, OrderedDict, UserDict, UserList, defaultdict, deque
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
@@ -280,7 +280,7 @@ class Search:
         if (id(code), id(function.__globals__)) not in known.functions:
             if not self._enters_all:
                 return self._wait(node, [("code", id(code))])
-            for each in nested_code(code):
+            for each in mentions.nested_code(code):
                 self.add_function(each, function.__globals__)
         for key in ("__code__", "__defaults__", "__kwdefaults__"):  # Reloading replaces these.
             if getattr(function, key):
@@ -354,14 +354,6 @@ class Search:
 def _may_be_shadowed(key: str, member: Any, kind: _Class) -> bool:
     """Whether an instance's own attribute would take the place of this method of the user's."""
     return key in kind.members and key[:2] != "__" and not hasattr(type(member), "__set__")
-
-
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    """`code`, and that of the functions defined in it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_code(constant)
 
 
 def imported(own: mentions.Mentions, namespace: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from threading import get_ident
 from typing import Any
 
-from plugrad._graph.graph import Graph, Site, graphs_in, spread
+from plugrad._graph.graph import Graph, Site, dependent_inputs, graphs_in
 from plugrad._graph.state import is_access
 from plugrad._graph.symbols import is_concrete
 from plugrad._graph.tracer import Tracer
@@ -152,7 +152,7 @@ class Recorder(Tracer):
         if node and node[0].outputs is values and not node[0].has_effect:
             varying = [value not in self._static for value in node[0].inputs]
             if "body" in plan.attrs and plan.op.name == "While":  # Its counter may be static.
-                varying = spread(plan.attrs["body"], plan.attrs["carries"], varying)
+                varying = dependent_inputs(plan.attrs["body"], plan.attrs["carries"], varying)
                 self._static.update(v for v, m in zip(values, varying) if not (m or varying[0]))  # noqa: B905
             elif True not in varying:
                 self._static.update(values)

@@ -135,7 +135,7 @@ def record(
             tracer.break_graph(f"returns a {type(odd[0]).__name__}, which a replay cannot make")
         if signature.contents(call) != before:
             tracer.break_graph("changes a list, dict or dataclass that it is passed")
-        _judge(watch, tracer)
+        _break_on_python_state(watch, tracer)
         results = tracer.finish([leaf for leaf in leaves if isinstance(leaf, Tensor)])
     except Exception as error:
         if isinstance(error, TracingError) and tracer.graph_break:
@@ -170,7 +170,7 @@ def record(
     return result, entry
 
 
-def _judge(watch: Watch, tracer: Recorder) -> None:
+def _break_on_python_state(watch: Watch, tracer: Recorder) -> None:
     for name, tensor in watch.tensors:
         if not tracer.is_static(tensor):
             tracer.break_graph(f"stores a tensor in {name!r}, where only a variable would keep up")

@@ -8,7 +8,8 @@ from plugrad._api.creation import on_device_of
 from plugrad._api.specs import TensorSpec
 from plugrad._autodiff.structural import repeated, stack_results, structural_op
 from plugrad._graph import flow, nests
-from plugrad._graph.control_flow import like, next_carries, stopped
+from plugrad._graph.control_flow import nested_like, next_carries, stop_gradients
+from plugrad._graph.masks import Tensors
 from plugrad._graph.tracer import active_tracer
 from plugrad._graph.untraceable import Untraceable
 from plugrad_core.frontend import conversion
@@ -41,7 +42,7 @@ def _iterate(
     wholes, templates = nest.flatten(elems), list[Any]()
     length, tracer = len(wholes[0]), active_tracer()
 
-    def flat(carried: flow.Tensors, rows: flow.Tensors) -> tuple[flow.Tensors, flow.Tensors]:
+    def flat(carried: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
         new, result = step(nests.joined(carried, template), nest.pack_sequence_as(elems, rows))
         results, shape = nests.split(result)
         templates.append(shape)
@@ -87,7 +88,7 @@ def _accumulate(
             first = nests.as_tensors(initializer)
 
     def step(state: Any, row: Any) -> tuple[Any, Any]:
-        state = like(state, fn(state, row))
+        state = nested_like(state, fn(state, row))
         return state, state if stacks else ()
 
     if not len(nest.flatten(elems)[0]):
@@ -124,7 +125,7 @@ def scan(
     Under `function`, `fn` is traced once, however many rows there are.
     """
     result = _accumulate("scan", fn, elems, initializer, bool(reverse), stacks=True)
-    return result if back_prop else stopped(result)
+    return result if back_prop else stop_gradients(result)
 
 
 def scan_with_carry(
@@ -142,7 +143,7 @@ def scan_with_carry(
         if not isinstance(pair := fn(carry, row), list | tuple) or len(pair) != 2:
             raise InvalidArgumentError("scan_with_carry's function must return a pair: (carry, y).")
         with on_device_of(*nest.flatten(row)):
-            return like(carry, pair[0]), nests.as_tensors(pair[1])
+            return nested_like(carry, pair[0]), nests.as_tensors(pair[1])
 
     with on_device_of(*nest.flatten(elems)):
         first = nests.as_tensors(initializer)
@@ -160,7 +161,7 @@ def foldl(
 ) -> Any:
     """The last state of `scan`."""
     result = _accumulate("foldl", fn, elems, initializer, False, stacks=False)
-    return result if back_prop else stopped(result)
+    return result if back_prop else stop_gradients(result)
 
 
 def foldr(
@@ -174,7 +175,7 @@ def foldr(
 ) -> Any:
     """`foldl`, from the last row to the first."""
     result = _accumulate("foldr", fn, elems, initializer, True, stacks=False)
-    return result if back_prop else stopped(result)
+    return result if back_prop else stop_gradients(result)
 
 
 def map_fn(
@@ -196,7 +197,7 @@ def map_fn(
     elems = _elements("map_fn", fn, elems)
     wanted = dtype if fn_output_signature is None else fn_output_signature
 
-    def fitted(spec: Any, y: Any) -> Any:
+    def checked(spec: Any, y: Any) -> Any:
         y = conversion.convert(y, spec.dtype if isinstance(spec, TensorSpec) else spec)
         if isinstance(spec, TensorSpec) and not spec.is_compatible_with(y):
             raise InvalidArgumentError(f"map_fn's function returned {y._type.spec}, not {spec}.")
@@ -207,7 +208,7 @@ def map_fn(
         with on_device_of(*nest.flatten(row)):
             if wanted is None:
                 return state, nests.as_tensors(result)
-            return state, nest.map_structure(fitted, wanted, result, check_types=False)
+            return state, nest.map_structure(checked, wanted, result, check_types=False)
 
     result = _iterate("map_fn", fn, step, (), elems, False)[1]
-    return result if back_prop else stopped(result)
+    return result if back_prop else stop_gradients(result)

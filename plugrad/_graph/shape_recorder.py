@@ -2,30 +2,16 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
-from plugrad._api.specs import TensorSpec
 from plugrad._graph.recorder import Recorder
 from plugrad._graph.symbols import Symbol, Symbols, is_concrete
 from plugrad._graph.untraceable import Untraceable
 from plugrad_core.engine import dispatch
 from plugrad_core.engine.plan import Plan
-from plugrad_core.frontend.tensor import Tensor, wrap
-from plugrad_core.host import placement
-from plugrad_core.types.errors import InvalidArgumentError, PlugradError, TracingError
-from plugrad_core.types.values import tensor_type
+from plugrad_core.frontend.tensor import Tensor
+from plugrad_core.types.errors import PlugradError, TracingError
 
 _LARGEST_COMPUTED = 1 << 20  # Elements. Python may read such constants, or make variables of them.
-
-
-def stand_in(leaf: Any) -> Any:
-    """For a `TensorSpec`, a tensor with no buffer."""
-    if not isinstance(leaf, TensorSpec):
-        return leaf
-    if leaf.shape is None or None in leaf.shape:
-        raise InvalidArgumentError(f"A graph is for one shape, and {leaf} leaves sizes open.")
-    device = placement.default_device()
-    return wrap(None, tensor_type(tuple(leaf.shape), leaf.dtype, device))
 
 
 class ShapeRecorder(Recorder):

@@ -21,9 +21,10 @@ from plugrad._graph.draft import Draft
 from plugrad._graph.evaluation import GraphRule, source
 from plugrad._graph.graph import Site
 from plugrad._graph.guards import Guard
+from plugrad._graph.observing import paused
 from plugrad._graph.symbols import Symbol, Symbols, check_leaks, is_concrete
 from plugrad._graph.untraceable import Untraceable, at_this_line, describe_error
-from plugrad._graph.watching import Watch, paused
+from plugrad._graph.watching import Watch
 from plugrad_core.engine import backward, dispatch, execution, scope
 from plugrad_core.engine.plan import Plan
 from plugrad_core.engine.record import bind, make_record
@@ -83,7 +84,7 @@ class Tracer(DeferringInterpreter):
         self._values: dict[int, int] = {}
         self._outer_pass = scope.current().backward
         self._formulas: dict[Plan, str] = {}
-        self._rules: list[tuple[Plan, Guard]] = []
+        self._rule_guards: list[Guard] = []
         self.computed: set[int] = set()  # The ids of what bodies have computed from constants.
 
     def is_recording(self) -> bool:
@@ -112,19 +113,16 @@ class Tracer(DeferringInterpreter):
     def recomputed(self, call: Callable[[], Any], f: Any) -> Any:
         return Tracer._recompute(call, f)
 
-    def _meet(self, what: str) -> None:
+    def _break_here(self, what: str) -> None:
         self.give_up(Untraceable(at_this_line(what)))
 
-    def _objects_to_reading(self, tensor: Tensor) -> bool:
-        return self.is_recording() and not self.is_static(tensor)
-
     def _on_read(self, tensor: Tensor, as_data: bool) -> None:
-        if self._objects_to_reading(tensor):
-            self._meet("reads a tensor's value")
+        if self.is_recording() and not self.is_static(tensor):
+            self._break_here("reads a tensor's value")
 
     def _on_effect(self, what: str, repeatable: bool) -> None:
         if self.is_recording():
-            self._meet(what)
+            self._break_here(what)
 
     def _on_question(self, tape: scope.Interpreter, values: Sequence[Any]) -> None:
         if self.is_recording() and getattr(tape, "_born", self._start) < self._start:
@@ -142,16 +140,16 @@ class Tracer(DeferringInterpreter):
     def _process(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         op = plan.op
         if self.is_recording() and plan.definitions.hooked:
-            self._meet("switches on a tool that must see each op")
+            self._break_here("switches on a tool that must see each op")
         if self.is_recording() and op.data_dependent and not all(map(self.is_static, inputs)):
-            self._meet(f"runs {op.name}, whose result's shape depends on data,")
+            self._break_here(f"runs {op.name}, whose result's shape depends on data,")
         if not self.is_recording():
             return dispatch.proceed(plan, inputs)
         site = self._site(plan)
         if "reads_variable" in op.traits or "writes_variable" in op.traits:
             with paused():
                 return self._access(plan, inputs, site)
-        formula = self._formula(plan)
+        formula = self._formula_kind(plan)
         if formula == "stateful":
             # The tapes above need outputs with new ids, and a formula may return its input.
             with scope.Changed(interpreters=(*scope.current().interpreters, self)):
@@ -188,7 +186,7 @@ class Tracer(DeferringInterpreter):
             state.access(self.draft, variable, site, self.value_of(inputs[0]))
         return outputs
 
-    def _formula(self, plan: Plan) -> str:
+    def _formula_kind(self, plan: Plan) -> str:
         """For a third party's op that runs by its formula, what else than its inputs that uses.
 
         It is "opaque" if it reads values, "stateful" if it uses variables, random numbers, or
@@ -234,7 +232,7 @@ class Tracer(DeferringInterpreter):
                 what = "has a gradient function that assigns, draws, or reads an untrained variable"
                 self.give_up(Untraceable(at_this_line(what), for_tapes=True))
                 return values
-            self._rules.append((plan, body.watch.guard))
+            self._rule_guards.append(body.watch.guard)
             captured = [value for _, value in body.captures.values()] + [*found.initial.values()]
             taken += [self.value_of(x) for x, _ in body.captures.values()]
             taken += [state.access(self.draft, found.variables[k], site) for k in found.initial]
@@ -246,7 +244,7 @@ class Tracer(DeferringInterpreter):
 
     def check_rules(self) -> None:
         """At the end: a gradient function runs only then, and must see what it was traced with."""
-        names, self._rules = [guard.changed() for _, guard in self._rules], []
+        names, self._rule_guards = [guard.changed() for guard in self._rule_guards], []
         if self.is_recording() and (name := next(filter(None, names), None)):
             what = f"changes {name!r} after a gradient function has captured it"
             self.give_up(Untraceable(what, for_tapes=True))
@@ -352,7 +350,7 @@ class BodyTracer(Tracer):
 
     def _run(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         if plan.op.data_dependent:
-            self._meet(f"runs {plan.op.name}, whose result's shape depends on data,")
+            self._break_here(f"runs {plan.op.name}, whose result's shape depends on data,")
         if "variable" in plan.attrs and plan.op.stateful:
             self.variables.append(plan.attrs["variable"])
         if "writes_variable" in plan.op.traits:

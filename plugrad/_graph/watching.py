@@ -13,15 +13,13 @@ from typing import Any, Self
 import numpy as np
 
 from plugrad._graph import libraries, mentions, places, reach
-from plugrad._graph.changes import Changes, Journal, written
+from plugrad._graph.changes import Changes, Journal, first_written
 from plugrad._graph.guards import Guard
 from plugrad._graph.observing import Observer, paused
 from plugrad._graph.places import MISSING, has_type
 from plugrad._nn import building
 from plugrad_core.extend import Tensor
 from plugrad_core.types.devices import Device
-
-__all__ = ["Watch", "paused"]
 
 _STREAMS = (
     Iterator,
@@ -80,7 +78,7 @@ class Watch:
         with paused():
             first = run.search
             changes, search = run.finish(enters_all=not (error or run.observer.is_complete))
-            self.written = written(changes, first, run.lasts)
+            self.written = first_written(changes, first, run.lasts)
             whole = {key for key, node in search.nodes.items() if node.is_whole} - changes.grown
             found = search.places.values()
             self.guard = Guard([place for place in found if place.is_read], whole)

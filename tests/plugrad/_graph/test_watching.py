@@ -16,7 +16,8 @@ import numpy as np
 import pytest
 
 import plugrad as pg
-from plugrad._graph.watching import Watch, paused
+from plugrad._graph.observing import paused
+from plugrad._graph.watching import Watch
 from plugrad.errors import TracingWarning
 
 ONE = pg.constant(1.0)

@@ -40,11 +40,14 @@ class _ShapesOnly(scope.Interpreter):
         return [*map(_Placeholder, plan.outputs)]
 
 
-def _placeholder(spec: Any) -> Any:
+def placeholder(spec: Any) -> Any:
+    """A tensor with no elements for a `TensorSpec`. Anything else stays as it is."""
     if not isinstance(spec, TensorSpec):
         return spec
     if spec.shape is None or None in spec.shape:
-        raise InvalidArgumentError(f"eval_shape needs every size, unlike in {spec}.")
+        raise InvalidArgumentError(
+            f"Tracing on shapes needs every size, and {spec} leaves sizes open."
+        )
     device = environment.home(placement.default_device(), spec.dtype)
     return _Placeholder(tensor_type(tuple(spec.shape), spec.dtype, device))
 
@@ -57,7 +60,7 @@ def eval_shape(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     Nothing that depends on a spec is computed, and reading or assigning it raises `TracingError`.
     All else runs as usual, so layers build themselves. No tape sees any of it.
     """
-    args, kwargs = nest.map_structure(_placeholder, (args, kwargs))
+    args, kwargs = nest.map_structure(placeholder, (args, kwargs))
     with scope.Changed(interpreters=(_ShapesOnly(),), backward=None):
         result = fn(*args, **kwargs)
     return nest.map_structure(
