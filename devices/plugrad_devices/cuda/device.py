@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plugrad_core.extend import Call, Device, DType, Spec, as_ints, dtypes, errors
+from plugrad_core.extend import Call, Device, DType, MemoryStats, Spec, as_ints, dtypes, errors
 from plugrad_devices.cuda import building
+from plugrad_devices.cuda.context import Context
 from plugrad_devices.cuda.faults import Faults
 from plugrad_devices.cuda.target import CudaCompiler
 
@@ -24,7 +25,7 @@ _OUT_OF_MEMORY = {"CUDARuntimeError": 2, "CUDADriverError": 2, "CUBLASError": 3,
 
 
 class CudaDevice(Device):
-    """All work goes to the GPU's default stream, in order, whichever stream CuPy has current."""
+    """All work goes to one stream of its own, in order, whichever stream CuPy has current."""
 
     is_gpu = True
 
@@ -33,7 +34,7 @@ class CudaDevice(Device):
         self.dlpack_device = (_DLPACK_CUDA, index)
         self._cupy = cupy
         self._faults = Faults(self)
-        self._gpu, self._stream = cupy.cuda.Device(index), cupy.cuda.Stream.null
+        self._gpu, self._context = cupy.cuda.Device(index), Context(cupy, index)
         self._kernels: dict[tuple[Any, ...], Any] = {}
         self._lent: dict[int, list[Any]] = {}
         self._lending = threading.Lock()
@@ -45,8 +46,7 @@ class CudaDevice(Device):
     def _call(self, function: Callable[..., Any], *args: Any) -> Any:
         """`function(*args)` with this GPU and its stream current, and CUDA's errors as ours."""
         try:
-            with self._gpu, self._stream:
-                return function(*args)
+            return self._context.run(function, *args)
         except errors.PlugradError:
             raise
         except (MemoryError, RuntimeError, ImportError) as error:
@@ -80,7 +80,8 @@ class CudaDevice(Device):
         # CuPy reads pinned memory after it has returned, so it gets a copy that nobody changes.
         # It fills an array of no axes from a scalar, which turns -0.0 into 0.0, so that has one.
         private = np.array(array, order="C", ndmin=1)
-        return self._call(lambda: self._cupy.array(private).reshape(array.shape))
+        buffer = self._call(self._cupy.array, private)
+        return buffer if array.ndim else buffer.reshape(())
 
     def download(self, buffer: Any) -> NDArray[Any]:
         self._faults.report()
@@ -88,8 +89,42 @@ class CudaDevice(Device):
         return values
 
     def synchronize(self) -> None:
-        self._call(self._stream.synchronize)
-        self._faults.report()
+        if self._context.stream is not None:
+            # An event also comes after what plugins' kernels have put on the default stream.
+            self._call(self.record_event().synchronize)
+            self._faults.report()
+
+    def memory_stats(self) -> MemoryStats | None:
+        """Of CuPy's pool, with the program's own CuPy arrays. None under another allocator."""
+        if self._cupy.cuda.get_allocator() != self._cupy.get_default_memory_pool().malloc:
+            return None
+        in_use = 0 if self._context.stream is None else self._call(self._context.in_use)
+        return MemoryStats(in_use, max(in_use, self._context.peak))
+
+    def reset_peak_memory(self) -> None:
+        self._context.peak = 0
+        self.memory_stats()
+
+    def record_event(self) -> Any:
+        return self._call(lambda: self._context.stream.record())
+
+    def elapsed_time(self, start: Any, end: Any) -> float:
+        self._call(end.synchronize)
+        return float(self._call(self._cupy.cuda.get_elapsed_time, start, end)) / 1000
+
+    def copy_from_peer(self, peer: Device, buffer: Any) -> Any:
+        assert isinstance(peer, CudaDevice)
+        peer._faults.report()
+        source, copy = peer.contiguous(buffer), self.empty(buffer.shape, buffer.dtype)
+        self._follow(peer)
+        self._call(copy.data.copy_from_device_async, source.data, source.nbytes)
+        peer._follow(self)  # Its pool may hand the source's memory out again at once.
+        return copy
+
+    def _follow(self, other: "CudaDevice") -> None:
+        """Makes later work here wait for what is queued there. The host does not wait."""
+        event = other.record_event()
+        self._call(lambda: self._context.stream.wait_event(event))
 
     def describe(self, buffer: Any) -> Spec:
         if not isinstance(buffer, self._cupy.ndarray) or (
@@ -153,9 +188,10 @@ class CudaDevice(Device):
         def copied() -> Any:
             view = self._cupy.from_dlpack(source)
             self.describe(view)
-            self._gpu.synchronize()  # A raw capsule does not say which stream is writing to it.
+            # A capsule does not say which stream is writing to it, and CuPy's arrays name ours.
+            self._gpu.synchronize()
             buffer = view.copy()
-            self._stream.synchronize()  # The owner may write on another stream from now on.
+            self._context.stream.synchronize()  # The owner may write on another stream from now on.
             return buffer
 
         return self._call(copied)
@@ -181,7 +217,7 @@ class CudaDevice(Device):
             self._gpu.synchronize()
         if not copies or _differ(copies[-1], buffer):
             copies.append(buffer.copy())
-            self._stream.synchronize()  # PyTorch ignores the stream that the interface names.
+            self._context.stream.synchronize()  # PyTorch ignores the stream that the interface names.
         return copies[-1]
 
 

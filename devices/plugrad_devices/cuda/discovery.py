@@ -1,6 +1,7 @@
 """Finds the GPUs, or says what is missing."""
 
 import ctypes
+import os
 import sys
 from importlib import import_module
 
@@ -9,7 +10,7 @@ import numpy as np
 from plugrad_core.extend import FLOATS, dtypes, errors
 from plugrad_devices.cuda.device import INSTALL, CudaDevice
 
-_OLDEST_CUPY = 14  # Older ones promote Python numbers by other rules than NumPy 2.
+_OLDEST_CUPY = "14.2.0"  # In 14.0, `add.at` refuses int64, and the sign of NaN is 0.
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100
 
 
@@ -28,13 +29,15 @@ def discover() -> list[CudaDevice]:
             "there is no NVIDIA driver. On a machine with an NVIDIA GPU, install one, so that "
             f"`nvidia-smi` works (in a container, pass `--gpus all`). Then {INSTALL}."
         )
+    # CuPy reads this as it is imported. NVRTC then parses CuPy's headers once, not for each kernel.
+    os.environ.setdefault("CUPY_NVRTC_USE_PCH", "1")
     try:
         cupy = import_module("cupy")
     except ImportError as error:
         absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
         why = "is not installed" if absent else f"does not import ({str(error).strip()})"
         raise errors.DeviceError(f"CuPy {why}. To get it, {INSTALL}.") from error
-    if int(cupy.__version__.partition(".")[0]) < _OLDEST_CUPY:
+    if np.lib.NumpyVersion(cupy.__version__) < _OLDEST_CUPY:
         raise errors.DeviceError(
             f"CuPy {cupy.__version__} is older than {_OLDEST_CUPY}. To upgrade, {INSTALL}."
         )
@@ -53,6 +56,12 @@ def discover() -> list[CudaDevice]:
         raise errors.DeviceError(
             f"CuPy finds no NVRTC to build kernels with ({error}). To get it, {INSTALL}."
         ) from error
+    # CuPy looks for them before each build, even of a source that includes nothing.
+    if import_module("cuda.pathfinder").find_nvidia_header_directory("cudart") is None:
+        raise errors.DeviceError(
+            f"CuPy finds no CUDA headers to build kernels with. To get them, {INSTALL}. "
+            "Or set CUDA_PATH to a CUDA toolkit."
+        )
     held = [dtypes.bool, *dtypes.EVERY_INTEGER, *FLOATS, *dtypes.COMPLEX]
     if compiler < (12, 2) or np.lib.NumpyVersion(np.__version__) < "2.1.2":
         held.remove(dtypes.bfloat16)  # CuPy's own conditions for it.

@@ -6,7 +6,7 @@ its own result or error, so those are the same on each device.
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
@@ -24,6 +24,7 @@ from plugrad_devices.arrays.factorizations import (
 from plugrad_devices.cuda.device import CudaDevice
 
 
+@cache
 def _library(cupy: Any) -> Library:
     """CuPy takes a batch to Jacobi's method, which suits only small matrices."""
     scipy = import_module("cupyx.scipy.linalg")

@@ -1,5 +1,6 @@
 """A scatter that takes the maximum. CuPy's `maximum.at` loses NaN, and lacks some dtypes."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -35,15 +36,19 @@ _UPDATES = {
 }
 
 
+@cache
+def _source(values: np.dtype[Any], indices: np.dtype[Any]) -> str:
+    infinity = np.array(np.inf, f"f{values.itemsize}").view(f"i{values.itemsize}")
+    return _SOURCE.format(
+        word=C_TYPES[f"int{8 * values.itemsize}"],
+        index=C_TYPES[indices.name],
+        update=_UPDATES[values.kind].format(infinity=f"{infinity}LL"),
+    )
+
+
 def maximum_at(device: CudaDevice, out: Any, indices: Any, updates: Any) -> None:
     """Raise the rows of `out`, of 32 or 64 bits, to the updates. It skips an index out of range."""
-    size = out.dtype.itemsize
-    infinity = np.array(np.inf, f"f{size}").view(f"i{size}")
-    source = _SOURCE.format(
-        word=C_TYPES[f"int{8 * size}"],
-        index=C_TYPES[indices.dtype.name],
-        update=_UPDATES[out.dtype.kind].format(infinity=f"{infinity}LL"),
-    )
+    kernel = device._built(_source(out.dtype, indices.dtype), "scatter_max")
     arrays = out, device.contiguous(indices), device.contiguous(updates)
     sizes = map(np.int64, (updates.size, updates.size // indices.size, out.shape[0]))
-    device._built(source, "scatter_max")(*strided_launch(updates.size), (*arrays, *sizes))
+    kernel(*strided_launch(updates.size), (*arrays, *sizes))

@@ -1,5 +1,6 @@
 """Opening the backend, several GPUs, streams, memory, and hand-written kernels."""
 
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -22,7 +23,7 @@ def failing(error):
 
 def test_gpus_are_listed_and_have_tensorflows_names(cupy):
     device = placement.find_device("cuda:1")
-    assert (device.hardware, device.driver) == ("Stand-in GPU", "CUDA 13.1, CuPy 14.0.0")
+    assert (device.hardware, device.driver) == ("Stand-in GPU", "CUDA 13.1, CuPy 14.2.0")
     assert {"cuda:0", "cuda:1"} <= set(pg.devices())
     with pg.device("/GPU:1"):
         assert pg.ones([2]).device == "cuda:1"
@@ -37,12 +38,15 @@ LACKS = {
     r"CuPy is not installed.*\[cuda13\]": lambda cupy, patch: patch.setitem(
         sys.modules, "cupy", None
     ),
-    "CuPy 13.6.0 is older": lambda cupy, patch: patch.setattr(cupy, "__version__", "13.6.0"),
+    "CuPy 14.1.1 is older": lambda cupy, patch: patch.setattr(cupy, "__version__", "14.1.1"),
     "Update the driver": lambda cupy, patch: patch.setattr(
         cupy.cuda.runtime, "getDeviceCount", failing(cupy.cuda.runtime.CUDARuntimeError(35))
     ),
     "CUDA_VISIBLE_DEVICES": lambda cupy, patch: patch.setattr(
         cupy.cuda.runtime, "getDeviceCount", failing(cupy.cuda.runtime.CUDARuntimeError(100))
+    ),
+    "no CUDA headers.*pip install.*CUDA_PATH": lambda cupy, patch: patch.setattr(
+        sys.modules["cuda.pathfinder"], "find_nvidia_header_directory", lambda libname: None
     ),
     "no NVRTC.*pip install": lambda cupy, patch: patch.setattr(
         cupy.cuda.nvrtc, "getVersion", failing(RuntimeError("no libnvrtc"))
@@ -70,6 +74,21 @@ def test_without_a_driver_cupy_is_not_imported(run_python):
     """)
 
 
+@pytest.mark.parametrize(("chosen", "seen"), [(None, "1"), ("0", "0")])
+def test_cupy_is_imported_with_precompiled_headers_unless_they_are_off(
+    cupy, monkeypatch, chosen, seen
+):
+    def importing(name):
+        found.setdefault(name, os.environ.get("CUPY_NVRTC_USE_PCH"))
+        return sys.modules[name]
+
+    found = {}
+    monkeypatch.setattr(os, "environ", {"CUPY_NVRTC_USE_PCH": chosen} if chosen else {})
+    monkeypatch.setattr(discovery, "import_module", importing)
+    discovery.discover()
+    assert found["cupy"] == seen
+
+
 def test_bfloat16_stays_on_the_host_under_a_toolkit_too_old_for_it(cupy, monkeypatch):
     monkeypatch.setattr(cupy.cuda.nvrtc, "getVersion", lambda: (12, 1))
     assert pg.constant(1.0, pg.bfloat16).to("cuda").device == "cpu"
@@ -81,16 +100,6 @@ def test_one_tape_spans_the_cpu_and_two_gpus(cupy):
         y = pg.reduce_sum(pg.square((x.to("cuda:0") * 3).to("cuda:1")))
     gradient = tape.gradient(y, x)
     assert (y.device, gradient.device, gradient.numpy().tolist()) == ("cuda:1", "cpu", [18, 36])
-
-
-def test_work_goes_to_one_stream_and_leaves_the_callers_gpu_current(cupy):
-    x = pg.constant([1.0, 2.0]).to("cuda:0")
-    state.streams.clear()
-    with cupy.cuda.Device(1), cupy.cuda.Stream():
-        for _ in range(2):  # The second call skips `Device.launch`.
-            assert (x * x).numpy().tolist() == [1, 4]
-        assert cupy.cuda.Device().id == 1
-    assert state.streams == {cupy.cuda.Stream.null}
 
 
 def test_threads_use_different_gpus_at_once(cupy):

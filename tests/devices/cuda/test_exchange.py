@@ -52,7 +52,7 @@ def test_an_export_does_not_wait_and_shares_memory_only_if_asked(cupy):
     tensor, waits = pg.constant([1.0, 2.0]).to("cuda:1"), state.waits
     shared = dlpack.Capsule(tensor.__dlpack__(copy=False))
     assert shared.header.data == tensor._buffer._host.ctypes.data
-    tensor.__dlpack__(stream=7)
+    tensor.__dlpack__(stream=cupy.cuda.Stream().ptr)
     assert state.waits == waits
     with pytest.raises(BufferError, match="reversed view") as caught:
         tensor[::-1].__dlpack__(copy=False)

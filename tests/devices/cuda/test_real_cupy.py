@@ -131,6 +131,11 @@ def test_cupy_has_bfloat16_where_the_backend_claims_it(real):
     assert f"{kind}->{kind}" in real._core.elementwise_copy.types
 
 
+def test_cupy_allocates_from_its_default_pool_and_reads_the_switch_for_headers(real):
+    assert real.cuda.get_allocator() == real.get_default_memory_pool().malloc
+    assert "'CUPY_NVRTC_USE_PCH'" in inspect.getsource(real.cuda.compiler)
+
+
 def test_the_real_cupy_opens_or_gives_a_reason(real):
     """With no GPU, this passes through CuPy's own error."""
     with pytest.MonkeyPatch.context() as patch:

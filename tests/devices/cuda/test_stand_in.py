@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from support.cupy_stand_in import gpus
+
 SUM = """
 extern "C" __global__ void total(const float *x, float *y, int at) {
     __shared__ float warps[2];
@@ -23,6 +25,30 @@ def test_host_arrays_implicit_conversion_and_other_gpus_arrays_are_refused(cupy)
         np.asarray(x)
     with cupy.cuda.Device(1), pytest.raises(ValueError, match="GPU 1 is current"):
         cupy.add(x, x)
+
+
+def test_an_array_that_another_stream_may_be_writing_is_refused(cupy):
+    with cupy.cuda.Stream(non_blocking=True) as writer:
+        x = cupy.arange(3, dtype="int32")
+    with pytest.raises(AssertionError, match="race"):
+        cupy.add(x, x)
+    cupy.cuda.get_current_stream().wait_event(writer.record())
+    assert cupy.add(x, x).get().tolist() == [0, 2, 4]
+    with cupy.cuda.Stream(non_blocking=True):
+        cupy.add(x, x)
+    with writer, pytest.raises(AssertionError, match="race"):
+        x[...] = 0
+
+
+def test_blocks_undo_a_streams_use_and_make_a_context_on_the_previous_gpu(cupy):
+    cupy.cuda.Stream().use()
+    with cupy.cuda.Stream():
+        pass
+    assert cupy.cuda.get_current_stream() is cupy.cuda.Stream.null
+    gpus.reset()
+    with cupy.cuda.Device(1):
+        assert gpus.state.contexts == {1}
+    assert gpus.state.contexts == {0, 1}
 
 
 def test_it_has_cupys_differences(cupy):

@@ -1,34 +1,38 @@
 """The stand-in's array and ufuncs."""
 
+import ctypes
 from types import SimpleNamespace
 
 import numpy as np
 
 from plugrad_core.frontend import dlpack
-from support.cupy_stand_in.gpus import Device, OutOfMemoryError, current, queue, state
+from support.cupy_stand_in import gpus
+from support.cupy_stand_in.gpus import Device, Memory, note, queue
 
 _SMALLEST_NORMAL = np.finfo(np.float32).tiny
 _ATOMIC = ("int32", "int64", "float16", "float32", "float64", "uint32", "uint64")
+
+exported = {}
+"""The memory behind each DLPack capsule, by its address."""
 
 
 def new(values):
     """An array on the current GPU. A result with no axes is an array too, never a scalar."""
     values = np.asarray(values)
-    if values.nbytes > state.largest_allocation:
-        raise OutOfMemoryError(f"Out of memory allocating {values.nbytes:,} bytes.")
     if values.dtype.kind not in "biufc" and values.dtype.name != "bfloat16":
         raise TypeError(f"Unsupported dtype {values.dtype}")
-    return ndarray(values, current.gpus[-1])
+    return ndarray(values, Memory(values.nbytes).written())
 
 
-def operands(*args, scalars=False):
+def operands(*args, scalars=False, written=()):
     """The NumPy values of arguments to a kernel, which must be on the current GPU."""
     for arg in args:
         if not isinstance(arg, ndarray) and not (scalars and np.isscalar(arg)):
             raise TypeError(f"Unsupported type {type(arg)}")
         if isinstance(arg, ndarray | np.generic):
             refuse_bfloat16(arg.dtype)
-    queue(*(arg._gpu for arg in args if isinstance(arg, ndarray)))
+    memory = (arg._memory for arg in args if isinstance(arg, ndarray))
+    queue(*memory, written=[each._memory for each in written])
     return [arg._host if isinstance(arg, ndarray) else arg for arg in args]
 
 
@@ -50,15 +54,16 @@ class ufunc:
         self.name, self._function = name, function
 
     def __call__(self, *args, out=None):
+        hosts = operands(*args, scalars=True, written=[] if out is None else [out])
         with np.errstate(all="ignore"):
-            result = flushed(self._function(*map(flushed, operands(*args, scalars=True))))
+            result = flushed(self._function(*map(flushed, hosts)))
         if out is None:
             return new(result)
-        np.copyto(*operands(out), result, casting="no")
+        np.copyto(out._host, result, casting="no")
         return out
 
     def at(self, a, indices, b=None):
-        target, rows, values = operands(a, indices, b)
+        target, rows, values = operands(a, indices, b, written=[a])
         if self.name != "add" or target.dtype.name not in _ATOMIC:
             raise TypeError(f"cupy.{self.name}.at does not support {target.dtype}")
         with np.errstate(all="ignore"):  # Atomic additions come in no fixed order.
@@ -85,34 +90,58 @@ def _operator(name, reflected=False):
     return lambda a, b: UFUNCS[name](b, a) if reflected else UFUNCS[name](a, b)
 
 
+class MemoryPointer:
+    ptr = property(lambda self: self._array._host.ctypes.data)
+
+    def copy_from_device_async(self, src, size):
+        """The bytes as they lie, from any GPU."""
+        queue(src._array._memory, written=[self._array._memory], from_peer=True)
+        assert src._array.flags.c_contiguous and size <= min(src._array.nbytes, self._array.nbytes)
+        ctypes.memmove(self.ptr, src.ptr, size)
+
+
 class ndarray:
-    __slots__ = ("__weakref__", "_gpu", "_host")
+    __slots__ = ("__weakref__", "_host", "_memory")
     __array_ufunc__ = None
     __hash__ = None
 
-    def __init__(self, host, gpu):
-        self._host, self._gpu = host, gpu
+    def __init__(self, host, memory):
+        self._host, self._memory = host, memory
 
     shape = property(lambda self: self._host.shape)
     strides = property(lambda self: self._host.strides)
     dtype = property(lambda self: self._host.dtype)
     size = property(lambda self: self._host.size)
     ndim = property(lambda self: self._host.ndim)
-    data = property(lambda self: SimpleNamespace(ptr=self._host.ctypes.data))
-    device = property(lambda self: Device(self._gpu))
+    nbytes = property(lambda self: self._host.nbytes)
+    data = property(lambda self: self._pointer())
+    device = property(lambda self: Device(self._memory.gpu))
     flags = property(lambda self: SimpleNamespace(c_contiguous=self._host.flags.c_contiguous))
 
     real = property(lambda self: self._view(self._host.real))
     imag = property(lambda self: self._view(self._host.imag))
 
+    def _pointer(self):
+        pointer = MemoryPointer()
+        pointer._array = self
+        return pointer
+
     def _view(self, host):
-        return ndarray(host, self._gpu)
+        note("view")
+        return ndarray(host, self._memory)
 
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
     def get(self):
-        state.waits += 1
+        previous = gpus.current.gpu
+        gpus.set_device(self._memory.gpu)
+        queue(self._memory, kind="download")
+        gpus.get_current_stream().synchronize()
+        if not self._host.flags.c_contiguous:
+            with gpus.get_current_stream():  # CuPy makes it contiguous in such a block.
+                note("launch")
+        gpus.set_device(previous)
         return np.array(self._host, order="C")
 
     def __bool__(self):
@@ -122,7 +151,7 @@ class ndarray:
         return new(operands(self)[0].any())
 
     def copy(self):
-        queue(self._gpu)
+        queue(self._memory)
         return new(np.array(self._host, order="C"))
 
     def astype(self, dtype, *, copy=True):
@@ -131,7 +160,7 @@ class ndarray:
             return self
         if np.float32 not in (dtype, self.dtype):
             refuse_bfloat16(dtype), refuse_bfloat16(self.dtype)
-        queue(self._gpu)
+        queue(self._memory)
         with np.errstate(all="ignore"):
             if self.dtype.kind == "f" and dtype.kind in "iu":  # The GPU saturates.
                 limits, wide = np.iinfo(dtype), np.nan_to_num(self._host.astype(np.longdouble))
@@ -144,7 +173,7 @@ class ndarray:
     def reshape(self, *shape):
         reshaped = self._host.reshape(*shape)
         if reshaped.size and not np.may_share_memory(reshaped, self._host):
-            queue(self._gpu)
+            queue(self._memory)
             return new(reshaped)
         return self._view(reshaped)
 
@@ -160,11 +189,11 @@ class ndarray:
         host, indices = operands(self, key)
         if indices.dtype != np.bool_:
             return new(host[_wrapped(indices, host)])
-        state.waits += 1  # For the count.
+        gpus.get_current_stream().synchronize()  # For the count.
         return new(host[indices])
 
     def __setitem__(self, key, value):
-        host, values = operands(self, value, scalars=True)
+        host, values = operands(self, value, scalars=True, written=[self])
         host[_basic(key)] = values
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
@@ -179,10 +208,10 @@ class ndarray:
 
     @property
     def __cuda_array_interface__(self):
-        return {**self._host.__array_interface__, "stream": 1}
+        return {**self._host.__array_interface__, "stream": gpus.get_current_stream().ptr or 1}
 
     def __dlpack_device__(self):
-        return dlpack.CUDA, self._gpu
+        return dlpack.CUDA, self._memory.gpu
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         """The capsule names a GPU and points to host memory, so only the stand-in can read it."""
@@ -190,7 +219,9 @@ class ndarray:
             return dlpack.from_host(self.get(), max_version, True)
         if copy:
             raise BufferError("copy=True only supported for copy to CPU.")
-        queue(self._gpu)  # It records an event on the current stream.
+        if stream != -1:  # It takes the current stream for the one that has written the array.
+            gpus.stream_at(stream).wait_event(gpus.get_current_stream().record())
+        exported[self.data.ptr] = self._memory
         half = self.dtype.name == "bfloat16"
         host = self._host.view(np.uint16) if half else self._host
         capsule = host.__dlpack__(max_version=max_version)

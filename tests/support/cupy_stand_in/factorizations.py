@@ -10,7 +10,7 @@ import scipy.linalg
 
 from support.cupy_stand_in import routines
 from support.cupy_stand_in.arrays import UFUNCS, ndarray, new, operands, ufunc
-from support.cupy_stand_in.gpus import queue, state
+from support.cupy_stand_in.gpus import get_current_stream, queue
 from support.cupy_stand_in.routines import offered
 
 _on_failure = ContextVar("on_failure", default="ignore")
@@ -35,7 +35,8 @@ def _matrices(*arrays):
 def _run(function, *arrays, **keywords):
     """Unless it is told to raise, CuPy returns whatever a failed routine has left."""
     hosts = _matrices(*arrays)
-    state.waits += _on_failure.get() == "raise"
+    if _on_failure.get() == "raise":
+        get_current_stream().synchronize()
     try:
         with np.errstate(all="ignore"):
             result = function(*hosts, **keywords)
@@ -85,7 +86,7 @@ def lu_factor(a, *, check_finite):
     (host,) = _matrices(a)
     assert host.ndim == 2
     packed, swaps, failure = scipy.linalg.get_lapack_funcs("getrf", [host])(host)
-    state.waits += 1
+    get_current_stream().synchronize()
     if failure:
         warnings.warn("Singular matrix.", RuntimeWarning, stacklevel=2)
     return new(packed), new(swaps)

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from support.cupy_stand_in.arrays import ndarray
-from support.cupy_stand_in.gpus import CUDADriverError, queue
+from support.cupy_stand_in.gpus import CUDADriverError, current, queue, set_device
 from support.cupy_stand_in.routines import has_broken_fence
 from support.requirements import need, need_program
 
@@ -33,11 +33,14 @@ class CompileException(Exception):
 @cache
 def nvrtc():
     """NVIDIA's compiler, from its wheel or from the system, or None. It needs no GPU."""
-    wheels = (
-        path for folder in sys.path for path in Path(folder).glob("nvidia/*/lib/libnvrtc.so*")
-    )
-    path = next(wheels, None) or ctypes.util.find_library("nvrtc")
-    return path and ctypes.CDLL(str(path))
+    for folder in sys.path:
+        for path in Path(folder).glob("nvidia/*/lib/libnvrtc.so*"):
+            # NVRTC opens this by its bare name, and 13.0 does not look beside itself.
+            for builtins in path.parent.glob("libnvrtc-builtins.so*"):
+                ctypes.CDLL(str(builtins))
+            return ctypes.CDLL(str(path))
+    name = ctypes.util.find_library("nvrtc")
+    return name and ctypes.CDLL(name)
 
 
 def _build_for_gpu(code, options):
@@ -105,6 +108,7 @@ class RawKernel:
         self._has_barriers = bool(re.search("__sync|__shfl", code))
 
     def compile(self):
+        set_device(current.gpu)  # It loads the binary there.
         _build(*self._key)
 
     def __call__(self, grid, block, args, *, shared_mem=0):
@@ -121,7 +125,8 @@ class RawKernel:
         if shared_mem:
             raise NotImplementedError("The stand-in has shared memory of a fixed size only.")
         arrays = [each for each in args if isinstance(each, ndarray)]
-        queue(*(each._gpu for each in arrays))
+        blocks = [each._memory for each in arrays]  # What is new is taken to be written.
+        queue(*blocks, written=[each for each in blocks if not each.writes], detail=grid)
         with _running:
             library.shim_launch(
                 (ctypes.c_uint * 6)(*(max(size, 1) for size in (*grid, *block))),
