@@ -1,6 +1,24 @@
 """Activations, losses and the other building blocks of neural networks."""
 
-from plugrad._api.convolution import *  # noqa: F403
+from plugrad._api.channels import depth_to_space as depth_to_space
+from plugrad._api.channels import local_response_normalization as local_response_normalization
+from plugrad._api.channels import lrn as lrn
+from plugrad._api.channels import space_to_depth as space_to_depth
+from plugrad._api.convolution import avg_pool as avg_pool
+from plugrad._api.convolution import avg_pool1d as avg_pool1d
+from plugrad._api.convolution import avg_pool3d as avg_pool3d
+from plugrad._api.convolution import conv1d as conv1d
+from plugrad._api.convolution import conv1d_transpose as conv1d_transpose
+from plugrad._api.convolution import conv2d_transpose as conv2d_transpose
+from plugrad._api.convolution import conv3d as conv3d
+from plugrad._api.convolution import conv3d_transpose as conv3d_transpose
+from plugrad._api.convolution import conv_transpose as conv_transpose
+from plugrad._api.convolution import convolution as convolution
+from plugrad._api.convolution import depthwise_conv2d as depthwise_conv2d
+from plugrad._api.convolution import max_pool as max_pool
+from plugrad._api.convolution import max_pool1d as max_pool1d
+from plugrad._api.convolution import max_pool3d as max_pool3d
+from plugrad._api.convolution import separable_conv2d as separable_conv2d
 from plugrad._api.counts import in_top_k as in_top_k
 from plugrad._api.dropout import dropout as dropout
 from plugrad._api.elementwise import softsign as softsign

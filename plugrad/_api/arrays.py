@@ -1,19 +1,19 @@
 """Reshaping, joining, cutting and indexing."""
 
 # mypy: disable-error-code="no-any-return"
-from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from plugrad._api.creation import cast, on_device_of
+from plugrad._api.arguments import check_scalar, listed, on_device_of
+from plugrad._api.creation import cast
 from plugrad._api.scatters import scatter
 from plugrad_core.engine import dispatch
 from plugrad_core.extend import as_axis, as_int, as_ints, dtypes
 from plugrad_core.frontend import conversion, foreign
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Tensor, unary
-from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
+from plugrad_core.types.errors import InvalidArgumentError
 
 
 def identity(input: Any, name: str | None = None) -> Tensor:
@@ -51,23 +51,6 @@ def expand_dims(input: Any, axis: Any, name: str | None = None) -> Tensor:
 def broadcast_to(input: Any, shape: Any, name: str | None = None) -> Tensor:
     """Repeated to fill `shape`, by NumPy's broadcasting rules."""
     return raw.BroadcastTo(input, shape=shape)
-
-
-def listed(values: Any) -> Sequence[Any]:
-    """The tensors of a list argument. One tensor in its place stands for its rows."""
-    if isinstance(values, Mapping):
-        raise ArgumentTypeError("Expected a list of tensors, not a dict. Pass its values().")
-    if foreign.is_array(values) and not isinstance(values, np.generic):
-        values = conversion.convert(values)  # Iterating over a table would give its labels.
-    if not isinstance(values, Iterable):
-        raise ArgumentTypeError(f"Expected a list of tensors, not {values!r}.")
-    return list(values)
-
-
-def check_scalar(value: Any, what: str) -> None:
-    """A value to fill with must not broadcast."""
-    if np.ndim(value):
-        raise InvalidArgumentError(f"{what} must be a scalar, not of shape {np.shape(value)}.")
 
 
 def concat(values: Any, axis: Any, name: str | None = None) -> Tensor:

@@ -45,9 +45,9 @@ def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:
         x = raw.SelectV2(x == x, x, 0)
     # An integer holds no infinity, so there even a narrow float is clipped.
     if least < low or (x.dtype.is_floating and dtype.is_integer):
-        x = raw.Maximum(x, _held(max(low, least), x.dtype))
+        x = raw.Maximum(x, _toward_zero(max(low, least), x.dtype))
     if most > high or (x.dtype.is_floating and dtype.is_integer):
-        x = raw.Minimum(x, _held(min(high, most), x.dtype))
+        x = raw.Minimum(x, _toward_zero(min(high, most), x.dtype))
     return cast(x, dtype)
 
 
@@ -56,8 +56,8 @@ def _range(dtype: dtypes.DType) -> tuple[int, int]:
     return int(number(dtype.min)), int(number(dtype.max))
 
 
-def _held(bound: int, dtype: dtypes.DType) -> float:
-    """The nearest value of `dtype` that is no further from zero."""
+def _toward_zero(bound: int, dtype: dtypes.DType) -> float:
+    """`bound` rounded toward zero, to a value of `dtype`."""
     if dtype.is_integer:
         return bound
     nearest = np.array(float(bound), dtype.dtype)

@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from plugrad._api.creation import as_float, cast, on_device_of
+from plugrad._api.arguments import as_float, at_least, floats, on_device_of
+from plugrad._api.creation import cast
 from plugrad._api.windows import convolve, has_channels_first
 from plugrad_core.extend import Tensor
 from plugrad_core.frontend import conversion
-from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
-from plugrad_core.types.shapes import as_int
+from plugrad_core.types.errors import InvalidArgumentError
 from plugrad_ops.precision import at_least_float32
 from plugrad_ops.tensors import filled, permuted, reshape
 
@@ -20,12 +20,6 @@ def _images(who: str, input: Any) -> Tensor:
     return x
 
 
-def _at_least(least: int, who: str, what: str, value: Any) -> int:
-    if (number := as_int(value, what)) < least:
-        raise InvalidArgumentError(f"{who}: {what} must be at least {least}, not {number}.")
-    return number
-
-
 def depth_to_space(
     input: Any, block_size: int, data_format: str = "NHWC", name: str | None = None
 ) -> Tensor:
@@ -34,7 +28,7 @@ def depth_to_space(
     `data_format` is "NHWC" or "NCHW".
     """
     who = "depth_to_space"
-    x, side = _images(who, input), _at_least(2, who, "block_size", block_size)
+    x, side = _images(who, input), at_least(2, block_size, f"{who}: block_size")
     is_first = has_channels_first(who, 2, data_format)
     n, h, w, channels = (x.shape[axis] for axis in ((0, 2, 3, 1) if is_first else range(4)))
     c, rest = divmod(channels, side * side)
@@ -52,7 +46,7 @@ def space_to_depth(
 ) -> Tensor:
     """Makes each square block of pixels one pixel's channels. It undoes `depth_to_space`."""
     who = "space_to_depth"
-    x, side = _images(who, input), _at_least(2, who, "block_size", block_size)
+    x, side = _images(who, input), at_least(2, block_size, f"{who}: block_size")
     is_first = has_channels_first(who, 2, data_format)
     n, height, width, c = (x.shape[axis] for axis in ((0, 2, 3, 1) if is_first else range(4)))
     if height % side or width % side:
@@ -80,9 +74,7 @@ def local_response_normalization(
     `total` is the sum of the squares of a pixel's channels, up to `depth_radius` either way.
     """
     who = "local_response_normalization"
-    x, radius = _images(who, input), _at_least(0, who, "depth_radius", depth_radius)
-    if not x.dtype.is_floating:
-        raise ArgumentTypeError(f"{who} needs floats, not {x.dtype}.")
+    x, radius = _images(who, floats(who, input)), at_least(0, depth_radius, f"{who}: depth_radius")
     wide, channels = at_least_float32(x), x.shape[3]
     squares = reshape(wide * wide, math.prod(x.shape[:3]), channels, 1)
     with on_device_of(x):

@@ -7,10 +7,11 @@ from numbers import Real
 from typing import Any
 
 from plugrad._api import op_functions as pm
+from plugrad._api.arguments import as_float, on_device_of
 from plugrad._api.arrays import where
 from plugrad._api.complex import by_parts
-from plugrad._api.creation import as_float, cast, in_one_float, on_device_of, ones_like
-from plugrad._api.scaling import power_of_two_below, scaled_norm
+from plugrad._api.creation import cast, ones_like
+from plugrad._api.scaling import in_one_float, in_shared_dtype, power_of_two_below, scaled_norm
 from plugrad_core.extend import Tensor, as_axes
 from plugrad_core.frontend import conversion
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
@@ -25,7 +26,7 @@ def _same_shape(clipped: Tensor, original: Tensor) -> Tensor:
     return clipped
 
 
-def _shrinker(size: Tensor, scale: Tensor, clip_norm: Any) -> Callable[[Tensor], Tensor]:
+def _norm_clipper(size: Tensor, scale: Tensor, clip_norm: Any) -> Callable[[Tensor], Tensor]:
     """A function that scales down by what brings the norm `size * scale` to `clip_norm`.
 
     The limit may be 0 or infinite. Neither the norm nor the factor need be in range.
@@ -34,8 +35,8 @@ def _shrinker(size: Tensor, scale: Tensor, clip_norm: Any) -> Callable[[Tensor],
         raise InvalidArgumentError(f"clip_norm must be 0 or more, not {clip_norm}.")
     with on_device_of(size):
         limit = pm.maximum(as_float(clip_norm, size.dtype).to(size.device), 0)
-    shrinks = pm.maximum(scale, 1)  # Only divisions by at least 1, which cannot overflow.
-    fits = (size * (scale / shrinks) < limit / shrinks) | (size == 0)
+    large_scale = pm.maximum(scale, 1)  # Only divisions by at least 1, which cannot overflow.
+    fits = (size * (scale / large_scale) < limit / large_scale) | (size == 0)
     size, scale, limit = (where(fits, 1, each) for each in (size, scale, limit))
     # After the division the values are no smaller than their results, and the factor is in range.
     divisor = power_of_two_below(size * (scale / pm.maximum(limit, 1)))
@@ -55,8 +56,8 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = No
     """`t` scaled down, if need be, to a Euclidean norm over `axes` of at most `clip_norm`."""
     t = conversion.convert(t)
     wide = at_least_float32(t)
-    shrink = _shrinker(*scaled_norm([wide], as_axes(axes, t.ndim)), clip_norm)
-    return _same_shape(cast(shrink(wide), t.dtype), t)
+    clip = _norm_clipper(*scaled_norm([wide], as_axes(axes, t.ndim)), clip_norm)
+    return _same_shape(cast(clip(wide), t.dtype), t)
 
 
 def clip_by_global_norm(
@@ -76,8 +77,6 @@ def clip_by_global_norm(
         scale = ones_like(size)
     else:
         size, scale = scaled_norm(wide := in_one_float(present))
-        norm = size * scale
-        kinds = {t.dtype.real_dtype for t in present}
-        norm = cast(norm, kinds.pop()) if len(kinds) == 1 else norm
-    shrunk = map(_shrinker(where(pm.is_finite(size), size, math.nan), scale, clip_norm), wide)
-    return [t if t is None else cast(next(shrunk), t.dtype) for t in tensors], norm
+        norm = in_shared_dtype(size * scale, present)
+    clipped = map(_norm_clipper(where(pm.is_finite(size), size, math.nan), scale, clip_norm), wide)
+    return [t if t is None else cast(next(clipped), t.dtype) for t in tensors], norm

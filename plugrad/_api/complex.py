@@ -10,8 +10,6 @@ from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Tensor, binary, unary
 from plugrad_core.types.errors import ArgumentTypeError
 
-__all__ = ["angle", "conj", "imag", "real"]
-
 
 def _numbers(value: Any, function: str) -> Tensor:
     x = conversion.convert(value)

@@ -2,39 +2,11 @@
 
 from typing import Any
 
-from plugrad._api.channels import (
-    depth_to_space,
-    local_response_normalization,
-    lrn,
-    space_to_depth,
-)
 from plugrad._api.windows import conv2d, convolve, has_channels_first, pool
 from plugrad_core.extend import Tensor, as_ints
 from plugrad_core.frontend import conversion
 from plugrad_core.types.errors import InvalidArgumentError
 from plugrad_ops.tensors import reshape
-
-__all__ = [
-    "avg_pool",
-    "avg_pool1d",
-    "avg_pool3d",
-    "conv1d",
-    "conv1d_transpose",
-    "conv2d_transpose",
-    "conv3d",
-    "conv3d_transpose",
-    "conv_transpose",
-    "convolution",
-    "depth_to_space",
-    "depthwise_conv2d",
-    "local_response_normalization",
-    "lrn",
-    "max_pool",
-    "max_pool1d",
-    "max_pool3d",
-    "separable_conv2d",
-    "space_to_depth",
-]
 
 
 def _rank(who: str, what: str, x: Tensor) -> int:

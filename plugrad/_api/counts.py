@@ -4,9 +4,10 @@
 import math
 from typing import Any
 
-from plugrad._api.creation import cast, on_device_of
+from plugrad._api.arguments import at_least, on_device_of
+from plugrad._api.creation import cast
 from plugrad._api.indices import as_indices, assert_all, covering_size
-from plugrad_core.extend import Tensor, as_int, dtypes
+from plugrad_core.extend import Tensor, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.types.errors import InvalidArgumentError
@@ -21,13 +22,7 @@ def _as_classes(value: Any, what: str) -> Tensor:
     return as_indices(cast(x, dtypes.int64) if x.dtype.kind in "bf" else x, what)
 
 
-def _as_size(value: Any, what: str, least: int = 0) -> int:
-    if (size := as_int(value, what)) < least:
-        raise InvalidArgumentError(f"{what} must be at least {least}, not {size}.")
-    return size
-
-
-def _tally(bins: Tensor, size: int, weights: Tensor | None = None) -> Tensor:
+def _bin_totals(bins: Tensor, size: int, weights: Tensor | None = None) -> Tensor:
     if weights is None:
         weights = filled(1, bins.shape, dtypes.int32)
     elif weights.shape != bins.shape:
@@ -57,8 +52,8 @@ def bincount(
         raise InvalidArgumentError(f"bincount: axis is None, 0 or -1, not {axis!r}.")
     if binary_output and weights is not None:
         raise InvalidArgumentError("bincount takes weights or binary_output, not both.")
-    least = 0 if minlength is None else _as_size(minlength, "bincount: minlength")
-    most = None if maxlength is None else _as_size(maxlength, "bincount: maxlength", least)
+    least = 0 if minlength is None else at_least(0, minlength, "bincount: minlength")
+    most = None if maxlength is None else at_least(least, maxlength, "bincount: maxlength")
     with on_device_of(arr, weights):
         x = _as_classes(arr, "arr")
         size = least if least == most else max(covering_size(x), least)
@@ -70,7 +65,9 @@ def bincount(
         if weights is not None:
             weights = conversion.convert(weights)
             weights = cast(raw.OnesLike(x), weights.dtype) if weights.shape == (0,) else weights
-        totals = reshape(_tally(bins, len(rows) * (size + 1), weights), *batch, size + 1)[..., :-1]
+        totals = reshape(_bin_totals(bins, len(rows) * (size + 1), weights), *batch, size + 1)[
+            ..., :-1
+        ]
         return cast(totals > 0 if binary_output else totals, dtype) if weights is None else totals
 
 
@@ -95,9 +92,11 @@ def confusion_matrix(
                 f"shape {pair[1].shape}."
             )
         rows, columns = (reshape(x, *shape) for x in pair)
-        size = covering_size(*pair) if num_classes is None else _as_size(num_classes, "num_classes")
+        size = (
+            covering_size(*pair) if num_classes is None else at_least(0, num_classes, "num_classes")
+        )
         cells = in_range(rows, size, size) + in_range(columns, size)
-        totals = _tally(cells, size * size, None if weights is None else cast(weights, dtype))
+        totals = _bin_totals(cells, size * size, None if weights is None else cast(weights, dtype))
         return reshape(cast(totals, dtype), size, size)
 
 
@@ -126,7 +125,7 @@ def histogram_fixed_width(
 
     Values outside count for the nearest bin. NaN is an error.
     """
-    count = _as_size(nbins, "histogram_fixed_width: nbins", 1)
+    count = at_least(1, nbins, "histogram_fixed_width: nbins")
     x, ends = conversion.operand_pair("histogram_fixed_width", values, value_range)
     if ends.shape != (2,) or x.dtype is not ends.dtype:
         raise InvalidArgumentError(
@@ -148,7 +147,7 @@ def histogram_fixed_width(
         offsets = cast(raw.Maximum(x, low) * scale - low * scale, dtypes.float64)
         width *= cast(scale, dtypes.float64)
         return cast(
-            _tally(cast(raw.Minimum(offsets / width, count - 1), dtypes.int32), count), dtype
+            _bin_totals(cast(raw.Minimum(offsets / width, count - 1), dtypes.int32), count), dtype
         )
 
 

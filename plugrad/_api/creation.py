@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from plugrad._api.arguments import at_least, on_device_of
 from plugrad._api.complex import by_parts, real
 from plugrad_core.engine import dispatch, scope
 from plugrad_core.extend import as_axis, as_int, as_ints, dtypes
@@ -16,14 +17,7 @@ from plugrad_core.frontend.tensor import Dropped, Operand, Tensor, filled, unary
 from plugrad_core.types.dtypes import as_dtype
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
 from plugrad_core.types.values import tensor_type
-from plugrad_ops.define import complex_dtype
 from plugrad_ops.precision import at_least_float32
-
-
-def on_device_of(*values: Any) -> scope.Changed:
-    """A block in which new tensors are made on the device of the first tensor among `values`."""
-    first = next((value._type.device for value in values if isinstance(value, Operand)), None)
-    return scope.Changed(device=scope.current().device or first)
 
 
 def zeros_for(like: Operand, shape: tuple[int, ...] | None = None) -> Tensor:
@@ -72,20 +66,6 @@ def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
     dtype = as_dtype(dtype)
     tensor = conversion.convert(x)
     return tensor if tensor.dtype is dtype else raw.Cast(tensor, DstT=dtype)
-
-
-def as_float(value: Any, dtype: dtypes.DType) -> Tensor:
-    """Like `cast`, but a Python number does not pass through float32 on its way."""
-    own = value if isinstance(value, Operand) else conversion.by_registered_function(value)
-    return conversion.convert(value, dtype) if own is None else cast(own, dtype)
-
-
-def in_one_float(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Floats and complex numbers in the finest of their precisions, and at least in float32's."""
-    wide = [at_least_float32(each) for each in tensors]
-    widest = max((each.dtype.real_dtype for each in wide), key=lambda dtype: dtype.size)
-    by_kind = {"f": widest, "c": complex_dtype(widest)}
-    return [cast(each, by_kind.get(each.dtype.kind, each.dtype)) for each in wide]
 
 
 def span_divisor(start: Tensor, stop: Tensor) -> Tensor:
@@ -177,9 +157,7 @@ def range(
 
 def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: int = 0) -> Tensor:
     """`num` evenly spaced values from `start` to `stop`, both included, along a new axis."""
-    count = as_int(num, "num")
-    if count < 0:
-        raise InvalidArgumentError(f"linspace: num cannot be negative, and it is {count}.")
+    count = at_least(0, num, "linspace: num")
     start, stop = conversion.operand_pair("linspace", start, stop)
     if start.dtype.is_complex and stop.dtype is start.dtype:
         return by_parts(lambda first, last: linspace(first, last, count, axis=axis), start, stop)

@@ -3,7 +3,8 @@
 # mypy: disable-error-code="no-any-return"
 from typing import Any
 
-from plugrad._api.creation import as_float, on_device_of, span_divisor
+from plugrad._api.arguments import as_float, on_device_of
+from plugrad._api.creation import span_divisor
 from plugrad_core.engine import dispatch, scope
 from plugrad_core.extend import Tensor, broadcast_shapes, dtypes
 from plugrad_core.frontend import conversion

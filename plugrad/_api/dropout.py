@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from plugrad._api import random
+from plugrad._api.arguments import floats, on_device_of
 from plugrad._api.arrays import where
-from plugrad._api.creation import cast, on_device_of
+from plugrad._api.creation import cast
 from plugrad_core.extend import as_int
-from plugrad_core.frontend import conversion
 from plugrad_core.frontend.tensor import Operand, Tensor
-from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
+from plugrad_core.types.errors import InvalidArgumentError
 from plugrad_ops.precision import at_least_float32
 
 
@@ -44,9 +44,7 @@ def dropout(
 
     Along axes on which `noise_shape` is 1, elements are kept or dropped together.
     """
-    x = conversion.convert(x)
-    if not x.dtype.is_floating:
-        raise ArgumentTypeError(f"dropout takes floats, not {x.dtype}.")
+    x = floats("dropout", x)
     check_rate(rate)
     if not isinstance(rate, Operand) and not rate:
         return x

@@ -4,6 +4,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from plugrad._api.arguments import floats
 from plugrad._api.arrays import where
 from plugrad._api.creation import cast, zeros_like
 from plugrad_core.extend import Tensor
@@ -12,14 +13,6 @@ from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Operand
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
 from plugrad_ops.precision import at_least_float32
-
-
-def floats(function: str, value: Any) -> Tensor:
-    """`value` as a tensor, which `function` refuses unless it holds floats."""
-    x = conversion.convert(value)
-    if not x.dtype.is_floating:
-        raise ArgumentTypeError(f"{function} takes floats, not {x.dtype}. Convert with pg.cast.")
-    return x
 
 
 def softsign(features: Any, name: str | None = None) -> Tensor:

@@ -5,20 +5,16 @@ import math
 from numbers import Real
 from typing import Any
 
+from plugrad._api.arguments import as_float, floats, on_device_of
 from plugrad._api.arrays import where
-from plugrad._api.creation import as_float, cast, on_device_of
+from plugrad._api.complex import by_parts
+from plugrad._api.creation import cast
 from plugrad._api.scaling import root, scaled_norm
 from plugrad_core.extend import Tensor, as_axes, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
 from plugrad_ops.precision import at_least_float32
-
-
-def _length(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-    """The two real factors of `scaled_norm`."""
-    parts = [raw.Real(x), raw.Imag(x)] if x.dtype.is_complex else [at_least_float32(x)]
-    return scaled_norm(parts, axes)
 
 
 def reduce_euclidean_norm(
@@ -31,7 +27,7 @@ def reduce_euclidean_norm(
         return cast(raw.Sqrt(raw.Sum(raw.Square(cast(x, dtypes.float64)), axes, keepdims)), x.dtype)
     if not (x.dtype.is_floating or x.dtype.is_complex):
         raise ArgumentTypeError(f"reduce_euclidean_norm takes numbers, not {x.dtype}.")
-    length = raw.Mul(*_length(x, axes))
+    length = raw.Mul(*scaled_norm([at_least_float32(x)], axes))
     return cast(length if keepdims or not axes else raw.Squeeze(length, axis=axes), x.dtype)
 
 
@@ -41,11 +37,9 @@ def l2_normalize(
     """x / sqrt(max(sum(abs(x) ** 2), epsilon)), summed along `axis`, whose older name is `dim`."""
     if axis is not None and dim is not None:
         raise InvalidArgumentError("l2_normalize takes `axis` or `dim`, not both.")
-    x = conversion.convert(x)
-    if not (x.dtype.is_floating or x.dtype.is_complex):
-        raise ArgumentTypeError(f"l2_normalize takes floats, not {x.dtype}. Convert with pg.cast.")
+    x = floats("l2_normalize", x, or_complex=True)
     wide = at_least_float32(x)
-    size, scale = _length(wide, as_axes(dim if axis is None else axis, x.ndim))
+    size, scale = scaled_norm([wide], as_axes(dim if axis is None else axis, x.ndim))
     if isinstance(epsilon, Real):
         least: Any = math.sqrt(max(float(epsilon), 0))
     else:
@@ -53,6 +47,4 @@ def l2_normalize(
             least = root(raw.Maximum(as_float(epsilon, size.dtype), 0))
     short = size * scale < least
     size, scale = where(short, least, size), where(short, 1, scale)
-    if x.dtype.is_complex:
-        return raw.Complex(raw.Real(x) / scale / size, raw.Imag(x) / scale / size)
-    return cast(wide / scale / size, x.dtype)
+    return cast(by_parts(lambda part: part / scale / size, wide), x.dtype)

@@ -7,7 +7,8 @@ elimination meets a pivot of exactly zero.
 # mypy: disable-error-code="no-any-return"
 from typing import Any, NamedTuple
 
-from plugrad._api.creation import as_float, cast, on_device_of
+from plugrad._api.arguments import as_float, on_device_of
+from plugrad._api.creation import cast
 from plugrad_core.extend import Tensor, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw

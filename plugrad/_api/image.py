@@ -5,9 +5,10 @@ import math
 from typing import Any
 
 from plugrad._api import op_functions as pm
+from plugrad._api.arguments import as_float, on_device_of
 from plugrad._api.arrays import concat, stack
 from plugrad._api.bits import saturate_cast
-from plugrad._api.creation import as_float, cast, on_device_of, zeros_like
+from plugrad._api.creation import cast, zeros_like
 from plugrad._api.image_geometry import as_images
 from plugrad._api.math import reduce_std, softmax
 from plugrad._api.windows import conv2d

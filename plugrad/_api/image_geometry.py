@@ -7,8 +7,9 @@ An offset may be a tensor, whose value is never read, so it may change between r
 from typing import Any
 
 from plugrad._api import random
+from plugrad._api.arguments import on_device_of
 from plugrad._api.arrays import gather, reverse, where
-from plugrad._api.creation import cast, on_device_of
+from plugrad._api.creation import cast
 from plugrad_core.extend import Tensor, as_int, as_ints, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw

@@ -3,8 +3,9 @@
 # mypy: disable-error-code="no-any-return"
 from typing import Any
 
-from plugrad._api.creation import cast, on_device_of
-from plugrad_core.extend import DType, Tensor, as_int, as_ints, dtypes
+from plugrad._api.arguments import at_least, on_device_of
+from plugrad._api.creation import cast
+from plugrad_core.extend import DType, Tensor, as_ints, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
@@ -75,9 +76,7 @@ def sequence_mask(
         if x.dtype.is_floating:
             x = cast(raw.Ceil(x) if maxlen is None else x, dtypes.int64)
         x = as_indices(x, "lengths")
-        size = max(covering_size(x) - 1, 0) if maxlen is None else as_int(maxlen, "maxlen")
-        if size < 0:
-            raise InvalidArgumentError(f"sequence_mask: maxlen cannot be negative, as {size} is.")
+        size = max(covering_size(x) - 1, 0) if maxlen is None else at_least(0, maxlen, "maxlen")
         return cast(cast(raw.Iota(size=size), x.dtype) < x[..., None], dtype)
 
 

@@ -5,10 +5,11 @@ import math
 from typing import Any
 
 from plugrad._api import op_functions as pm
-from plugrad._api.arrays import check_scalar, listed, pad, reshape, transpose
+from plugrad._api.arguments import check_scalar, listed
+from plugrad._api.arrays import pad, reshape, transpose
 from plugrad._api.complex import conj
-from plugrad._api.creation import cast, in_one_float
-from plugrad._api.scaling import scaled_norm
+from plugrad._api.creation import cast
+from plugrad._api.scaling import in_one_float, in_shared_dtype, scaled_norm
 from plugrad_core.engine import dispatch
 from plugrad_core.extend import Tensor, as_axes, as_axis, as_int, as_ints
 from plugrad_core.frontend import conversion
@@ -212,6 +213,4 @@ def global_norm(t_list: Any, name: str | None = None) -> Tensor:
     tensors = [conversion.convert(each) for each in listed(t_list) if each is not None]
     if not tensors:
         return conversion.convert(0.0)
-    total = pm.multiply(*scaled_norm(in_one_float(tensors)))
-    kinds = {each.dtype.real_dtype for each in tensors}
-    return cast(total, kinds.pop()) if len(kinds) == 1 else total
+    return in_shared_dtype(pm.multiply(*scaled_norm(in_one_float(tensors))), tensors)

@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
+from plugrad._api.arguments import floats
 from plugrad._api.arrays import concat
 from plugrad._api.arrays import reverse as flipped
 from plugrad._api.creation import cast, zeros_like
-from plugrad._api.elementwise import floats
 from plugrad_core.extend import Tensor, as_axis
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_ops.precision import at_least_float32

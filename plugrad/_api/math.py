@@ -4,7 +4,8 @@
 from functools import reduce
 from typing import Any
 
-from plugrad._api.arrays import listed, stop_gradient, where
+from plugrad._api.arguments import listed
+from plugrad._api.arrays import stop_gradient, where
 from plugrad._api.complex import parts
 from plugrad._api.creation import cast
 from plugrad._api.op_functions import (

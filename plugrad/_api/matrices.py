@@ -3,13 +3,13 @@
 # mypy: disable-error-code="no-any-return"
 from typing import Any
 
-from plugrad._api.creation import cast, on_device_of
+from plugrad._api.arguments import floats, on_device_of
+from plugrad._api.creation import cast
 from plugrad._api.linalg import matrix_transpose, norm
 from plugrad_core.extend import Tensor, as_ints
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
-from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
-from plugrad_ops.define import INEXACT
+from plugrad_core.types.errors import InvalidArgumentError
 from plugrad_ops.precision import at_least_float32
 
 _ALIGNMENTS = ("RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT")
@@ -35,9 +35,7 @@ def normalize(
     tensor: Any, ord: Any = "euclidean", axis: Any = None, name: str | None = None
 ) -> tuple[Tensor, Tensor]:
     """`tensor` divided by its `norm`, and that norm, which keeps its axes. Zeros give NaN."""
-    x = conversion.convert(tensor)
-    if x.dtype not in INEXACT:
-        raise ArgumentTypeError(f"normalize takes floats, not {x.dtype}. Convert with pg.cast.")
+    x = floats("normalize", tensor, or_complex=True)
     wide = at_least_float32(x)
     length = cast(norm(wide, ord, axis, keepdims=True), wide.dtype)
     return cast(wide / length, x.dtype), cast(length, x.dtype)

@@ -7,9 +7,10 @@ from numbers import Real
 from typing import Any
 
 from plugrad._api import op_functions as pm
+from plugrad._api.arguments import as_float, floats, on_device_of
 from plugrad._api.arrays import gather, where
 from plugrad._api.clipping import clip_by_norm
-from plugrad._api.creation import as_float, cast, on_device_of
+from plugrad._api.creation import cast
 from plugrad._api.math import reduce_variance, softplus
 from plugrad._api.op_functions import sigmoid
 from plugrad_core.engine import dispatch
@@ -21,7 +22,7 @@ from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError, U
 from plugrad_ops.normalization import checked_epsilon
 from plugrad_ops.precision import at_least_float32, working_dtype
 
-_SIGMOID_REACH = 800.0  # Beyond it, float64 rounds the sigmoid to 0 or 1.
+_SIGMOID_LIMIT = 800.0  # Beyond it, float64 rounds the sigmoid to 0 or 1.
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
@@ -62,11 +63,11 @@ def silu(features: Any, beta: Any = 1.0, name: str | None = None) -> Tensor:
     x = conversion.convert(features)
     wide = at_least_float32(x)
     if type(beta) is float and beta == 1:
-        wide = where(wide < -_SIGMOID_REACH, -_SIGMOID_REACH, wide)  # No infinity meets a zero.
-        return cast(wide * sigmoid(where(wide > _SIGMOID_REACH, _SIGMOID_REACH, wide)), x.dtype)
+        wide = where(wide < -_SIGMOID_LIMIT, -_SIGMOID_LIMIT, wide)  # No infinity meets a zero.
+        return cast(wide * sigmoid(where(wide > _SIGMOID_LIMIT, _SIGMOID_LIMIT, wide)), x.dtype)
     with on_device_of(x):
         beta = as_float(beta, wide.dtype)
-    far = abs(beta * wide) > _SIGMOID_REACH
+    far = abs(beta * wide) > _SIGMOID_LIMIT
     near = where(far, 0, wide)
     return cast(where(far, where(beta * wide > 0, wide, 0), near * sigmoid(beta * near)), x.dtype)
 
@@ -79,19 +80,21 @@ def gelu(features: Any, approximate: bool = False, name: str | None = None) -> T
     return raw.Gelu(features, approximate=bool(approximate))
 
 
-def _labels_and_logits(what: str, labels: Any, logits: Any) -> tuple[Tensor, Tensor]:
+def _labels_and_logits(
+    what: str, labels: Any, logits: Any, sparse: bool = False, broadcasts: bool = False
+) -> tuple[Tensor, Tensor]:
     """Labels that are not sparse get the dtype of the logits, or else that of the computation."""
     if labels is None or logits is None:
         raise InvalidArgumentError(f"{what} needs both labels and logits.")
     logits = conversion.convert(logits)
     with on_device_of(logits):
-        if "sparse" in what or (isinstance(labels, Operand) and labels.dtype is logits.dtype):
+        if sparse or (isinstance(labels, Operand) and labels.dtype is logits.dtype):
             labels = conversion.convert(labels)
         else:
             labels = as_float(labels, working_dtype(logits.dtype))
-    wanted = logits.shape[:-1] if "sparse" in what else logits.shape
+    wanted = logits.shape[:-1] if sparse else logits.shape
     fits = labels.shape == wanted
-    if what.startswith("softmax") and not fits:  # One row of labels may serve a whole batch.
+    if broadcasts and not fits:  # One row of labels may serve a whole batch.
         fits = labels.shape[-1:] == wanted[-1:] and broadcast_shapes(labels.shape, wanted) == wanted
     if not fits:
         raise InvalidArgumentError(
@@ -110,7 +113,9 @@ def sparse_softmax_cross_entropy_with_logits(
     labels: Any, logits: Any, name: str | None = None
 ) -> Tensor:
     """The loss of each row of `logits`, given its class as an integer."""
-    labels, logits = _labels_and_logits("sparse_softmax_cross_entropy_with_logits", labels, logits)
+    labels, logits = _labels_and_logits(
+        "sparse_softmax_cross_entropy_with_logits", labels, logits, sparse=True
+    )
     if labels.dtype is dtypes.uint8:
         labels = cast(labels, dtypes.int32)
     if not labels.dtype.is_integer:
@@ -122,7 +127,9 @@ def softmax_cross_entropy_with_logits(
     labels: Any, logits: Any, axis: int = -1, name: str | None = None
 ) -> Tensor:
     """The loss of each row of `logits`, given a probability for each class."""
-    labels, logits = _labels_and_logits("softmax_cross_entropy_with_logits", labels, logits)
+    labels, logits = _labels_and_logits(
+        "softmax_cross_entropy_with_logits", labels, logits, broadcasts=True
+    )
     return raw.SoftmaxCrossEntropy(logits, labels, axis=-1 if axis is None else axis)
 
 
@@ -174,9 +181,7 @@ def log_poisson_loss(
 
 def l2_loss(t: Any, name: str | None = None) -> Tensor:
     """Half the sum of the squares."""
-    x = conversion.convert(t)
-    if not x.dtype.is_floating:
-        raise ArgumentTypeError(f"l2_loss takes floats, not {x.dtype}. Convert with pg.cast.")
+    x = floats("l2_loss", t)
     wide = at_least_float32(x)
     return cast(pm.reduce_sum(wide * (0.5 * wide)), x.dtype)
 
@@ -234,8 +239,6 @@ def batch_normalization(
 
 def _scale_and_offset(x: Tensor, scale: Any, offset: Any, axes: Any) -> list[Tensor]:
     """Both in the dtype of the computation. None, or a scalar, is repeated along `axes`."""
-    if not x.dtype.is_floating:
-        raise ArgumentTypeError(f"A normalization takes floats, not {x.dtype}. Use pg.cast.")
     shape, dtype = tuple([x.shape[axis] for axis in axes]), working_dtype(x.dtype)
     with on_device_of(x):
         pair = [as_float(1 if scale is None else scale, dtype)]
@@ -250,11 +253,12 @@ def layer_norm(
 
     `axis` may list several. `scale` and `offset` have the sizes of those axes, or are None.
     """
-    return layer_norm_along(conversion.convert(x), scale, offset, axis, checked_epsilon(epsilon))
+    return layer_norm_along(x, scale, offset, axis, checked_epsilon(epsilon))
 
 
-def layer_norm_along(x: Tensor, scale: Any, offset: Any, axis: Any, epsilon: float) -> Tensor:
-    """It takes any `epsilon`, as `LayerNormalization` does."""
+def layer_norm_along(x: Any, scale: Any, offset: Any, axis: Any, epsilon: float) -> Tensor:
+    """`layer_norm` with no check of `epsilon`, since `LayerNormalization` takes any."""
+    x = floats("layer_norm", x)
     axes = as_axes(axis, x.ndim)
     pair = _scale_and_offset(x, scale, offset, axes)
     return raw.LayerNorm(x, *pair, axis=axes, epsilon=epsilon)[0]
@@ -268,13 +272,14 @@ def batch_norm(
     Returns the result, the mean and the variance, which has no correction for bias. For half
     precision the last two are float32. `scale` and `offset` are vectors, or None.
     """
-    return batch_norm_along(conversion.convert(x), scale, offset, -1, epsilon)
+    return batch_norm_along(x, scale, offset, -1, epsilon)
 
 
 def batch_norm_along(
-    x: Tensor, scale: Any, offset: Any, axis: int, epsilon: float
+    x: Any, scale: Any, offset: Any, axis: int, epsilon: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`batch_norm` with the channels along `axis`."""
+    x = floats("batch_norm", x)
     pair = _scale_and_offset(x, scale, offset, [as_axis(axis, x.ndim)])
     y, mean, variance, _ = raw.BatchNorm(x, *pair, axis=axis, epsilon=epsilon)
     return y, mean, variance

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from plugrad._api.arrays import listed
-from plugrad._api.creation import cast, on_device_of, zeros
+from plugrad._api.arguments import at_least, listed, on_device_of
+from plugrad._api.creation import cast, zeros
 from plugrad._api.indices import as_indices, covering_size
-from plugrad_core.extend import Tensor, as_int, dtypes
+from plugrad_core.extend import Tensor, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.host import registry
@@ -34,9 +34,7 @@ def dynamic_partition(
 
     The parts' sizes depend on the values of `partitions`, which are read.
     """
-    count = as_int(num_partitions, "num_partitions")
-    if count < 1:
-        raise InvalidArgumentError(f"dynamic_partition: {count} is too few for num_partitions.")
+    count = at_least(1, num_partitions, "dynamic_partition: num_partitions")
     with on_device_of(data, partitions):
         ids = as_indices(partitions, "partitions")
         rows = _as_rows(conversion.convert(data), ids, "dynamic_partition")

@@ -4,7 +4,7 @@
 from typing import Any
 
 from plugrad._api import draws
-from plugrad._api.creation import on_device_of
+from plugrad._api.arguments import on_device_of
 from plugrad_core.engine import scope
 from plugrad_core.extend import Tensor, as_int, dtypes
 from plugrad_core.frontend import conversion

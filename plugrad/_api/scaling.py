@@ -12,6 +12,9 @@ from plugrad._api.complex import parts
 from plugrad_core.extend import Tensor
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.types.errors import ArgumentTypeError
+from plugrad_ops.define import complex_dtype
+from plugrad_ops.precision import at_least_float32
+from plugrad_ops.tensors import cast
 
 
 def peak_of(x: Tensor, axes: Any) -> Any:
@@ -84,3 +87,17 @@ def scaled_norm(
     # An infinite element outweighs all others, in the gradient too.
     size = where(infinite, peak, root(reduce(raw.AddV2, totals), degree))
     return size, where(infinite, 1, scale)
+
+
+def in_one_float(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Floats and complex numbers in the finest of their precisions, and at least in float32's."""
+    wide = [at_least_float32(each) for each in tensors]
+    widest = max((each.dtype.real_dtype for each in wide), key=lambda dtype: dtype.size)
+    by_kind = {"f": widest, "c": complex_dtype(widest)}
+    return [cast(each, by_kind.get(each.dtype.kind, each.dtype)) for each in wide]
+
+
+def in_shared_dtype(norm: Tensor, tensors: Sequence[Tensor]) -> Tensor:
+    """The joint norm of `tensors` in their real dtype, if they have only one."""
+    kinds = {each.dtype.real_dtype for each in tensors}
+    return cast(norm, kinds.pop()) if len(kinds) == 1 else norm

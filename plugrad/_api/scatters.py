@@ -6,7 +6,8 @@ An index that is negative or too large is an error, unless `bad_indices_policy` 
 # mypy: disable-error-code="no-any-return"
 from typing import Any
 
-from plugrad._api.creation import cast, on_device_of, zeros
+from plugrad._api.arguments import on_device_of
+from plugrad._api.creation import cast, zeros
 from plugrad._api.indices import as_indices
 from plugrad_core.engine import dispatch
 from plugrad_core.extend import Tensor, dtypes

@@ -1,4 +1,4 @@
-"""Reductions over segments, and counts."""
+"""Reductions over segments."""
 
 # mypy: disable-error-code="no-any-return"
 from collections.abc import Callable
@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from plugrad._api.counts import bincount, confusion_matrix, count_nonzero, in_top_k
-from plugrad._api.creation import cast, on_device_of
-from plugrad._api.indices import as_indices, invert_permutation
+from plugrad._api.arguments import on_device_of
+from plugrad._api.creation import cast
+from plugrad._api.indices import as_indices
 from plugrad._api.truncation import truncatediv
 from plugrad_core.extend import Tensor, as_int, dtypes
 from plugrad_core.frontend import conversion
@@ -18,23 +18,6 @@ from plugrad_ops.indexing import segment_rows
 from plugrad_ops.precision import at_least_float32
 from plugrad_ops.scatters import min_rows
 from plugrad_ops.tensors import filled, reshape
-
-__all__ = [
-    "bincount",
-    "confusion_matrix",
-    "count_nonzero",
-    "in_top_k",
-    "invert_permutation",
-    "segment_max",
-    "segment_mean",
-    "segment_min",
-    "segment_prod",
-    "segment_sum",
-    "unsorted_segment_max",
-    "unsorted_segment_mean",
-    "unsorted_segment_min",
-    "unsorted_segment_prod",
-]
 
 Reduction = Callable[[Tensor, Tensor, int], Tensor]
 """Takes the data, the segment of each of its rows, and the number of segments."""

@@ -4,7 +4,7 @@
 import builtins
 from typing import Any
 
-from plugrad._api.creation import on_device_of
+from plugrad._api.arguments import on_device_of
 from plugrad._api.indices import as_indices
 from plugrad_core.extend import Tensor, as_axis, as_int, as_ints
 from plugrad_core.frontend import conversion

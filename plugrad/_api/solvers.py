@@ -4,8 +4,9 @@
 from numbers import Real
 from typing import Any
 
-from plugrad._api.arrays import check_scalar, gather
-from plugrad._api.creation import as_float, cast, eye, on_device_of
+from plugrad._api.arguments import as_float, check_scalar, on_device_of
+from plugrad._api.arrays import gather
+from plugrad._api.creation import cast, eye
 from plugrad._api.factorizations import pinv, qr, triangular_solve
 from plugrad._api.linalg import diag_part
 from plugrad_core.extend import Tensor, broadcast_shapes

@@ -4,9 +4,9 @@
 import math
 from typing import Any
 
+from plugrad._api.arguments import floats
 from plugrad._api.arrays import where
 from plugrad._api.creation import cast
-from plugrad._api.elementwise import floats
 from plugrad_core.extend import Tensor
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw

@@ -4,6 +4,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from plugrad._api.arguments import at_least
 from plugrad._api.creation import convert_to_tensor
 from plugrad_core.extend import Tensor, as_axis, as_int, as_ints, dtypes
 from plugrad_core.frontend.raw import raw_ops as raw
@@ -29,7 +30,7 @@ def as_signal(function: str, value: Any, allowed: Sequence[dtypes.DType], rank: 
     if x.dtype not in allowed:
         raise ArgumentTypeError(
             f"{function} takes {' or '.join(map(str, allowed))}, not {x.dtype}. "
-            f"{x.dtype._way_to(allowed[0])}"
+            f"{x.dtype._how_to_get(allowed[0])}"
         )
     if x.ndim < rank:
         raise InvalidArgumentError(
@@ -158,10 +159,10 @@ def _cosine(function: str, value: Any, type: int, n: Any, axis: Any, norm: Any) 
     x = as_signal(function, value, PARTS)
     if norm not in (None, "ortho"):
         raise InvalidArgumentError(f'{function}: norm is None or "ortho", not {norm!r}.')
-    if n is not None and (n := as_int(n, "n")) < 1:
-        raise InvalidArgumentError(f"{function}: n must be at least 1, not {n}.")
     axis, last = as_axis(axis, x.ndim), x.ndim - 1
-    rows = crop_or_pad(move_axis(x, axis, last), () if n is None else (n,))
+    rows = crop_or_pad(
+        move_axis(x, axis, last), () if n is None else [at_least(1, n, f"{function}: n")]
+    )
     return move_axis(raw.DCT(rows, type=type, orthonormal=norm == "ortho"), last, axis)
 
 

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from plugrad._api import arrays
-from plugrad._api.creation import as_float, cast, on_device_of
+from plugrad._api.arguments import as_float, at_least, on_device_of
+from plugrad._api.creation import cast
 from plugrad._api.spectra import as_signal, crop_or_pad, irfft, rfft
-from plugrad_core.extend import Tensor, as_axis, as_int, dtypes
+from plugrad_core.extend import Tensor, as_axis, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Operand
@@ -20,12 +21,6 @@ from plugrad_ops.tensors import move_axis, narrow, reshape
 Window = Callable[..., Any]
 
 
-def _size(value: Any, name: str, least: int = 0) -> int:
-    if (size := as_int(value, name)) < least:
-        raise InvalidArgumentError(f"{name} must be at least {least}, not {size}.")
-    return size
-
-
 def _float_dtype(dtype: Any) -> dtypes.DType:
     if not dtypes.as_dtype(dtype).is_floating:
         raise ArgumentTypeError(f"dtype must be a float, not {dtypes.as_dtype(dtype)}.")
@@ -33,7 +28,7 @@ def _float_dtype(dtype: Any) -> dtypes.DType:
 
 
 def _raised_cosine(window_length: Any, periodic: Any, dtype: Any, mean: float) -> Tensor:
-    length = _size(window_length, "window_length")
+    length = at_least(0, window_length, "window_length")
     period = length if periodic and length % 2 == 0 else length - 1
     cosine = np.cos(2 * np.pi * np.arange(length) / period) if length > 1 else -np.ones(length)
     return conversion.convert(mean - (1 - mean) * cosine, _float_dtype(dtype))
@@ -67,7 +62,7 @@ def frame(
     Runs that reach beyond the end are dropped, or with `pad_end` filled up with `pad_value`.
     """
     x = conversion.convert(signal)
-    length, step = _size(frame_length, "frame_length"), _size(frame_step, "frame_step", 1)
+    length, step = at_least(0, frame_length, "frame_length"), at_least(1, frame_step, "frame_step")
     axis = as_axis(axis, x.ndim)
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     count = -(-size // step) if pad_end else max((size - length) // step + 1, 0)
@@ -87,7 +82,7 @@ def frame(
 
 def overlap_and_add(signal: Any, frame_step: Any, name: str | None = None) -> Tensor:
     """The sum of the frames in the last two axes, each laid `frame_step` after the one before."""
-    x, step = conversion.convert(signal), _size(frame_step, "frame_step", 1)
+    x, step = conversion.convert(signal), at_least(1, frame_step, "frame_step")
     if x.ndim < 2:
         raise InvalidArgumentError(f"overlap_and_add needs a matrix of frames, not {x.shape}.")
     *batch, count, length = x.shape
@@ -105,7 +100,7 @@ def overlap_and_add(signal: Any, frame_step: Any, name: str | None = None) -> Te
 
 def _fft_length(fft_length: Any, frame_length: int) -> list[int]:
     enclosing = 1 << max(frame_length - 1, 0).bit_length()
-    return [enclosing if fft_length is None else _size(fft_length, "fft_length")]
+    return [enclosing if fft_length is None else at_least(0, fft_length, "fft_length")]
 
 
 def _windowed(frames: Tensor, window_fn: Window | None) -> Tensor:
@@ -146,7 +141,7 @@ def inverse_stft(
     To get the signal back at its own scale, take `window_fn` from `inverse_stft_window_fn`.
     """
     spectra = as_signal("inverse_stft", stfts, dtypes.COMPLEX, 2)
-    length = _size(frame_length, "frame_length")
+    length = at_least(0, frame_length, "frame_length")
     frames = crop_or_pad(irfft(spectra, _fft_length(fft_length, length)), [length])
     return overlap_and_add(_windowed(frames, window_fn), frame_step)
 
@@ -155,7 +150,7 @@ def inverse_stft_window_fn(
     frame_step: Any, forward_window_fn: Window = hann_window, name: str | None = None
 ) -> Window:
     """The `window_fn` with which `inverse_stft` undoes `stft`, away from the signal's ends."""
-    step = _size(frame_step, "frame_step", 1)
+    step = at_least(1, frame_step, "frame_step")
 
     def window_fn(frame_length: Any, dtype: Any) -> Tensor:
         window = conversion.convert(forward_window_fn(frame_length, dtype=dtype))
@@ -184,8 +179,8 @@ def linear_to_mel_weight_matrix(
 
     Each column is a triangle of height 1. They are evenly spaced between the edges, on HTK's scale.
     """
-    bands = _size(num_mel_bins, "num_mel_bins", 1)
-    bins = _size(num_spectrogram_bins, "num_spectrogram_bins", 1)
+    bands = at_least(1, num_mel_bins, "num_mel_bins")
+    bins = at_least(1, num_spectrogram_bins, "num_spectrogram_bins")
     given = (sample_rate, lower_edge_hertz, upper_edge_hertz)
     problem = "The edges need 0 <= lower_edge_hertz < upper_edge_hertz <= sample_rate / 2."
     with on_device_of(*given):

@@ -5,7 +5,8 @@ from numbers import Integral
 from typing import Any
 
 from plugrad._api import draws
-from plugrad._api.creation import cast, on_device_of
+from plugrad._api.arguments import on_device_of
+from plugrad._api.creation import cast
 from plugrad_core.extend import Tensor, as_int, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw

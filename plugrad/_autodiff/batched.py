@@ -89,7 +89,7 @@ class BatchInterpreter(scope.BlockInterpreter):
     def read(self, tensor: Batched, as_data: bool) -> NDArray[Any]:
         raise NotImplementedError
 
-    def _on_question(self, tape: scope.Interpreter, values: Sequence[Any]) -> None:
+    def _on_tape_use(self, tape: scope.Interpreter, values: Sequence[Any]) -> None:
         """A tape outside a vectorised call knows only whole batches, so an example needs a loop."""
         stack = scope.current().interpreters
         if tape in stack[: stack.index(self)] and any(map(self.batch.owns, values)):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from plugrad._api import nest
-from plugrad._api.creation import on_device_of
+from plugrad._api.arguments import on_device_of
 from plugrad._autodiff.batched import Batch, Batched
 from plugrad._autodiff.batcher import Batcher
 from plugrad._autodiff.structural import stack_results, structural_op

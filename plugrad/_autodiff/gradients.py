@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from plugrad._api import nest
-from plugrad._api.creation import on_device_of, zeros_for
+from plugrad._api.arguments import on_device_of
+from plugrad._api.creation import zeros_for
 from plugrad._autodiff import leaks
 from plugrad._autodiff.structural import structural_op
 from plugrad._autodiff.tape import GradientTape

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from plugrad._api.arrays import identity, listed
+from plugrad._api.arguments import listed
+from plugrad._api.arrays import identity
 from plugrad._autodiff.custom_gradient import custom_gradient
 from plugrad_core.extend import Tensor
 

@@ -204,7 +204,7 @@ class _Recorder(RematInterpreter):
                     if isinstance(tape, ObservedTape) and tape._follows(self._sources[key]):
                         tape._note("escape", key, scalar=tensor.shape.num_elements() == 1)
 
-    def _on_question(self, tape: scope.Interpreter, values: Sequence[Any]) -> None:
+    def _on_tape_use(self, tape: scope.Interpreter, values: Sequence[Any]) -> None:
         if self._is_on() and tape in self._outer and any(x._id in self._parents for x in values):
             raise FailedPreconditionError(
                 "A tape that was opened outside recompute_grad knows nothing of the tensors "

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plugrad._api import nest
+from plugrad._api.arguments import on_device_of
 from plugrad._api.complex import parts
-from plugrad._api.creation import cast, on_device_of
+from plugrad._api.creation import cast
 from plugrad._autodiff.tape import GradientTape
 from plugrad_core.extend import dtypes
 from plugrad_core.frontend import conversion

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plugrad._api import nest
+from plugrad._api.arguments import at_least
 from plugrad._autodiff import barriers
 from plugrad._data import sources
 from plugrad._data.pipeline import Passes, Pipeline, Shuffle, as_tensors, one_by_one
@@ -107,7 +108,7 @@ class Dataset:
         Without a `seed` the order follows `random.set_seed`.
         """
         scope.announce_effect("shuffles a dataset")
-        inner, room = self._pipeline, _at_least(1, buffer_size, "buffer_size")
+        inner, room = self._pipeline, at_least(1, buffer_size, "buffer_size")
         state = Shuffle(_fresh_seed() if seed is None else as_int(seed, "seed") % 2**63)
         fixed = reshuffle_each_iteration is not None and not reshuffle_each_iteration
 
@@ -131,7 +132,7 @@ class Dataset:
         name: str | None = None,
     ) -> Dataset:
         """Runs of `batch_size` elements, stacked. The last may be shorter, or is dropped."""
-        inner, count = self._pipeline, _at_least(1, batch_size, "batch_size")
+        inner, count = self._pipeline, at_least(1, batch_size, "batch_size")
         fewest = count if drop_remainder else 1
 
         def picks(passes: Passes, skip: int) -> Iterator[Any]:
@@ -176,7 +177,7 @@ class Dataset:
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
         """The elements `count` times over, or for ever if that is None or -1."""
         inner = self._pipeline
-        times = -1 if count is None else _at_least(-1, count, "count")
+        times = -1 if count is None else at_least(-1, count, "count")
         if times == 0 or inner.size == 0:
             return self.take(0)
 
@@ -197,12 +198,12 @@ class Dataset:
 
     def take(self, count: int, name: str | None = None) -> Dataset:
         """At most the first `count` elements, or all if that is -1."""
-        count = _at_least(-1, count, "count")
+        count = at_least(-1, count, "count")
         return self._sliced(f"take({count})", 0, None if count < 0 else count, 1)
 
     def shard(self, num_shards: int, index: int, name: str | None = None) -> Dataset:
         """Every `num_shards`-th element, from the one at `index` on."""
-        step, start = _at_least(1, num_shards, "num_shards"), _at_least(0, index, "index")
+        step, start = at_least(1, num_shards, "num_shards"), at_least(0, index, "index")
         if start >= step:
             raise InvalidArgumentError(f"index must be below num_shards, {step}, not {start}.")
         # Without the index, so that all processes can resume from the file of one.
@@ -211,7 +212,7 @@ class Dataset:
     def prefetch(self, buffer_size: int | None, name: str | None = None) -> Dataset:
         """The same elements. It has no effect: each is computed when it is asked for."""
         if buffer_size is not None:
-            _at_least(AUTOTUNE, buffer_size, "buffer_size")
+            at_least(AUTOTUNE, buffer_size, "buffer_size")
         return Dataset(self._pipeline)
 
     def _sliced(self, label: str, start: int, stop: int | None, step: int) -> Dataset:
@@ -334,13 +335,6 @@ class DatasetIterator:
         # The iterators after this one must shuffle as they would have, too.
         for index, shuffle in enumerate(self._pipeline.shuffles):
             shuffle.seed, shuffle.iterators = state[1 + 2 * index], state[2 + 2 * index] + 1
-
-
-def _at_least(lowest: int, value: Any, name: str) -> int:
-    number = as_int(value, name)
-    if number < lowest:
-        raise InvalidArgumentError(f"{name} must be at least {lowest}, not {number}.")
-    return number
 
 
 def _fresh_seed() -> int:

@@ -6,7 +6,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from plugrad._api.creation import on_device_of
+from plugrad._api.arguments import on_device_of
 from plugrad._debug.printing import separated, split_text
 from plugrad_core.engine import dispatch
 from plugrad_core.extend import Tensor, as_int

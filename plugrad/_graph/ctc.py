@@ -9,8 +9,9 @@ from functools import reduce
 from typing import Any
 
 from plugrad._api import op_functions as pm
+from plugrad._api.arguments import on_device_of
 from plugrad._api.arrays import concat, gather, reshape, stack, stop_gradient, transpose, where
-from plugrad._api.creation import cast, on_device_of
+from plugrad._api.creation import cast
 from plugrad._api.math import log_softmax
 from plugrad_core.extend import Tensor, as_int, dtypes
 from plugrad_core.frontend import conversion

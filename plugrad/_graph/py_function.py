@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from plugrad._api.creation import on_device_of
+from plugrad._api.arguments import on_device_of
 from plugrad._api.specs import TensorSpec
 from plugrad._api.static_shapes import ensure_shape
 from plugrad._autodiff.structural import structural_op

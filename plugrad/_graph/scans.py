@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from plugrad._api import nest
-from plugrad._api.creation import on_device_of
+from plugrad._api.arguments import on_device_of
 from plugrad._api.specs import TensorSpec
 from plugrad._autodiff.structural import repeated, stack_results, structural_op
 from plugrad._graph import flow, nests

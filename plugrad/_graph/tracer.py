@@ -124,7 +124,7 @@ class Tracer(DeferringInterpreter):
         if self.is_recording():
             self._break_here(what)
 
-    def _on_question(self, tape: scope.Interpreter, values: Sequence[Any]) -> None:
+    def _on_tape_use(self, tape: scope.Interpreter, values: Sequence[Any]) -> None:
         if self.is_recording() and getattr(tape, "_born", self._start) < self._start:
             self.order_matters = True
             self.give_up(Untraceable(at_this_line("uses a tape from outside"), for_tapes=True))
@@ -315,7 +315,7 @@ class BodyTracer(Tracer):
         self.give_up(Untraceable(at_this_line("makes a variable in each call"), once=True))
 
     def _on_push(self, interpreter: scope.Interpreter) -> None:
-        self._on_question(interpreter, ())
+        self._on_tape_use(interpreter, ())
 
     def value_of(self, tensor: Tensor) -> int:
         if (value := self._values.get(tensor._id)) is not None:

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from plugrad._api.arguments import at_least
 from plugrad._api.creation import cast
-from plugrad._nn.initializers import activation_for, initializer_for
+from plugrad._nn.activations import activation_for
+from plugrad._nn.initializers import initializer_for
 from plugrad._nn.layer import Layer, of_one_tensor
-from plugrad_core.extend import Tensor, as_int
+from plugrad_core.extend import Tensor
 from plugrad_core.types.errors import InvalidArgumentError
 
 
@@ -26,9 +28,7 @@ class Dense(Layer):
         if input_dim is not None:
             kwargs.setdefault("input_shape", (input_dim,))
         super().__init__(**kwargs)
-        self.units = as_int(units, "units")
-        if self.units < 1:
-            raise InvalidArgumentError(f"Dense needs at least one unit, not {units}.")
+        self.units = at_least(1, units, "units")
         self.activation = activation_for(activation)
         self.use_bias = use_bias
         self._initializers = initializer_for(kernel_initializer), initializer_for(bias_initializer)

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from plugrad._api.arguments import at_least, on_device_of
 from plugrad._api.arrays import gather
-from plugrad._api.creation import cast, on_device_of
+from plugrad._api.creation import cast
 from plugrad._nn.initializers import initializer_for
-from plugrad._nn.layer import Layer, positive
+from plugrad._nn.layer import Layer
 from plugrad_core.extend import Tensor, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.types.errors import UnimplementedError
@@ -34,8 +35,8 @@ class Embedding(Layer):
         super().__init__(**kwargs)
         if mask_zero:
             raise UnimplementedError("Embedding: layers pass on no masks. Use `ids != 0` yourself.")
-        self.input_dim = positive(input_dim, "input_dim")
-        self.output_dim = positive(output_dim, "output_dim")
+        self.input_dim = at_least(1, input_dim, "input_dim")
+        self.output_dim = at_least(1, output_dim, "output_dim")
         self._initializer = initializer_for(embeddings_initializer)
         if weights is not None:
             self.build()

@@ -4,9 +4,11 @@ import math
 from typing import Any
 
 from plugrad._api import windows
+from plugrad._api.arguments import at_least
 from plugrad._api.creation import cast
-from plugrad._nn.initializers import activation_for, initializer_for
-from plugrad._nn.layer import Layer, of_one_tensor, positive
+from plugrad._nn.activations import activation_for
+from plugrad._nn.initializers import initializer_for
+from plugrad._nn.layer import Layer, of_one_tensor
 from plugrad_core.extend import Tensor, as_ints
 from plugrad_core.types.errors import InvalidArgumentError
 from plugrad_ops.tensors import move_axis, reshape
@@ -18,7 +20,7 @@ def _pair(value: Any, what: str) -> tuple[int, int]:
     sizes = as_ints(value, what)
     if len(sizes) not in (1, 2):
         raise InvalidArgumentError(f"{what} is one number or (height, width), not {value!r}.")
-    return positive(sizes[0], what), positive(sizes[-1], what)
+    return at_least(1, sizes[0], what), at_least(1, sizes[-1], what)
 
 
 def _choice(value: Any, what: str, *choices: str) -> str:
@@ -39,7 +41,7 @@ class _ImageLayer(Layer):
             raise InvalidArgumentError(f"{self.name} needs the shape (batch, {axes}), not {shape}.")
         return int(shape[1 if self._channels_first else 3])
 
-    def _in_layout_of(self, outputs: Tensor, inputs: Tensor) -> Tensor:
+    def _not_empty(self, outputs: Tensor, inputs: Tensor) -> Tensor:
         if 0 in outputs.shape[1:]:
             raise InvalidArgumentError(
                 f"{self.name}: its window does not fit in images of shape {inputs.shape}. "
@@ -49,7 +51,7 @@ class _ImageLayer(Layer):
 
 
 class Conv2D(_ImageLayer):
-    """`activation(windows.conv2d(inputs, kernel) + bias)`, with `filters` output channels."""
+    """`activation(nn.conv2d(inputs, kernel) + bias)`, with `filters` output channels."""
 
     def __init__(
         self,
@@ -67,7 +69,7 @@ class Conv2D(_ImageLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(data_format, **kwargs)
-        self.filters, self.groups = positive(filters, "filters"), positive(groups, "groups")
+        self.filters, self.groups = at_least(1, filters, "filters"), at_least(1, groups, "groups")
         self.kernel_size, self.strides = (
             _pair(kernel_size, "kernel_size"),
             _pair(strides, "strides"),
@@ -104,7 +106,7 @@ class Conv2D(_ImageLayer):
             _FORMATS[self.data_format],
             self.dilation_rate,
         )
-        outputs = self._in_layout_of(outputs, inputs)
+        outputs = self._not_empty(outputs, inputs)
         if self.bias is not None:
             outputs = outputs + (self.bias[:, None, None] if self._channels_first else self.bias)
         return outputs if self.activation is None else self.activation(outputs)
@@ -132,7 +134,7 @@ class MaxPooling2D(_ImageLayer):
         outputs = windows.max_pool2d(
             inputs, self.pool_size, self.strides, self.padding, _FORMATS[self.data_format]
         )
-        return self._in_layout_of(outputs, inputs)
+        return self._not_empty(outputs, inputs)
 
 
 class Flatten(_ImageLayer):

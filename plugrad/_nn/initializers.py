@@ -1,32 +1,18 @@
-"""Initial values for variables, and activations, by their Keras names."""
+"""Initial values for variables, by their Keras names."""
 
 import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from plugrad._api import nn, random
+from plugrad._api import random
 from plugrad._api.creation import ones, zeros
-from plugrad._api.elementwise import softsign
-from plugrad._api.math import log_softmax, softmax, softplus
-from plugrad._api.op_functions import sigmoid, tanh
 from plugrad_core.extend import DType
 from plugrad_core.extend import raw_ops as raw
 from plugrad_core.types.dtypes import as_dtype
 from plugrad_core.types.errors import InvalidArgumentError
 
 _TRUNCATED_STDDEV = 0.8796256610342398  # That of a standard normal, cut at -2 and 2.
-_ACTIVATIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(nn, name) for name in ("elu", "gelu", "leaky_relu", "relu", "silu", "swish")},
-    "relu6": nn.relu6,
-    "selu": nn.selu,
-    "softsign": softsign,
-    "log_softmax": log_softmax,
-    "softmax": softmax,
-    "softplus": softplus,
-    "sigmoid": sigmoid,
-    "tanh": tanh,
-}
 
 Shape = tuple[int, ...]
 
@@ -75,14 +61,3 @@ def _initialize(name: str, shape: Shape, dtype: DType) -> Any:
     if dtype.is_complex and draw not in (zeros, ones):  # Each part has half of the variance.
         return raw.Complex(*(draw(shape, dtype.real_dtype) * 0.5**0.5 for _ in range(2)))
     return draw(shape, dtype)
-
-
-def activation_for(activation: Any) -> Callable[..., Any] | None:
-    if activation is None or callable(activation):
-        return activation  # type: ignore[no-any-return]
-    if activation not in ("linear", *_ACTIVATIONS):
-        raise InvalidArgumentError(
-            f"An activation is a function or one of linear, {', '.join(sorted(_ACTIVATIONS))}; "
-            f"got {activation!r}."
-        )
-    return _ACTIVATIONS.get(activation)

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from plugrad._api import nest
-from plugrad._api.creation import cast, on_device_of
+from plugrad._api.arguments import on_device_of
+from plugrad._api.creation import cast
 from plugrad._api.module import Module, own_members
 from plugrad._api.training import training_flag
 from plugrad._nn import building
@@ -26,20 +27,12 @@ from plugrad_core.types.errors import (
     InvalidArgumentError,
     UnimplementedError,
 )
-from plugrad_core.types.shapes import as_int, as_ints, as_open_sizes
+from plugrad_core.types.shapes import as_ints, as_open_sizes
 
 # Keras's arguments for what plugrad's layers lack. They are accepted while they ask for nothing.
 _LACKED = ("_regularizer", "_constraint", "lora_rank", "lora_alpha", "rms_scaling")
 Method = TypeVar("Method")
 _name_counts: dict[str, Iterator[int]] = {}
-
-
-def positive(value: Any, what: str) -> int:
-    """A layer's argument that counts something."""
-    count = as_int(value, what)
-    if count < 1:
-        raise InvalidArgumentError(f"{what} must be at least 1, not {count}.")
-    return count
 
 
 def of_one_tensor(call: Method) -> Method:

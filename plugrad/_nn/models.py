@@ -13,7 +13,7 @@ from plugrad_core.engine import scope
 from plugrad_core.frontend.tensor import Operand
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
 
-_MOST_REHEARSED = 256 * 256
+_LARGEST_DRY_RUN = 256 * 256
 _INSTEAD = {
     **dict.fromkeys(["compile", "evaluate", "fit"], "Train with pg.GradientTape and an optimizer."),
     **dict.fromkeys(["load_weights", "save", "save_weights"], "Use pg.train.Checkpoint."),
@@ -30,12 +30,12 @@ def _layers_in(module: Module, seen: set[int]) -> Iterator[Layer]:
             yield from _layers_in(member, seen)
 
 
-def _outline_of(value: Any) -> Any:
+def _spec_of(value: Any) -> Any:
     return TensorSpec(value.shape, value.dtype) if isinstance(value, Operand) else value
 
 
-def _zeros_of(outline: Any) -> Any:
-    return zeros(outline.shape, outline.dtype) if isinstance(outline, TensorSpec) else outline
+def _zeros_of(spec: Any) -> Any:
+    return zeros(spec.shape, spec.dtype) if isinstance(spec, TensorSpec) else spec
 
 
 class Model(Layer):
@@ -59,7 +59,7 @@ class Model(Layer):
 class Sequential(Model):
     """Layers, or any functions of one tensor, that are applied one after another."""
 
-    _rehearsed: tuple[int, Any] = (0, None)  # So many layers, and the outline of their result.
+    _rehearsed: tuple[int, Any] = (0, None)  # How many have had a dry run, and their output.
 
     def __init__(
         self, layers: Iterable[Any] | None = None, trainable: bool = True, name: str | None = None
@@ -83,18 +83,18 @@ class Sequential(Model):
         first = self._layers[0] if self._layers else layer
         if shape := getattr(first, "_input_shape", None):
             with scope.unseen():  # First, so that a layer that does not fit is not kept.
-                self._rehearse_next(layer, [1, *shape])
+                self._dry_run_next(layer, [1, *shape])
             self.built = True
         if isinstance(layer, Layer) and not any(isinstance(each, Layer) for each in self._layers):
             self.dtype = layer.dtype
         self._layers.append(layer)
 
-    def _rehearse_next(self, layer: Any, shape: list[Any]) -> None:
+    def _dry_run_next(self, layer: Any, shape: list[Any]) -> None:
         """Run `layer` on zeros like those that the layers so far have given."""
-        count, outline = self._rehearsed
+        count, specs = self._rehearsed
         try:
             outputs = (
-                layer(nest.map_structure(_zeros_of, outline))
+                layer(nest.map_structure(_zeros_of, specs))
                 if 0 < count == len(self._layers)
                 else None
             )
@@ -103,23 +103,23 @@ class Sequential(Model):
                 raise
             outputs = None
         if outputs is None:
-            outputs = self._rehearse([*self._layers, layer], shape)
-        self._rehearsed = len(self._layers) + 1, nest.map_structure(_outline_of, outputs)
+            outputs = self._dry_run([*self._layers, layer], shape)
+        self._rehearsed = len(self._layers) + 1, nest.map_structure(_spec_of, outputs)
 
     def build(self, input_shape: Any) -> None:
         """Make all variables now, for inputs of this shape. A size may be None."""
-        self._rehearse([self.call], input_shape)
+        self._dry_run([self.call], input_shape)
 
-    def _rehearse(self, steps: Iterable[Any], shape: Any, open_size: int = 1) -> Any:
+    def _dry_run(self, steps: Iterable[Any], shape: Any, open_size: int = 1) -> Any:
         """Run `steps` on zeros. The sizes that are None grow until every window fits."""
         sizes = [(open_size if axis else 1) if n is None else n for axis, n in enumerate(shape)]
         try:
             return reduce(lambda inputs, step: step(inputs), steps, zeros(sizes, self.dtype))
         except InvalidArgumentError:
             open_axes = list(shape)[1:].count(None)
-            if not open_axes or (open_size * 4) ** open_axes > _MOST_REHEARSED:
+            if not open_axes or (open_size * 4) ** open_axes > _LARGEST_DRY_RUN:
                 raise
-        return self._rehearse(steps, shape, open_size * 4)
+        return self._dry_run(steps, shape, open_size * 4)
 
     def _build_for(self, inputs: Any) -> None:
         """Each layer builds itself when its turn comes."""

@@ -1,16 +1,17 @@
 """Layer and batch normalization."""
 
-import math
 from numbers import Real
 from typing import Any
 
-from plugrad._api.creation import cast, on_device_of
+from plugrad._api.arguments import on_device_of
+from plugrad._api.creation import cast
 from plugrad._api.nn import batch_norm_along, batch_normalization, layer_norm_along
 from plugrad._nn.initializers import initializer_for
 from plugrad._nn.layer import Layer, of_one_tensor
 from plugrad_core.extend import Tensor, as_axes, as_axis, as_int, as_ints
 from plugrad_core.frontend.variable import transaction
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError, UnimplementedError
+from plugrad_ops.normalization import checked_epsilon
 from plugrad_ops.precision import working_dtype
 from plugrad_ops.tensors import reshape
 
@@ -54,11 +55,6 @@ class LayerNormalization(Layer):
         )
 
 
-def _number(value: object) -> float:
-    """NaN, which lies in no range, for what is no number."""
-    return float(value) if isinstance(value, Real) else math.nan
-
-
 class BatchNormalization(Layer):
     """Gives each channel along `axis` mean 0 and variance 1, then applies `gamma` and `beta`.
 
@@ -87,12 +83,10 @@ class BatchNormalization(Layer):
             raise UnimplementedError("BatchNormalization cannot be synchronized across processes.")
         if not self.dtype.is_floating:
             raise ArgumentTypeError(f"BatchNormalization computes in floats, not in {self.dtype}.")
-        if not 0 <= _number(momentum) <= 1:
+        if not (isinstance(momentum, Real) and 0 <= float(momentum) <= 1):
             raise InvalidArgumentError(f"momentum must lie between 0 and 1, not {momentum!r}.")
-        if not 0 <= _number(epsilon) < math.inf:
-            raise InvalidArgumentError(f"epsilon must be a number, 0 or more, not {epsilon!r}.")
         self.axis = as_int(axis, "axis")
-        self.momentum, self.epsilon = float(momentum), float(epsilon)
+        self.momentum, self.epsilon = float(momentum), checked_epsilon(epsilon)
         self.center, self.scale = center, scale
         self._initializers = [
             *map(initializer_for, (gamma_initializer, beta_initializer)),

@@ -8,9 +8,10 @@ from numbers import Real
 from typing import Any
 
 from plugrad._api import op_functions as pm
+from plugrad._api.arguments import as_float
 from plugrad._api.clipping import clip_by_global_norm, clip_by_norm, clip_by_value
 from plugrad._api.complex import by_parts, complex, parts
-from plugrad._api.creation import as_float, zeros
+from plugrad._api.creation import zeros
 from plugrad_core.engine import dispatch, scope
 from plugrad_core.extend import Device, DType
 from plugrad_core.frontend import conversion

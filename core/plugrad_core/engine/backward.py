@@ -66,7 +66,7 @@ def run(
     own = {target._id for target in targets if target._type.dtype.is_differentiable}
     wanted = {each._id for each in sources if each._id in tape._followed or each._id in own}
     records = tape._records[:]  # An open, persistent tape goes on growing.
-    if tape._irregular or not tape._watched <= wanted:
+    if tape._lacks_rules or not tape._watched <= wanted:
         records = _downstream(records, wanted, frees)
     outer = current()
     state = BackwardPass(outer, tape._rule_wrapper)

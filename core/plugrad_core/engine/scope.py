@@ -43,10 +43,11 @@ class Interpreter(ABC):
     def _on_push(self, interpreter: Interpreter) -> None:  # noqa: B027
         """Another interpreter starts, inside this one."""
 
-    def _on_question(self, tape: Interpreter, values: Sequence[Any]) -> None:  # noqa: B027
+    def _on_tape_use(self, tape: Interpreter, values: Sequence[Any]) -> None:  # noqa: B027
         """`tape` is used. If it is asked for a gradient, these are the targets and sources."""
 
-    def _objects_to_reading(self, tensor: Any) -> bool:
+    def _is_traced(self, tensor: Any) -> bool:
+        """Whether reading the values of `tensor` would break a trace."""
         return False
 
     def _follows(self, tensor: Any) -> bool:
@@ -94,7 +95,7 @@ class Scope:
         self.in_hook = in_hook
 
         self._below: Scope | None = None
-        self.remembers = backward is None and not decomposing
+        self.remembers = backward is None and not decomposing  # `explain` hears of these ops.
         self.only_tapes = True
         for interpreter in interpreters:
             self.only_tapes &= interpreter._is_tape
@@ -164,7 +165,7 @@ class BlockInterpreter(Interpreter):
     def _announce_use(self, values: Sequence[Any] = ()) -> None:
         if not (active := current()).only_tapes:
             for each in reversed(active.interpreters):
-                each._on_question(self, values)
+                each._on_tape_use(self, values)
 
     def _on_open(self) -> None:
         """The block is about to start."""

@@ -40,7 +40,7 @@ class Tape(scope.BlockInterpreter):
         self._records: list[Record] = []
         self._followed: set[int] = set()
         self._watched: set[int] = set()
-        self._irregular = False  # Whether some record has no rule.
+        self._lacks_rules = False  # Whether some record has no rule.
 
     def _on_open(self) -> None:
         self._opened_at = here(3)
@@ -92,7 +92,7 @@ class Tape(scope.BlockInterpreter):
 
     def _keep(self, record: Record, outputs: Sequence[Value]) -> None:
         self._records.append(record)
-        self._irregular |= not record._binding.regular
+        self._lacks_rules |= not record._binding.regular
         # The output of an op such as Floor can still be a source, as in TensorFlow. That of
         # an identity that stops the gradient cannot.
         if record._binding.flows or "identity" not in record._binding.op.traits:
@@ -191,7 +191,7 @@ class Tape(scope.BlockInterpreter):
         ends = not (keep or self._persistent)
         # Without a rule for each record the pass may stop at one that is missing. Then nothing
         # is freed before it has succeeded, so the user can supply the rule and ask again.
-        missing = self._irregular and any(
+        missing = self._lacks_rules and any(
             record._binding.flows and not record._binding.regular for record in self._records
         )
         thread = self._thread

@@ -59,9 +59,8 @@ def convert(value: Any, dtype: Any = None, device: Device | None = None) -> Tens
     wanted = None if dtype is None else as_dtype(dtype)
     if isinstance(value, Source):
         if wanted is not None and wanted is not value.dtype:
-            raise ArgumentTypeError(
-                f"Expected {wanted}, and the tensor is {value.dtype}. {value.dtype._way_to(wanted)}"
-            )
+            advice = value.dtype._how_to_get(wanted)
+            raise ArgumentTypeError(f"Expected {wanted}, and the tensor is {value.dtype}. {advice}")
         return value if isinstance(value, Value) else dispatch.unary("Identity", value)  # type: ignore[return-value]
     if (own := by_registered_function(value, wanted)) is not None:
         return convert(own, wanted)
@@ -70,7 +69,7 @@ def convert(value: Any, dtype: Any = None, device: Device | None = None) -> Tens
         value = _with_registered_converted(value, wanted)
         leaves = _leaf_types(value)
     if any(issubclass(leaf, Source) for leaf in leaves):
-        return _pack(value, wanted or _first_operand(value).dtype, device)
+        return _pack(value, wanted or _first_operand(value).dtype)
     from_python = leaves <= _PYTHON_LEAVES
     if wanted is None and not from_python and leaves & {int, float, complex}:
         wanted = _numpy_dtype_among(value, leaves)
@@ -164,7 +163,7 @@ def _first_operand(value: Any) -> Any:
     return value if isinstance(value, Source) else None
 
 
-def _pack(values: Sequence[Any], dtype: DType, device: Device | None) -> Tensor:
+def _pack(values: Sequence[Any], dtype: DType) -> Tensor:
     """A list that holds tensors is stacked by an op, so that gradients reach them."""
     device = scope.current().device or _first_operand(values)._type.device
     packed: Tensor = dispatch.apply("Pack", [convert(item, dtype, device) for item in values], {})
@@ -216,7 +215,9 @@ def _to_array(value: Any, dtype: DType | None, leaves: Set[type]) -> tuple[NDArr
         return array, dtype
     if array.size and dtype.kind not in {"f": "fc", "c": "c"}.get(kind, "biufc"):
         what = {"f": "a float", "c": "a complex number"}.get(kind, "a number")
-        way = dtypes.complex64._way_to(dtype) if kind == "c" else "Convert one side with pg.cast."
+        way = (
+            dtypes.complex64._how_to_get(dtype) if kind == "c" else "Convert one side with pg.cast."
+        )
         raise ArgumentTypeError(f"Cannot convert {what} to {dtype}: {value!r:.60}. {way}")
     if kind in "iu" and dtype.kind in "biu" and not _fits(array, dtype):
         raise InvalidArgumentError(f"{value!r:.60} does not fit in {dtype}. Use a wider dtype.")

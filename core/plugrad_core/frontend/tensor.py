@@ -348,7 +348,7 @@ class Tensor(Operand, Value):
 
     def __repr__(self) -> str:
         """It ends no trace, since libraries put it into errors that their callers then catch."""
-        if any(each._objects_to_reading(self) for each in scope.current().interpreters):
+        if any(each._is_traced(self) for each in scope.current().interpreters):
             return f"Tensor(<traced>, shape={self.shape}, dtype={self.dtype}, device={self.device})"
         return str(self)
 

@@ -41,13 +41,13 @@ class Plugin:
         # Entries that came before their op, and whether each has come again since it was defined.
         self._ahead: dict[tuple[Any, ...], bool] = {}
 
-    def _changing(self) -> "Plugin":
+    def _target(self) -> "Plugin":
         """The plugin that takes a new entry. Call `caches.drop` once that is in."""
         return self
 
-    def _entered(self, *keys: tuple[Any, ...]) -> None:
+    def _on_added(self, *keys: tuple[Any, ...]) -> None:
         """A rule, a marker or a kernel is in. Each key starts with the name of its op."""
-        target = self._changing()
+        target = self._target()
         for key in keys:
             if key[0] not in target._ops or key in target._ahead:
                 target._ahead[key] = True
@@ -57,7 +57,7 @@ class Plugin:
         """Register `op`. If it replaces an earlier one, that one's kernels and rule go with it."""
         if not isinstance(op, Op):
             raise ArgumentTypeError(f"add_op takes an Op, not {op!r}.")
-        target = self._changing()
+        target = self._target()
         keys: list[Any] = [
             (op.name,),
             *(key for key in target._kernels.copy() if key[0] == op.name),
@@ -81,7 +81,7 @@ class Plugin:
                 f"add_backend takes a function that lists the devices, not {devices!r}. "
                 "Write `lambda: [...]`, so that no driver is touched before it is needed."
             )
-        self._changing()._backends[name] = Backend(name, devices)
+        self._target()._backends[name] = Backend(name, devices)
         caches.drop()
 
     @overload
@@ -118,7 +118,7 @@ class Plugin:
                 )
             op = self.add_op(op_like(function, None if callable(name) else name, fields))
             kernel = PreparedKernel(lambda call: numpy_kernel(function, call))
-            self._changing()._kernels[op.name, HOST, None] = kernel
+            self._target()._kernels[op.name, HOST, None] = kernel
             caches.drop()
             return op
 
@@ -137,10 +137,10 @@ class Plugin:
         name = _name_of(op)
 
         def register(function: Function) -> Function:
-            self._changing()._rules[name] = Rule(
+            self._target()._rules[name] = Rule(
                 function, reads, in_float32=in_float32, joint=joint, holomorphic=holomorphic
             )
-            self._entered((name,))
+            self._on_added((name,))
             return function
 
         return register
@@ -148,8 +148,8 @@ class Plugin:
     def no_gradient(self, op: Op | str) -> None:
         """Mark `op` as not differentiable: its gradient is None."""
         name = _name_of(op)
-        self._changing()._rules[name] = None
-        self._entered((name,))
+        self._target()._rules[name] = None
+        self._on_added((name,))
 
     def kernel(
         self, op: Op | str, backend: str | Sequence[str] | None = HOST, *, dtypes: Any = None
@@ -175,8 +175,8 @@ class Plugin:
                     f"A kernel is a function or a PreparedKernel, not {kernel!r:.80}."
                 )
             entries: dict[Any, Kernel] = dict.fromkeys(product([name], backends, served), kernel)
-            self._changing()._kernels.update(entries)
-            self._entered(*entries)
+            self._target()._kernels.update(entries)
+            self._on_added(*entries)
             return kernel
 
         return register
@@ -214,12 +214,12 @@ class _Script(Plugin):
         self.being_imported: Callable[[], Plugin | None] = lambda: None
         self.review: Callable[[], None] = lambda: None
 
-    def _changing(self) -> Plugin:
+    def _target(self) -> Plugin:
         """What an installed plugin registers as it is imported is its own, not the script's."""
         return self.being_imported() or self
 
-    def _entered(self, *keys: tuple[Any, ...]) -> None:
-        super()._entered(*keys)
+    def _on_added(self, *keys: tuple[Any, ...]) -> None:
+        super()._on_added(*keys)
         if self.being_imported() is None:
             self.review()
 

@@ -70,9 +70,9 @@ class DType:
         """The highest finite value."""
         return self._limits().max
 
-    def _way_to(self, wanted: "DType") -> str:
-        """What an error advises for getting a value of this dtype into `wanted`."""
-        if self.is_complex and not wanted.is_complex:
+    def _how_to_get(self, *wanted: "DType") -> str:
+        """What an error advises for turning a value of this dtype into one of `wanted`."""
+        if self.is_complex and not any(each.is_complex for each in wanted):
             return "Take pg.math.real or pg.abs first."
         return "Convert it with pg.cast."
 

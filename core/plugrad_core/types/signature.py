@@ -128,12 +128,12 @@ def check(
 
 def _refusal(op: Op, dtype: DType) -> ArgumentTypeError:
     allowed = sorted(op.dtypes, key=lambda each: ("buifcO".index(each.kind), each.size))
-    way_out = "Convert the input with pg.cast."
-    if dtype.is_complex and "c" not in (kinds := {each.kind for each in allowed}):
-        # What takes all real numbers and no complex ones compares or rounds them.
-        why = "Complex numbers have no order. " if kinds >= {"i", "f"} else ""
-        way_out = f"{why}Take pg.math.real or pg.abs first."
-    return ArgumentTypeError(f"it takes {', '.join(map(str, allowed))}, not {dtype}. {way_out}")
+    # What takes all real numbers and no complex ones compares or rounds them.
+    orders = dtype.is_complex and {each.kind for each in allowed} & {*"ifc"} == {*"if"}
+    why = "Complex numbers have no order. " if orders else ""
+    return ArgumentTypeError(
+        f"it takes {', '.join(map(str, allowed))}, not {dtype}. {why}{dtype._how_to_get(*allowed)}"
+    )
 
 
 def _family_output(op: Op, specs: Sequence[Spec], dtype: DType, attrs: Mapping[str, Any]) -> Spec:
