@@ -1,9 +1,11 @@
 """Making indices and masks, and checking the arguments that hold them."""
 
 # mypy: disable-error-code="no-any-return"
+import math
 from typing import Any
 
 from plugrad._api.arguments import at_least, on_device_of
+from plugrad._api.bits import saturate_cast
 from plugrad._api.creation import cast
 from plugrad_core.extend import DType, Tensor, as_ints, dtypes
 from plugrad_core.frontend import conversion
@@ -74,7 +76,7 @@ def sequence_mask(
     with on_device_of(lengths):
         x = conversion.convert(lengths)
         if x.dtype.is_floating:
-            x = cast(raw.Ceil(x) if maxlen is None else x, dtypes.int64)
+            x = saturate_cast(raw.Ceil(x) if maxlen is None else x, dtypes.int64)
         x = as_indices(x, "lengths")
         size = max(covering_size(x) - 1, 0) if maxlen is None else at_least(0, maxlen, "maxlen")
         return cast(cast(raw.Iota(size=size), x.dtype) < x[..., None], dtype)
@@ -86,8 +88,10 @@ def unravel_index(indices: Any, dims: Any, name: str | None = None) -> Tensor:
     A position outside the shape is an error, which names its first coordinate.
     """
     sizes = as_ints(dims, "dims")
-    if not sizes or min(sizes) < 1:
-        raise InvalidArgumentError(f"unravel_index: dims must be positive sizes, not {sizes}.")
+    if not sizes or min(sizes) < 1 or math.prod(sizes) > dtypes.int64.max:
+        raise InvalidArgumentError(
+            f"unravel_index: dims must be positive sizes whose product fits int64, not {sizes}."
+        )
     with on_device_of(indices):
         given = as_integers(indices, "indices")
         rest, coordinates = as_index(given), []

@@ -205,6 +205,7 @@ def norm(
         result = pm.reduce_sum(abs(wide), axes, True)
     else:
         result = pm.multiply(*scaled_norm([wide], axes, float(ord)))
+    result = result if x.size else pm.maximum(result, 0)  # The maximum of nothing is -inf.
     return cast(result if keepdims or not axes else raw.Squeeze(result, axis=axes), dtype)
 
 

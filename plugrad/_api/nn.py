@@ -19,6 +19,7 @@ from plugrad_core.frontend import conversion
 from plugrad_core.frontend.raw import raw_ops as raw
 from plugrad_core.frontend.tensor import Operand, Tensor, unary
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError, UnimplementedError
+from plugrad_ops.indexing import as_index
 from plugrad_ops.normalization import checked_epsilon
 from plugrad_ops.precision import at_least_float32, working_dtype
 
@@ -116,11 +117,9 @@ def sparse_softmax_cross_entropy_with_logits(
     labels, logits = _labels_and_logits(
         "sparse_softmax_cross_entropy_with_logits", labels, logits, sparse=True
     )
-    if labels.dtype is dtypes.uint8:
-        labels = cast(labels, dtypes.int32)
     if not labels.dtype.is_integer:
         raise ArgumentTypeError(f"Sparse labels are integers, not {labels.dtype}.")
-    return raw.SparseSoftmaxCrossEntropy(logits, labels)
+    return raw.SparseSoftmaxCrossEntropy(logits, as_index(labels))
 
 
 def softmax_cross_entropy_with_logits(

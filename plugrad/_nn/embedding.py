@@ -12,6 +12,7 @@ from plugrad._nn.layer import Layer
 from plugrad_core.extend import Tensor, dtypes
 from plugrad_core.frontend import conversion
 from plugrad_core.types.errors import UnimplementedError
+from plugrad_ops.indexing import as_index
 
 
 class Embedding(Layer):
@@ -52,7 +53,7 @@ class Embedding(Layer):
         # Ids that come as floats must not pass through the layer's dtype, which may be too coarse.
         with on_device_of(inputs, getattr(self, "embeddings", None)):
             ids = conversion.convert(inputs)
-            return ids if ids.dtype is dtypes.int64 else cast(ids, dtypes.int32)
+            return as_index(ids) if ids.dtype.is_integer else cast(ids, dtypes.int32)
 
     def call(self, inputs: Tensor) -> Tensor:
         return gather(self.embeddings, inputs)

@@ -211,8 +211,9 @@ class Layer(Module):
         if nest.is_nested(inputs) or (whole and isinstance(inputs, Sequence)):
             numbers = all(isinstance(leaf, int | float) for leaf in nest.flatten(inputs))
             if numbers and (whole or isinstance(inputs, list)):
-                floats = conversion.dtype_of(inputs).is_floating
-                return self._prepared(np.asarray(inputs, float if floats else np.int32))
+                dtype = conversion.dtype_of(inputs)
+                integer = np.int64 if dtype is dtypes.int64 else np.int32
+                return self._prepared(np.asarray(inputs, float if dtype.is_floating else integer))
             if whole:
                 return self._cast(self._uploaded(inputs, None))
             return nest.map_structure(self._prepared, inputs)

@@ -58,7 +58,7 @@ class Optimizer:
         name: str | None = None,
     ) -> None:
         limits = [limit for limit in (clipnorm, clipvalue, global_clipnorm) if limit is not None]
-        if len(limits) > 1 or min(limits, default=1) <= 0:
+        if len(limits) > 1 or not min(limits, default=1) > 0:
             raise InvalidArgumentError(
                 "Give at most one of clipnorm, clipvalue and global_clipnorm, above 0."
             )

@@ -240,6 +240,7 @@ VALUES = [
     (lambda: pg.histogram_fixed_width([-3e38, 1e38, 3e38], [-3e38, 3e38], 4), [1, 0, 1, 1]),
     (lambda: pg.searchsorted([1, 2, 2, NAN], [[NAN, 3, 2]]), [[3, 3, 1]]),
     (lambda: pg.searchsorted([[1, 2, NAN]] * 99, [[NAN, 2]] * 99, "right"), [[3, 2]] * 99),
+    (lambda: pg.sequence_mask([INF, 1e30, -INF], 1, pg.int32), [[1], [1], [0]]),
     (lambda: pg.sequence_mask([1, -1, 2], dtype=pg.int32), [[1, 0], [0, 0], [1, 1]]),
     (lambda: pg.meshgrid([1, 2], [3], indexing="ij")[0], [[1], [2]]),
     (lambda: pg.truncatemod([-7, 7, 5], [2, -2, -(2**31)]), [-1, 1, 5]),
@@ -285,6 +286,7 @@ ERRORS = [
     (lambda: pg.slice([1, 2], pg.constant([1]), [2]), OutOfRange, "index 1"),
     (lambda: pg.truncatediv([1], [0]), pg.errors.DivisionByZeroError, "zero"),
     (lambda: pg.unique([[1]]), Invalid, "vector"),
+    (lambda: pg.unravel_index(np.uint64(2**63), [2**32, 2**32]), ValueError, "fits int64"),
     (lambda: pg.unravel_index([6], [2, 3]), OutOfRange, "range"),
 ]
 

@@ -36,3 +36,10 @@ def test_a_product_of_integer_matrices_wraps_around(dtype):
     wanted = exact.astype(f"u{a.itemsize}").view(dtype)
     for product in (pg.matmul(a, a, transpose_b=True), pg.einsum("ij,kj", a, a)):
         np.testing.assert_array_equal(product.numpy(), wanted, strict=True)
+
+
+@pytest.mark.parametrize("ord", ["euclidean", 1, 2, np.inf])
+@pytest.mark.parametrize("axis", [None, (0, 1), (1, 0)])
+@pytest.mark.parametrize("dtype", [pg.float32, pg.complex64])
+def test_the_norm_of_no_elements_is_zero(ord, axis, dtype):
+    assert pg.norm(pg.zeros([2, 0], dtype), ord, axis) == 0

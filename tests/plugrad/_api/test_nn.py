@@ -79,3 +79,10 @@ def test_the_full_poisson_loss_does_not_cancel_at_large_counts_or_fail_at_none()
     loss = pg.nn.log_poisson_loss([1e6, 0], [float(np.log(1e6)), -np.inf], True)
     np.testing.assert_allclose(loss, [np.log(2e6 * np.pi) / 2, 0], 1e-5)
     assert slopes(lambda n: pg.nn.log_poisson_loss(n, [2.0], True), [0.0]) == [-2]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "uint32", "uint64"])
+def test_sparse_labels_may_be_any_integers(dtype):
+    logits = np.array([[1.0, 3.0]])
+    loss = pg.nn.sparse_softmax_cross_entropy_with_logits(np.ones(1, dtype), logits)
+    np.testing.assert_allclose(loss, -special.log_softmax(logits, 1)[:, 1])

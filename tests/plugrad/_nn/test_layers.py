@@ -119,8 +119,13 @@ def test_an_embedding_looks_rows_up_and_refuses_other_ids():
     layer = pg.layers.Embedding(4100, 1, weights=[table], dtype="float16")
     for ids in ([[4099, 1]], np.array([[4099.0, 1.0]])):
         assert layer(ids).numpy().tolist() == [[[4], [1]]]
-    with pytest.raises(pg.errors.OutOfRangeError):
-        layer([4100])
+    for ids in ([4100], np.uint64([2**32 + 1])):
+        with pytest.raises(pg.errors.OutOfRangeError):
+            layer(ids)
+
+
+def test_a_list_of_integers_may_need_64_bits():
+    assert pg.layers.Dense(1, kernel_initializer="ones")([[2**40]]) == 2.0**40
 
 
 def test_dropout_acts_only_in_training():

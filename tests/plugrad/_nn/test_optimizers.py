@@ -154,3 +154,9 @@ def test_a_complex_variable_trains_as_its_parts_do_also_traced_and_resumed(make,
         pg.train.Checkpoint(z=z, optimizer=first).write(tmp_path / "step.safetensors")
         pg.train.Checkpoint(z=z, optimizer=(first := make())).read(tmp_path / "step.safetensors")
     np.testing.assert_allclose(z.numpy().view("f8"), parts.numpy(), rtol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["clipnorm", "clipvalue", "global_clipnorm"])
+def test_a_limit_of_nan_is_refused(name):
+    with pytest.raises(pg.errors.InvalidArgumentError, match="above 0"):
+        SGD(**{name: np.nan})
