@@ -116,8 +116,11 @@ class Tracer(DeferringInterpreter):
     def _break_here(self, what: str) -> None:
         self.give_up(Untraceable(at_this_line(what)))
 
+    def _is_traced(self, tensor: Tensor) -> bool:
+        return self.is_recording() and not self.is_static(tensor)
+
     def _on_read(self, tensor: Tensor, as_data: bool) -> None:
-        if self.is_recording() and not self.is_static(tensor):
+        if self._is_traced(tensor):
             self._break_here("reads a tensor's value")
 
     def _on_effect(self, what: str, repeatable: bool) -> None:
