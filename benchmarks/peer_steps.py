@@ -1,12 +1,11 @@
 """Each contestant's way to compute a loss and its gradients, and the timing of several in turn."""
 
-import argparse
 import multiprocessing
 import os
 import statistics
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from time import perf_counter, sleep
@@ -219,22 +218,3 @@ def time_in_turns(
             sys.exit(f"{each.name} and {first.name} disagree on {what}, by {error:.1e}.")
     times = [[each.run(median_time) for each in entries] for _ in range(rounds)]
     return [*map(min, zip(*times, strict=True))]
-
-
-def compare_with_torch(doc: str, builds: Mapping[str, Callable[[], Workload]], most: float) -> bool:
-    """A script's command line: prints eager and traced times over PyTorch's. True on a miss."""
-    parser = argparse.ArgumentParser(description=doc.partition("\n")[0])
-    parser.add_argument("cases", nargs="*", help=f"of {', '.join(builds)}; by default all")
-    parser.add_argument("--rounds", type=int, choices=range(1, 101), default=5, metavar="N")
-    args = parser.parse_args()
-    if unknown := set(args.cases) - set(builds):
-        parser.error(f"there is no case {unknown.pop()}")
-    misses = 0
-    with Contestant("plugrad") as a, Contestant("plugrad.function") as b, Contestant("torch") as c:
-        for name in args.cases or builds:
-            *ours, theirs = time_in_turns(name, dict.fromkeys((a, b, c), builds[name]), args.rounds)
-            for contestant, time in zip((a, b), ours, strict=True):
-                misses += time > most * theirs
-                figure = f"{name:18}{contestant.name:18}{time / theirs:6.2f}  (at most {most})"
-                print(f"{figure}  {time * 1e3:.1f} ms against {theirs * 1e3:.1f}", flush=True)
-    return bool(misses)

@@ -92,16 +92,16 @@ def test_publishing_replaces_only_the_figures_and_the_chart_is_to_scale(script, 
     assert float(bars[1].get("width")) == pytest.approx(4 * float(bars[0].get("width")), 0.01)
 
 
-@pytest.mark.parametrize(("value", "fails"), [(1.0, False), (1.1, True)])
+@pytest.mark.parametrize(("value", "fails"), [(1.0, False), (1.1, True), (math.nan, True)])
 def test_the_compilers_targets_fail_on_a_miss(value, fails, script, monkeypatch, capsys):
     def chosen(rounds):
-        yield "case", value, 1.0, ""
+        yield compiler.Figure("case", value, 1.0)
 
     compiler = script("compiler")
     monkeypatch.setattr(compiler, "MEASURES", {compiler.first_call: 1, chosen: 1})
     monkeypatch.setattr(sys, "argv", ["compiler.py", "chosen"])
     assert compiler.main() == fails
-    assert capsys.readouterr().out.split()[:3] == ["chosen", "case", f"{value:.2f}"]
+    assert capsys.readouterr().out.split()[:3] == ["chosen", "case", f"{value:.3g}"]
 
 
 @pytest.mark.slow

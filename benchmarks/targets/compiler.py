@@ -3,7 +3,6 @@
 python benchmarks/targets/compiler.py [--rounds N] [measure ...]
 """
 
-import argparse
 import re
 import shutil
 import sys
@@ -16,24 +15,16 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+from figures import ROUNDS, Figure, parse, ratio, report
+from peer_steps import STEPS, Contestant, Pullback, time_in_turns
+from peer_workloads import BLOCKS, SMALL
 
 import plugrad as pg
 from plugrad._bench.suite.workloads import Workload, noise
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from peer_steps import STEPS, Contestant, Pullback, time_in_turns
-from peer_workloads import BLOCKS, SMALL
-
 Build = Callable[[], Workload]
-Figure = tuple[str, float, float, str]
-"""What was measured, its value, the most that it may be, and a note."""
 
 ABOUT_EQUAL = 1.2
-
-
-def ratio(what: str, ours: float, theirs: float, most: float, unit: str = "ms") -> Figure:
-    scale = {"ms": 1e3, "MiB": 2**-20}[unit]
-    return what, ours / theirs, most, f"{ours * scale:.1f} {unit} against {theirs * scale:.1f}"
 
 
 def time_first_step(kind: str, build: Build) -> float:
@@ -65,7 +56,7 @@ def first_call(rounds: int) -> Iterator[Figure]:
 def first_eager_step(rounds: int) -> Iterator[Figure]:
     """The seconds of each block's first eager step: new process, empty cache."""
     for block, build in BLOCKS.items():
-        yield block, min(from_cold("plugrad", build) for _ in range(rounds)), 10, "seconds"
+        yield Figure(block, min(from_cold("plugrad", build) for _ in range(rounds)), 10, "seconds")
 
 
 def resident_bytes(field: str) -> int:
@@ -195,21 +186,14 @@ MEASURES = {first_call: 2, first_eager_step: 1, peak_memory: 1}
 MEASURES |= dict.fromkeys((formula_op, half_precision, short_rows, clang), 5)
 
 
-def main() -> int:
-    names = [measure.__name__ for measure in MEASURES]
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("measures", nargs="*", help=f"of {', '.join(names)}; by default all")
-    parser.add_argument("--rounds", type=int, choices=range(1, 101), metavar="N")
-    args = parser.parse_args()
-    if unknown := set(args.measures) - set(names):
-        parser.error(f"there is no measure {unknown.pop()}")
-    misses = 0
-    for name, (measure, rounds) in zip(names, MEASURES.items(), strict=True):
-        if name in (args.measures or names):
-            for what, value, most, note in measure(args.rounds or rounds):
-                misses += value > most
-                print(f"{name:18}{what:30}{value:6.2f}  (at most {most})  {note}", flush=True)
-    return bool(misses)
+def main() -> bool:
+    measures = {each.__name__: each for each in MEASURES}
+    args = parse(__doc__, measures, rounds=ROUNDS | {"default": None})
+    return report(
+        figure._replace(what=f"{name:18}{figure.what}")
+        for name in args.names
+        for figure in measures[name](args.rounds or MEASURES[measures[name]])
+    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The eager targets for start-up, long tapes and memory, each as a ratio within this run.
 
-python benchmarks/targets/eager.py
+python benchmarks/targets/eager.py [measure ...]
 """
 
 import gc
@@ -10,6 +10,7 @@ import time
 import tracemalloc
 
 import numpy as np
+from figures import report_each
 
 import plugrad as pg
 
@@ -77,10 +78,4 @@ def growth_in_training() -> float:
 TARGETS = {start_up: 3.0, long_tape: 1.5, kept_by_tape: 1.1, growth_in_training: 1.05}
 
 if __name__ == "__main__":
-    missed = False
-    for measure, most in TARGETS.items():
-        if measure.__name__ in sys.argv[1:] or len(sys.argv) == 1:
-            ratio = measure()
-            missed |= ratio > most
-            print(f"{measure.__name__:20}{ratio:6.2f}  (at most {most})", flush=True)
-    sys.exit(missed)
+    sys.exit(report_each(__doc__, TARGETS))

@@ -1,22 +1,22 @@
 """The costs of `function` itself, each as a ratio within this run. The first needs JAX.
 
-python benchmarks/targets/function.py
+python benchmarks/targets/function.py [measure ...]
 """
 
 import os
-import subprocess
 import sys
 import tempfile
 import time
 from types import SimpleNamespace
 from typing import Any
 
+from figures import in_new_process, report_each
+
+import plugrad as pg
 from plugrad._bench.suite.workloads import WORKLOADS, Workload
 
 
 def plugrad_step(workload: Workload) -> Any:
-    import plugrad as pg
-
     ops = SimpleNamespace(exp=pg.exp, tanh=pg.tanh, sum=pg.reduce_sum, mean=pg.reduce_mean)
     parameters, data = [*map(pg.Variable, workload.parameters)], [*map(pg.constant, workload.data)]
 
@@ -53,10 +53,7 @@ def first_calls() -> float:
 
     def measure(library: str) -> float:
         with tempfile.TemporaryDirectory() as cache:
-            environment = {**os.environ, "PLUGRAD_CACHE_DIR": cache}
-            return float(
-                subprocess.check_output([sys.executable, __file__, library], env=environment)
-            )
+            return float(in_new_process(time_first_calls, library, PLUGRAD_CACHE_DIR=cache))
 
     rounds = [(measure("plugrad"), measure("jax")) for _ in range(3)]
     ours, theirs = map(min, zip(*rounds, strict=True))
@@ -65,7 +62,6 @@ def first_calls() -> float:
 
 def ten_times_the_ops() -> float:
     """A first call of 9,000 ops, gradient included, over one of 900, with a cold cache."""
-    import plugrad as pg
 
     def measure(steps: int, rate: float) -> float:
         @pg.function
@@ -83,7 +79,6 @@ def ten_times_the_ops() -> float:
 
     with tempfile.TemporaryDirectory() as os.environ["PLUGRAD_CACHE_DIR"]:
         measure(2, 0.5)
-        # Another rate makes other kernels.
         short, long = (
             min(measure(steps, rate / steps) for rate in (1, 2)) for steps in (130, 1300)
         )
@@ -91,12 +86,4 @@ def ten_times_the_ops() -> float:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        print(time_first_calls(sys.argv[1]))
-        sys.exit()
-    missed = False
-    for target, most in ((first_calls, 2), (ten_times_the_ops, 15)):
-        ratio = target()
-        missed |= ratio > most
-        print(f"{target.__name__:20}{ratio:6.2f}  (at most {most})", flush=True)
-    sys.exit(missed)
+    sys.exit(report_each(__doc__, {first_calls: 2, ten_times_the_ops: 15}))

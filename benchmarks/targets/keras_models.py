@@ -6,18 +6,15 @@ The same weights must give JAX's losses on each device. A step's time on the CPU
 over its batches, with each backend's default settings, in its best round.
 """
 
-import argparse
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from figures import ROUNDS, Figure, parse, ratio, report
 from peer_steps import Contestant
 
 BATCH, BATCHES, CLASSES, WORDS = 64, 16, 10, 1000
@@ -83,16 +80,8 @@ def step_time(backend: str) -> float:
     return (time.perf_counter() - start) / BATCHES
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("models", nargs="*", help=f"of {', '.join(MODELS)}; by default all")
-    parser.add_argument("--device", action="append", default=[], help="check its losses too")
-    parser.add_argument("--rounds", type=int, default=5, choices=range(1, 101), metavar="N")
-    args = parser.parse_args()
-    if unknown := set(args.models) - set(MODELS):
-        parser.error(f"there is no model {unknown.pop()}")
-    names = ["plugrad", "jax", "torch", *(f"plugrad@{device}" for device in args.device)]
-    ratios, misses = [], 0
+def figures(models: list[str], devices: list[str], rounds: int) -> Iterator[Figure]:
+    names, ratios = ["plugrad", "jax", "torch", *(f"plugrad@{each}" for each in devices)], []
     with ExitStack() as stack:
         processes = [
             stack.enter_context(
@@ -102,21 +91,20 @@ def main() -> int:
             )
             for name in names
         ]
-        for model in args.models or MODELS:
+        for model in models:
             losses = {each.name: np.array(each.run(prepare, model)) for each in processes}
             for name in (names[0], *names[3:]):
                 error = np.abs(losses[name] / losses["jax"] - 1).max()
-                misses += not error <= MOST_ERROR
-                print(f"{model:13}{name:20}losses off by {error:.1e}  (at most {MOST_ERROR})")
-            turns = [[each.run(step_time) for each in processes[:3]] for _ in range(args.rounds)]
-            ours, jax, torch = np.min(turns, axis=0) * 1e3
+                yield Figure(f"{model}, {name}: error of the losses", error, MOST_ERROR)
+            turns = [[each.run(step_time) for each in processes[:3]] for _ in range(rounds)]
+            ours, jax, torch = np.min(turns, axis=0)
             ratios.append(ours / min(jax, torch))
-            times = f"{ours:.2f} ms against JAX's {jax:.2f} and PyTorch's {torch:.2f}"
-            print(f"{model:13}{'step':20}{ratios[-1]:.2f}  {times}", flush=True)
-    mean = statistics.geometric_mean(ratios)
-    print(f"{'mean':13}{'step':20}{mean:.2f}  (at most {MOST_TIME})")
-    return bool(misses or mean > MOST_TIME)
+            faster = "JAX" if jax < torch else "PyTorch"
+            yield ratio(f"{model}: a step, over {faster}'s", ours, min(jax, torch), None)
+    yield Figure("the steps' geometric mean", statistics.geometric_mean(ratios), MOST_TIME)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    device = {"action": "append", "default": [], "help": "check its losses too"}
+    args = parse(__doc__, MODELS, device=device, rounds=ROUNDS)
+    sys.exit(report(figures(args.names, args.device, args.rounds)))

@@ -5,7 +5,6 @@ python benchmarks/targets/math_accuracy.py [--stride 101] [--cc clang] [--unfuse
 The sweep takes one bit pattern in `stride`, so a stride of 1 tries every float.
 """
 
-import argparse
 import ctypes
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from figures import Figure, parse, report
 from numpy.typing import NDArray
 from scipy import special
 
@@ -36,12 +36,12 @@ void map_{name}(const float *x, float *y, int size) {{
 CHUNK = 2**16
 
 
-def build(cc: str, fused: bool) -> ctypes.CDLL:
+def build(cc: str, fused: bool, *flags: str) -> ctypes.CDLL:
     source = PRELUDE + f"#define FMA(a, b, c) {'fmaf(a, b, c)' if fused else '((a) * (b) + (c))'}"
     source += "".join(LOOP.format(name=name, body=body) for name, body in FLOAT32.items())
     with tempfile.TemporaryDirectory() as folder:
-        command = [cc, *FLAGS.split(), "-shared", "-fPIC", "-xc", "-", "-o", f"{folder}/f.so"]
-        subprocess.run([*command, "-lm"], input=source, text=True, check=True)
+        command = [cc, *FLAGS.split(), *flags, "-shared", "-fPIC", "-xc", "-", "-lm"]
+        subprocess.run([*command, "-o", f"{folder}/f.so"], input=source, text=True, check=True)
         return ctypes.CDLL(f"{folder}/f.so")
 
 
@@ -76,20 +76,19 @@ def nanoseconds(function: Any) -> float:
     return min(timeit.repeat(call, number=1, repeat=500)) / x.size * 1e9
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(FLOAT32))
-    parser.add_argument("--stride", type=int, default=101)
-    parser.add_argument("--cc", default="cc")
-    parser.add_argument("--unfused", action="store_true", help="round FMA twice; sets no target")
-    options = parser.parse_args()
-    library, missed = build(options.cc, not options.unfused), False
-    for name in options.names:
-        function = library[f"map_{name}"]
-        error, x = worst_error(name, function, options.stride)
-        print(f"{name:6}{error:6.2f} ulp at {x:<16.9g}{nanoseconds(function):5.2f} ns")
-        missed |= error > (4 if name == "erfc" else 2.5)
-    return int(missed and not options.unfused)
+def main() -> bool:
+    unfused = {"action": "store_true", "help": "round FMA twice; sets no target"}
+    stride = {"type": int, "default": 101}
+    args = parse(__doc__, FLOAT32, stride=stride, cc={"default": "cc"}, unfused=unfused)
+    library = build(args.cc, not args.unfused)
+
+    def measured(name: str) -> Figure:
+        function, most = library[f"map_{name}"], 4 if name == "erfc" else 2.5
+        error, x = worst_error(name, function, args.stride)
+        note = f"ulp at {x:<16.9g}{nanoseconds(function):5.2f} ns"
+        return Figure(name, error, None if args.unfused else most, note)
+
+    return report(map(measured, args.names))
 
 
 if __name__ == "__main__":

@@ -3,12 +3,9 @@
 python benchmarks/targets/models.py [agreement] [gpt2_gradient] [gpt2_training] [convnet]
 """
 
-import argparse
-import json
 import resource
 import runpy
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from figures import Figure, in_new_process, parse, ratio, report
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MODEL = "distilbert/distilgpt2"
@@ -24,8 +22,6 @@ MODEL = "distilbert/distilgpt2"
 IDS = np.random.default_rng(0).integers(0, 50257, (4, 129))
 
 Step = Callable[[], object]
-Figure = tuple[str, float, float, str]
-"""What was measured, its value, the most that it may be, and a note."""
 
 
 def plugrad_gpt2() -> Any:
@@ -126,8 +122,8 @@ WORKLOADS: dict[str, tuple[Any, Any, Any, int]] = {
 }
 
 
-def work(workload: str, library: str) -> None:
-    """Print the median seconds of a step after warming up, and this process's peak bytes."""
+def work(workload: str, library: str) -> tuple[float, int]:
+    """The median seconds of a step after warming up, and this process's peak bytes."""
     ours, theirs, argument, count = WORKLOADS[workload]
     step, times = (ours if library == "plugrad" else theirs)(argument), []
     for _ in range(count + max(count // 3, 2)):
@@ -135,25 +131,19 @@ def work(workload: str, library: str) -> None:
         step()
         times.append(time.perf_counter() - start)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(json.dumps([statistics.median(times[-count:]), peak << 10 * (sys.platform != "darwin")]))
+    return statistics.median(times[-count:]), peak << 10 * (sys.platform != "darwin")
 
 
 def side_by_side(
     workload: str, most_time: float, most_memory: float = 0, rounds: int = 1
 ) -> Iterator[Figure]:
     """The libraries take turns, each in a process of its own, and the fastest round counts."""
-
-    def measure(library: str) -> Any:
-        output = subprocess.check_output([sys.executable, __file__, "--work", workload, library])
-        return json.loads(output.splitlines()[-1])
-
-    turns = [(measure("plugrad"), measure("torch")) for _ in range(rounds)]
+    libraries = ("plugrad", "torch")
+    turns = [[in_new_process(work, workload, each) for each in libraries] for _ in range(rounds)]
     ours, theirs = map(min, zip(*turns, strict=True))
-    note = f"{ours[0] * 1e3:.1f} ms against {theirs[0] * 1e3:.1f}"
-    yield f"{workload} time", ours[0] / theirs[0], most_time, note
+    yield ratio(f"{workload} time", ours[0], theirs[0], most_time)
     if most_memory:
-        note = f"{ours[1] >> 20} MiB against {theirs[1] >> 20}"
-        yield f"{workload} memory", ours[1] / theirs[1], most_memory, note
+        yield ratio(f"{workload} memory", ours[1], theirs[1], most_memory, "MiB")
 
 
 def agreement() -> Iterator[Figure]:
@@ -177,7 +167,8 @@ def agreement() -> Iterator[Figure]:
             for name, value in wanted.items()
         }
         worst = max(errors, key=errors.__getitem__)
-        yield f"agreement on {device}", errors[worst], 1e-3, f"{worst}, of {len(errors)} tensors"
+        note = f"{worst}, of {len(errors)} tensors"
+        yield Figure(f"agreement on {device}", errors[worst], 1e-3, note)
 
 
 def convnet() -> Iterator[Figure]:
@@ -194,22 +185,5 @@ TARGETS: dict[str, Callable[[], Iterator[Figure]]] = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("targets", nargs="*", help=f"of {', '.join(TARGETS)}; by default all")
-    parser.add_argument("--work", nargs=2, help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.work:
-        return work(*args.work)
-    if unknown := set(args.targets) - set(TARGETS):
-        parser.error(f"there is no target {unknown.pop()}")
-    missed = False
-    for name, measure in TARGETS.items():
-        for what, value, most, note in measure() if name in (args.targets or TARGETS) else ():
-            missed |= bool(value > most)
-            print(f"{what:24}{value:9.3g}  (at most {most})  {note}", flush=True)
-    sys.exit(missed)
-
-
 if __name__ == "__main__":
-    main()
+    sys.exit(report(figure for name in parse(__doc__, TARGETS).names for figure in TARGETS[name]()))

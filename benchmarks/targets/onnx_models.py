@@ -5,21 +5,18 @@ python benchmarks/targets/onnx_models.py [--rounds N] [--device NAME] [case ...]
 MiniLM is downloaded from Hugging Face. With --device, only the results are compared.
 """
 
-import argparse
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from figures import ROUNDS, Figure, parse, ratio, report
+from peer_steps import Contestant, _prepared, median_time
 
 import plugrad as pg
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-import peer_steps
-from peer_steps import Contestant, median_time
 
 MOST, TOLERANCE = 1.3, 1e-4
 CASES = {  # The model, and the shape of its inputs.
@@ -87,46 +84,34 @@ def prepare(kind: str, path: str, inputs: dict[str, Any]) -> Any:
         import onnxruntime
 
         session = onnxruntime.InferenceSession(path)
-        peer_steps._prepared[kind] = lambda: session.run(None, inputs)
+        _prepared[kind] = lambda: session.run(None, inputs)
     else:
         import plugrad_onnx
 
         model = pg.function(plugrad_onnx.load(path), strict=True)
-        peer_steps._prepared[kind] = lambda: [y.numpy() for y in model(**inputs).values()]
-    peer_steps._prepared[kind]()
-    return peer_steps._prepared[kind]()[0]
+        _prepared[kind] = lambda: [y.numpy() for y in model(**inputs).values()]
+    _prepared[kind]()
+    return _prepared[kind]()[0]
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}; by default all")
-    parser.add_argument("--rounds", type=int, choices=range(1, 101), default=5, metavar="N")
-    parser.add_argument("--device", default="cpu")
-    args = parser.parse_args()
-    if unknown := set(args.cases) - set(CASES):
-        parser.error(f"there is no case {unknown.pop()}")
-    misses, paths = 0, dict[str, str]()
+def figures(cases: list[str], device: str, rounds: int) -> Iterator[Figure]:
+    paths: dict[str, str] = {}
     with (
         tempfile.TemporaryDirectory() as folder,
-        Contestant(f"plugrad.function@{args.device}") as a,
+        Contestant(f"plugrad.function@{device}") as a,
         Contestant("onnxruntime") as b,
     ):
-        for name in args.cases or CASES:
+        for name in cases:
             model, shape = CASES[name]
             paths[model] = paths.get(model) or MODELS[model](Path(folder))
             found, wanted = (c.run(prepare, paths[model], inputs_of(model, shape)) for c in (a, b))
-            error = abs(found - wanted).max()
-            misses += not error <= TOLERANCE
-            line = f"{name:14}differs by {error:.0e} (at most {TOLERANCE:.0e})"
-            if args.device == "cpu":
-                times = [[c.run(median_time) for c in (a, b)] for _ in range(args.rounds)]
+            yield Figure(f"{name}: difference", abs(found - wanted).max(), TOLERANCE)
+            if device == "cpu":
+                times = [[c.run(median_time) for c in (a, b)] for _ in range(rounds)]
                 ours, theirs = map(min, zip(*times, strict=True))
-                misses += ours > MOST * theirs
-                line += f"{ours / theirs:6.2f}  (at most {MOST})"
-                line += f"  {ours * 1e3:.1f} ms against {theirs * 1e3:.1f}"
-            print(line, flush=True)
-    return bool(misses)
+                yield ratio(f"{name}: time", ours, theirs, MOST)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    args = parse(__doc__, CASES, rounds=ROUNDS, device={"default": "cpu"})
+    sys.exit(report(figures(args.names, args.device, args.rounds)))

@@ -6,16 +6,14 @@ python benchmarks/targets/spectra.py [--rounds N] [case ...]
 import sys
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from against_torch import compare_with_torch
+from peer_steps import Pullback
 
 import plugrad as pg
 from plugrad._bench.suite.workloads import noise
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from peer_steps import Pullback, compare_with_torch
 
 MOST = 1.5
 SQUARE, IMAGES = (512, 512), (32, 256, 256)

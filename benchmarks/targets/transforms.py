@@ -1,15 +1,15 @@
 """The targets for Jacobians and recomputation, each as a ratio within this run.
 
-python benchmarks/targets/transforms.py
+python benchmarks/targets/transforms.py [measure ...]
 """
 
-import subprocess
 import sys
 import time
 import tracemalloc
 from collections.abc import Callable
 
 import numpy as np
+from figures import in_new_process, report_each
 
 import plugrad as pg
 
@@ -52,21 +52,10 @@ def _peak(recompute: bool) -> int:
 
 def recompute_saving() -> float:
     """Peak memory without `recompute_grad`, over that with it. Each has a fresh memory pool."""
-    code = "import runpy, sys; print(runpy.run_path(sys.argv[1])['_peak']({}))"
-    plain, recomputed = (
-        int(subprocess.check_output([sys.executable, "-c", code.format(recompute), __file__]))
-        for recompute in (False, True)
-    )
-    return plain / recomputed
+    return float(in_new_process(_peak, False) / in_new_process(_peak, True))
 
 
 TARGETS = {jacobian_speed_up: 10.0, recompute_saving: 2.0}
 
 if __name__ == "__main__":
-    missed = False
-    for measure, least in TARGETS.items():
-        if measure.__name__ in sys.argv[1:] or len(sys.argv) == 1:
-            ratio = measure()
-            missed |= ratio < least
-            print(f"{measure.__name__:20}{ratio:6.2f}  (at least {least})", flush=True)
-    sys.exit(missed)
+    sys.exit(report_each(__doc__, TARGETS, at_least=True))

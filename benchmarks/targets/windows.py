@@ -6,14 +6,13 @@ python benchmarks/targets/windows.py [--rounds N] [case ...]
 import sys
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
+
+from against_torch import compare_with_torch
+from peer_steps import Pullback
 
 import plugrad as pg
 from plugrad._bench.suite.workloads import noise
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from peer_steps import Pullback, compare_with_torch
 
 MOST = 1.5
 

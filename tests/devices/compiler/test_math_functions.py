@@ -1,9 +1,8 @@
 """The float32 functions in C, against NumPy and SciPy in float64."""
 
-import ctypes
 import functools
 import re
-import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,40 +11,24 @@ from scipy import special
 from plugrad_devices.compiler.math_functions import FLOAT32
 from support.requirements import need_program
 
-FLAGS = "-O2 -fopenmp-simd -march=native -ffp-contract=off -fno-math-errno -fno-trapping-math"
-PRELUDE = """
-#include <math.h>
-typedef unsigned uint;
-static inline float as_float(uint u) { return (union { uint u; float f; }){u}.f; }
-static inline uint as_uint(float f) { return (union { float f; uint u; }){f}.u; }
-"""
-LOOP = """
-static inline float one_{name}(float x) {{ {body} }}
-void map_{name}(const float *x, float *y, int size) {{
-    _Pragma("omp simd") for (int i = 0; i < size; i++) y[i] = one_{name}(x[i]);
-}}
-"""
-FUSED, UNFUSED = "fmaf(a, b, c)", "((a) * (b) + (c))"
+with pytest.MonkeyPatch.context() as patch:
+    patch.syspath_prepend(Path(__file__).parents[3] / "benchmarks" / "targets")
+    from math_accuracy import build, errors
+
 ULPS = {"exp": 1, "log": 1, "tanh": 2.5, "erfc": 4}  # For the rest, 2.
 PERIODIC = ("sin", "cos")
 
 
 @pytest.fixture(scope="module")
-def apply(tmp_path_factory):
+def apply():
     @functools.cache
-    def build(fma):
-        source = f"{PRELUDE}#define FMA(a, b, c) {fma}"
-        source += "".join(LOOP.format(name=name, body=body) for name, body in FLOAT32.items())
-        path = tmp_path_factory.mktemp("math") / "functions.so"
-        command = [need_program("cc"), *FLAGS.split(), "-std=c11", "-Wdouble-promotion", "-Werror"]
-        command += ["-shared", "-fPIC", "-xc", "-", "-o", path, "-lm"]
-        subprocess.run(command, input=source, text=True, check=True)
-        return ctypes.CDLL(str(path))
+    def library(fused):
+        return build(need_program("cc"), fused, "-std=c11", "-Wdouble-promotion", "-Werror")
 
-    def apply(name, x, fma=FUSED):
+    def apply(name, x, fused=True):
         x = np.array(x, np.float32)
         y = np.empty_like(x)
-        build(fma)[f"map_{name}"](x.ctypes, y.ctypes, x.size)
+        library(fused)[f"map_{name}"](x.ctypes, y.ctypes, x.size)
         return y
 
     return apply
@@ -75,12 +58,8 @@ def arguments():
 @np.errstate(all="ignore")
 def check(name, x, y, ulps):
     exact = (getattr(np, name, None) or getattr(special, name))(x.astype(np.float64))
-    rounded = exact.astype(np.float32)
-    finite, number = np.isfinite(rounded), ~np.isnan(rounded)
-    np.testing.assert_array_equal(y[~finite], rounded[~finite])
-    np.testing.assert_array_equal(np.signbit(y[number]), np.signbit(rounded[number]))
-    x, y, exact = x[finite], y[finite], exact[finite]
-    error = abs(y - exact) / np.ldexp(1.0, np.frexp(np.maximum(abs(exact), 2.0**-126))[1] - 24)
+    number, error = ~np.isnan(exact), errors(name, x, y)
+    np.testing.assert_array_equal(np.signbit(y[number]), np.signbit(exact[number]))
     assert error.max() <= ulps, f"at {x[error.argmax()]!r}"
 
 
@@ -91,7 +70,7 @@ def test_a_function_is_accurate_and_keeps_signs_infinities_and_nans(apply, argum
 
 @pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "erf"])
 def test_most_functions_need_no_fused_multiply_add(apply, arguments, name):
-    check(name, arguments, apply(name, arguments, UNFUSED), 3)
+    check(name, arguments, apply(name, arguments, fused=False), 3)
 
 
 @pytest.mark.parametrize("name", PERIODIC)
