@@ -94,7 +94,7 @@ def _dense_infer(logits: Spec, labels: Spec, axis: int) -> Spec:
 
 
 def _class_losses(logits: Tensor, labels: Tensor, axis: int) -> Any:
-    """A class that an infinite logit rules out, and that has no weight, adds nothing."""
+    """-log_softmax(logits), and 0 where that is infinite for a class whose label is 0."""
     losses = -raw.LogSoftmax(at_least_float32(logits), axis=axis)
     return raw.SelectV2((labels == 0) & raw.IsInf(losses), 0, losses)
 

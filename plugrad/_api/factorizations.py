@@ -112,10 +112,11 @@ def eigh(tensor: Any, name: str | None = None) -> tuple[Tensor, Tensor]:
     It reads the lower triangle, which alone gets a gradient. NaN or infinity there is an error.
     The eigenvalues have the dtype of `tensor`, even if that is complex.
 
-    Eigenvalues that only rounding parts count as equal, and their vectors are taken not to turn
-    within their space. So the gradient is finite. It is the true one for a symmetric function of
-    those values, or a function of that space. For `v @ diag(f(e)) @ adjoint(v)`, and in second
-    derivatives, it lacks the part within that space: use `expm`, `pinv` or `logdet` where they fit.
+    Eigenvalues that differ only by rounding count as equal, and their vectors are taken not to
+    rotate within their space. So the gradient is finite. It is the true one for a symmetric
+    function of those values, or a function of that space. For `v @ diag(f(e)) @ adjoint(v)`, and in
+    second derivatives, it lacks the part within that space: use `expm`, `pinv` or `logdet` where
+    they fit.
     """
     values, vectors = raw.SelfAdjointEigV2(tensor)
     return values, vectors

@@ -38,7 +38,7 @@ def index_dtype(dtype: Any, what: str) -> DType:
 
 
 def covering_size(*indices: Tensor) -> int:
-    """The least size that no index reaches. It reads them."""
+    """The largest index plus 1, or 0 if there is none. It reads their values."""
     return max(int(each.numpy().max(initial=-1)) for each in indices) + 1
 
 

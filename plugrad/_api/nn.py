@@ -106,7 +106,7 @@ def _labels_and_logits(
 
 
 def _weighted(weights: Tensor, losses: Tensor) -> Tensor:
-    """A class that an infinite logit rules out, and that has no weight, adds nothing."""
+    """`weights * losses`, and 0 where an infinite loss has no weight."""
     return weights * where((weights == 0) & pm.is_inf(losses), 0, losses)
 
 

@@ -29,7 +29,7 @@ def centered(x: Tensor, axes: Any) -> Any:
 
 
 def power_of_two_below(x: Tensor) -> Any:
-    """A constant that is a normal number, whatever `x` is. Dividing by it rounds nothing."""
+    """The power of two at or below `x`, as a constant that is never 0, subnormal or infinite."""
     limits = np.finfo(x.dtype.dtype)
     exponent = raw.Floor(raw.Log(stop_gradient(x)) / math.log(2))
     return 2 ** raw.Minimum(raw.Maximum(exponent, limits.minexp), limits.maxexp - 2)
@@ -49,7 +49,7 @@ def scale_for(peak: Tensor, low: float = 0.0, high: float = math.inf, degree: fl
 
 
 def root(total: Tensor, degree: float = 2) -> Tensor:
-    """A root whose derivative at 0 is 0. It must not see a 0, even one that is not selected."""
+    """A root whose derivative at 0 is 0. Zeros are replaced first, or 0 * inf would give NaN."""
     vanishes = total == 0
     safe = where(vanishes, 1, total)
     return where(vanishes, 0, raw.Sqrt(safe) if degree == 2 else safe ** (1 / degree))

@@ -106,7 +106,7 @@ def convolve(
 def pool(
     op: str, rank: int, input: Any, ksize: Any, strides: Any, padding: Any, data_format: Any
 ) -> Tensor:
-    """`op` is the name of the 2-D one."""
+    """Pools images with `rank` spatial axes. `op` is the name of the 2-D op."""
     return slide(
         f"{op}3D" if rank == 3 else op,
         rank,

@@ -1,4 +1,4 @@
-"""`Dataset` and its iterator. `plugrad.data` explains the picks on which they work."""
+"""`Dataset` and its iterator. `pipeline.py` explains the picks on which they work."""
 
 from __future__ import annotations
 

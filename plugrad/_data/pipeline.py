@@ -1,4 +1,10 @@
-"""What a dataset is made of: a function that gives picks, and functions that load them."""
+"""What a dataset is made of: a function that gives picks, and functions that load them.
+
+A pipeline works on picks: cheap descriptions of elements, which are a row's number or, after
+`batch`, a list of picks. Values are touched only when an iterator hands an element out. So a batch
+is one gather, and an iterator from a checkpoint finds its place without computing anything. Only a
+generator has to run for that, since its picks are its elements.
+"""
 
 from __future__ import annotations
 

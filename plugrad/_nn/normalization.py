@@ -83,7 +83,7 @@ class BatchNormalization(Layer):
             raise UnimplementedError("BatchNormalization cannot be synchronized across processes.")
         if not self.dtype.is_floating:
             raise ArgumentTypeError(f"BatchNormalization computes in floats, not in {self.dtype}.")
-        if not (isinstance(momentum, Real) and 0 <= float(momentum) <= 1):
+        if not (isinstance(momentum, float | Real) and 0 <= float(momentum) <= 1):
             raise InvalidArgumentError(f"momentum must lie between 0 and 1, not {momentum!r}.")
         self.axis = as_int(axis, "axis")
         self.momentum, self.epsilon = float(momentum), checked_epsilon(epsilon)

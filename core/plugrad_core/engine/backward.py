@@ -213,7 +213,7 @@ class _Parts:
         self.size = 0
 
     def add(self, record: Record, upstream: Value) -> bool:
-        """Returns whether they are now as large as the whole. That bounds work and memory."""
+        """Add a call. Returns whether the parts are as large as the whole, and so are due."""
         records, gradients = self.waiting.setdefault(record._binding.joint, ([], []))
         records.append(record)
         gradients.append(upstream)

@@ -1,4 +1,4 @@
-"""The way of every op: find its plan, pass the interpreters, pass the resolver's hook, run.
+"""Runs an op: find its plan, pass the interpreters, pass the resolver's hook, run.
 
 The common case is a direct kernel, no hook, and at most one tape. Its plan is kept in the scope's
 `shortcuts`, and it costs one dict lookup over the kernel. `unary` and `binary` are `apply` with
@@ -155,7 +155,7 @@ def _run(
 
 
 def _add_shortcut(active: scope.Scope, plan: Plan, attrs: Mapping[str, Any]) -> None:
-    """A call gets none if the tape must step in before it runs, as it does for a decomposition."""
+    """Let later calls skip the interpreters, unless the tape must see them before they run."""
     found, op = plan.definitions, plan.op
     if found.hooked or op.data_dependent or op.stateful or "holds_graphs" in op.traits:
         return
@@ -168,7 +168,7 @@ def _add_shortcut(active: scope.Scope, plan: Plan, attrs: Mapping[str, Any]) -> 
 
 
 def _keep(cache: dict[Any, Plan], key: Any, plan: Plan, found: Definitions) -> None:
-    """Another thread may change the plugins, and empty the cache, just before the entry."""
+    """Cache `plan`, unless another thread has changed the plugins, even during this call."""
     if found.is_current():
         cache[key] = plan
         if not found.is_current():

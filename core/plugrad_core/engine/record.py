@@ -112,7 +112,7 @@ def _conjugate(x: Any) -> Any:
 
 
 def _takes_a_part(plan: Plan) -> bool:
-    """A large part gains by waiting only if it may tile the whole, which index tensors hide."""
+    """Whether the output is so small a part of the input that a joint gradient is cheaper."""
     if not plan.single or plan.op.data_dependent:
         return False
     part, whole = plan.outputs[0].shape.num_elements(), plan.inputs[0].shape.num_elements()

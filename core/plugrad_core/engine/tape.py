@@ -164,7 +164,7 @@ class Tape(scope.BlockInterpreter):
 
     @contextmanager
     def _as_one_use(self) -> Iterator[None]:
-        """A block of passes that `keep` the tape. If it succeeds, it counts as one that did not."""
+        """A block of several backward passes, which uses the tape up only if it succeeds."""
         self._check_usable()
         if self._persistent:
             yield

@@ -34,7 +34,7 @@ class PluginInfo:
     """What is known of one plugin, loaded or not.
 
     `module` is its entry point's. `decorated` holds what it gave to the decorators for scripts.
-    `told` is what has been said of its entries that nothing will use.
+    `told` holds the warnings that have been given about its unused entries.
     """
 
     name: str
@@ -148,7 +148,7 @@ class Manager(pluggy.PluginManager):
         return not self._waiting
 
     def _check_disabled(self) -> None:
-        """A name may be that of a plugin that is not installed here, unless it looks a slip."""
+        """Warn of likely typos in PLUGRAD_DISABLE. It may name plugins that are not installed."""
         names = {point.name for point in self._points}
         for given in sorted(name for name in _disabled() - names if name and "@" not in name):
             bare = given.lower().replace("_", "-").removeprefix("plugrad-")

@@ -38,7 +38,7 @@ class Plugin:
         self._rules: dict[str, Rule | None] = {}
         self._kernels: dict[tuple[str, str | None, DType | None], Kernel] = {}
         self._backends: dict[str, Backend] = {}
-        # Entries that came before their op, and whether each has come again since it was defined.
+        # Rules and kernels that were added before their op. True if added since it was defined.
         self._ahead: dict[tuple[Any, ...], bool] = {}
 
     def _target(self) -> "Plugin":

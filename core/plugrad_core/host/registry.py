@@ -129,7 +129,7 @@ class Registry:
         return self._unused[info.name]
 
     def _warn_of_unused(self, name: str | None = None) -> None:
-        """Of those meant for an op that is about to run, or else of the sure slips.
+        """Warn of the unused entries that seem meant for the op `name`, or else of sure typos.
 
         A package's author hears of them from `plugrad check`, and its users need not.
         """
@@ -170,7 +170,7 @@ def _ask_for_kernel(
     wrapping = [impl.plugin for impl in impls if impl.wrapper or impl.hookwrapper]
     if not any(info.has(impl.plugin) and not (impl.wrapper or impl.hookwrapper) for impl in impls):
         return None
-    # Wrappers join one at a time, so that a failure is laid at the right plugin's door.
+    # Wrappers join one at a time, so that the right plugin is blamed for a failure.
     asked, kernel = [info], None
     for newcomer in [info, *(i for i in manager.infos.values() if any(map(i.has, wrapping)))]:
         asked.append(newcomer)
