@@ -1,8 +1,8 @@
-# Each target sets up .venv first. PYTHON picks the interpreter, which must be 3.11 or later.
+# Each target but gpu-report sets up .venv first. PYTHON picks the interpreter, which must be 3.11 or later.
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint bench-quick bench-check bench-peers
+.PHONY: demo test test-slow lint bench-quick bench-check bench-peers gpu-report
 
 demo: .venv/installed
 	$(BIN)/python examples/train_digits.py
@@ -36,6 +36,14 @@ bench-check: .venv/installed
 PEERS ?= $(BIN)/python
 bench-peers: .venv/installed
 	$(PEERS) benchmarks/peers.py
+
+# For a machine with a GPU, and perhaps no network, so it installs nothing. It takes .venv's Python
+# if there is one and PYTHON is not given. DEVICE, OP and BLOCK narrow it. OUT names the file.
+REPORTER := $(if $(filter file,$(origin PYTHON)),$(or $(wildcard $(BIN)/python),$(PYTHON)),$(PYTHON))
+gpu-report:
+	$(REPORTER) benchmarks/gpu_report.py $(addprefix --device ,$(DEVICE)) $(if $(OUT),--out '$(OUT)') \
+		$(addprefix --op ,$(OP)) $(addprefix --block ,$(BLOCK)) $(addprefix --jobs ,$(JOBS)) \
+		$(addprefix --seconds ,$(LIMIT_SECONDS))
 
 .venv/installed: pyproject.toml plugins/plugrad-refdevice/plugrad_refdevice.py
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "plugrad needs Python 3.11 or later: make PYTHON=python3.11")'

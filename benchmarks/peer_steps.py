@@ -93,15 +93,21 @@ def _torch(workload: Workload, compiled: bool = False) -> Step:
     ops.transpose, ops.concat, ops.fold = torch.permute, torch.cat, _python_fold
     ops.softmax, ops.gelu = partial(torch.softmax, dim=-1), functional.gelu
     ops.layer_norm = lambda x, *affine: functional.layer_norm(x, x.shape[-1:], *affine)
-    parameters = [torch.tensor(array, requires_grad=True) for array in workload.parameters]
-    data = [*map(torch.tensor, workload.data)]
+    device = torch.device(os.environ.get("PEER_DEVICE", "cpu"))
+    if device.type == "cuda":
+        torch.backends.cudnn.allow_tf32 = False  # plugrad's convolutions are in full float32.
+    parameters = [torch.tensor(x, device=device, requires_grad=True) for x in workload.parameters]
+    data = [torch.tensor(x, device=device) for x in workload.data]
     upstream = data[-1] if isinstance(workload, Pullback) else None
     # Else the second workload that shares a function would get slower kernels, for any shape.
     forward = torch.compile(workload.loss, dynamic=False) if compiled else workload.loss
 
     def step() -> list[Any]:
         loss = forward(ops, parameters, data)
-        return [loss.detach(), *torch.autograd.grad(loss, parameters, upstream)]
+        results = [loss.detach(), *torch.autograd.grad(loss, parameters, upstream)]
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        return results
 
     return step
 
@@ -155,7 +161,8 @@ class Contestant(ProcessPoolExecutor):
         super().__init__(1, multiprocessing.get_context("spawn"))
         self.name = name
         self.kind, _, device = name.partition("@")
-        variables |= {"PLUGRAD_DEVICE": device or "cpu", "JAX_PLATFORMS": "cpu"}
+        variables |= dict.fromkeys(("PLUGRAD_DEVICE", "PEER_DEVICE"), device or "cpu")
+        variables |= {"JAX_PLATFORMS": "cpu"}
         with mock.patch.dict(os.environ, variables):
             # These would hold NumPy's matmul, and no peer's, to older instructions.
             for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
@@ -175,10 +182,8 @@ def prepare(kind: str, build: Callable[[], Workload]) -> Arrays:
     """Makes the step that `median_time` times, and gives the results of its second call."""
     step = _prepared[kind] = STEPS[kind](build())
     step()
-    return [
-        x.astype(np.complex64 if x.dtype.kind == "c" else np.float32)
-        for x in map(np.asarray, step())
-    ]
+    results = [np.asarray(x.cpu() if kind.startswith("torch") else x) for x in step()]
+    return [x.astype(np.complex64 if x.dtype.kind == "c" else np.float32) for x in results]
 
 
 def median_time(kind: str) -> float:
