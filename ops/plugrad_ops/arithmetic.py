@@ -32,6 +32,7 @@ from plugrad_ops.define import (
     require,
     require_dtype,
 )
+from plugrad_ops.measures import TOKENS, WIDTH, elements, no_flops
 from plugrad_ops.precision import in_float32
 from plugrad_ops.tensors import cast
 
@@ -94,6 +95,7 @@ def _cast_samples(s: Sampler) -> list[Sample]:
     ]
 
 
+_CAST_TO = {"float32": "int32", "complex64": "complex128", "complex128": "complex64"}
 define(
     "Cast(x): `x` as another dtype. Floats become integers by dropping the fraction.",
     attrs={"DstT": REQUIRED},
@@ -105,6 +107,12 @@ define(
     gradient=_cast_gradient,
     samples=_cast_samples,
     primitive=True,
+    flops=no_flops,
+    sizes={
+        "bert": lambda s: Sample(
+            s.values(TOKENS, 4 * WIDTH), DstT=_CAST_TO.get(s.dtype.name, "float32")
+        )
+    },
 )
 
 elementwise(
@@ -312,4 +320,5 @@ define(
     decomposition=in_float32(lambda *inputs: reduce(raw.AddV2, inputs)),
     gradient=lambda op, g: (g,) * len(op.inputs),
     samples=lambda s: [Sample(*(s.values(s.m, s.n) for _ in range(count))) for count in (3, 1)],
+    flops=lambda call: (len(call.inputs) - 1) * elements(call.outputs[0]),
 )

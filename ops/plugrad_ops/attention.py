@@ -12,6 +12,7 @@ from typing import Any
 from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, errors, unbroadcast
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import define, require
+from plugrad_ops.measures import BY_HEAD
 from plugrad_ops.precision import at_least_float32
 from plugrad_ops.tensors import cast, permuted, reshape
 
@@ -181,6 +182,7 @@ define(
     gradient=_attention_gradient,
     reads=["inputs"],
     samples=_attention_samples,
+    sizes={"bert": lambda s: Sample(*s.values(3, *BY_HEAD))},
 )
 define(
     "AttentionGrad(dy, query, key, value, *mask): The gradients of Attention's query, key and "
@@ -191,4 +193,5 @@ define(
     infer=_attention_grad_infer,
     decomposition=_attention_grad,
     samples=_attention_grad_samples,
+    sizes={"bert": lambda s: Sample(*s.values(4, *BY_HEAD))},
 )

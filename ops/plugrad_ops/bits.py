@@ -7,6 +7,7 @@ import numpy as np
 from plugrad_core.extend import REQUIRED, Sample, Sampler, Spec, Tensor, dtypes
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import BUT_STRINGS, Function, define, elementwise, require, require_dtype
+from plugrad_ops.measures import no_flops
 from plugrad_ops.tensors import cast
 
 _HAVE_BITS = [dtype for dtype in BUT_STRINGS if not dtype.is_bool]
@@ -96,4 +97,5 @@ define(
     samples=_bitcast_samples,
     differentiable=False,
     on_host=True,
+    flops=no_flops,
 )

@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from plugrad_core.extend import REQUIRED, Record, Sample, Sampler, Spec, Tensor
+from plugrad_core.extend import REQUIRED, Call, Record, Sample, Sampler, Spec, Tensor
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops import windows
 from plugrad_ops.define import define, parse, require
+from plugrad_ops.measures import IMAGES, elements
 from plugrad_ops.precision import in_float32
 from plugrad_ops.shapes import Shape, as_shape
 from plugrad_ops.tensors import move_axis, reshape
@@ -129,6 +130,31 @@ def _layouts(rank: int, s: Sampler) -> Iterator[tuple[Shape, Shape, Shape, dict[
             yield images, filter, _output_shape(images, filter, **geometry), attrs
 
 
+_MODELS: dict[str, tuple[Shape, Shape, int]] = {
+    "resnet": (IMAGES, (3, 3, 64, 64), 1),
+    "stem": ((4, 224, 224, 3), (7, 7, 3, 64), 2),
+    "bottleneck": ((4, 14, 14, 1024), (1, 1, 1024, 256), 1),
+    "mobilenet": ((4, 28, 28, 192), (3, 3, 1, 192), 1),
+    "resnet3d": ((1, 8, 28, 28, 128), (3, 3, 3, 128, 128), 1),
+}
+"""Inputs, filters and strides of ResNet-18, ResNet-50, MobileNetV2 and R3D-18."""
+
+
+def _model_sample(roles: str, name: str, s: Sampler) -> Sample:
+    x, w, stride = _MODELS[name]
+    geometry = _geometry(len(x) - 2, x, w, stride, "SAME", 1)
+    shapes = {"x": x, "w": w, "y": _output_shape(x, w, **geometry)}
+    sizes = {"wy": {"input_sizes": x}, "xy": {"filter_sizes": w}}.get(roles, {})
+    return Sample(*(s.values(*shapes[r]) for r in roles), strides=stride, padding="SAME", **sizes)
+
+
+def _flops(roles: str, call: Call) -> int:
+    """A multiply-add for each element of `y` and each weight that reaches it."""
+    known = dict(zip(roles, call.inputs, strict=True))
+    w, y = (known.get(role, call.outputs[0]) for role in "wy")
+    return 2 * elements(y) * math.prod(w.shape[:-1])
+
+
 def _define_convolutions(name: str, rank: int, images: str) -> None:
     geometry, layouts = partial(_geometry, rank), partial(_layouts, rank)
 
@@ -140,6 +166,12 @@ def _define_convolutions(name: str, rank: int, images: str) -> None:
             decomposition=in_float32(formula),
             gradient=lambda op, g: _gradient(name, roles, op, g),
             reads={first: [second], second: [first]},
+            flops=partial(_flops, roles),
+            sizes={
+                model: partial(_model_sample, roles, model)
+                for model, (x, _, _) in _MODELS.items()
+                if len(x) == rank + 2
+            },
             **fields,
         )
 

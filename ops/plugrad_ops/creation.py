@@ -15,6 +15,7 @@ from plugrad_core.extend import (
 )
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import BUT_STRINGS, EVERY_DTYPE, REAL, define, require
+from plugrad_ops.measures import LENGTH, no_flops
 from plugrad_ops.shapes import Shape, as_shape
 from plugrad_ops.tensors import cast, filled
 
@@ -31,6 +32,8 @@ define(
     differentiable=False,
     samples=lambda s: [Sample(size=s.m * s.n)],
     primitive=True,
+    flops=no_flops,
+    sizes={"bert": (LENGTH, LENGTH)},
 )
 
 

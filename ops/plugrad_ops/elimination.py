@@ -18,6 +18,7 @@ from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import INDEX_DTYPES, require, require_dtype
 from plugrad_ops.factorizations import (
     factorization,
+    leading_flops,
     matrix_sizes,
     rectangular_samples,
     square,
@@ -124,6 +125,7 @@ factorization(
         Sample(np.roll(well_separated(s, 1, s.n, s.n), 1, -2)),
         Sample(well_separated(s, s.m, 3, 3)[:, [1, 0, 2]], output_idx_type=dtypes.int64),
     ],
+    flops=leading_flops(2 / 3),
 )
 
 

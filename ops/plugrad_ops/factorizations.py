@@ -3,16 +3,26 @@
 A device with no kernel for one leaves it to the host.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, broadcast_shapes, unbroadcast
+from plugrad_core.extend import (
+    Call,
+    Record,
+    Sample,
+    Sampler,
+    Spec,
+    Tensor,
+    broadcast_shapes,
+    unbroadcast,
+)
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.batching import all_batched, batch_broadcasting
 from plugrad_ops.define import INEXACT, Function, as_flags, define, parse, require
 from plugrad_ops.matrices import adjoint, adjoint_times, identity, lower_half, real, times_adjoint
+from plugrad_ops.measures import elements
 from plugrad_ops.tensors import conj
 
 
@@ -85,6 +95,14 @@ def _solve_samples(s: Sampler, **attrs: Any) -> list[Sample]:
     ]
 
 
+def leading_flops(cubic: float, quadratic: float = 0) -> Callable[[Call], float]:
+    """LAPACK's counts: `cubic` n**3 for each matrix, and `quadratic` n**2 for each solution."""
+    return lambda call: (
+        call.inputs[0].shape[-1]
+        * (cubic * elements(call.inputs[0]) + quadratic * elements(call.outputs[0]))
+    )
+
+
 def factorization(heading: str, **fields: Any) -> None:
     """Register an op of matrices, whose other axes broadcast."""
     fields = {
@@ -120,6 +138,7 @@ factorization(
     gradient=_solve_gradient,
     reads=_SOLVE_READS,
     samples=_solve_samples,
+    flops=leading_flops(2 / 3, 2),
 )
 factorization(
     "MatrixTriangularSolve(matrix, rhs): Like MatrixSolve, for one triangle of `matrix`. The "
@@ -129,6 +148,7 @@ factorization(
     gradient=_solve_gradient,
     reads=_SOLVE_READS,
     samples=lambda s: _solve_samples(s, lower=False),
+    flops=leading_flops(0, 1),
 )
 
 
@@ -144,6 +164,7 @@ factorization(
     gradient=_inverse_gradient,
     reads=["outputs"],
     samples=lambda s: matrix_samples(s, adjoint=True),
+    flops=leading_flops(2),
 )
 factorization(
     "MatrixDeterminant(input): The determinant.",
@@ -151,6 +172,7 @@ factorization(
     gradient=lambda op, g: g[..., None, None] * raw.MatrixCofactors(op.inputs[0]),
     reads=["input"],
     holomorphic=True,
+    flops=leading_flops(2 / 3),
 )
 
 
@@ -169,6 +191,7 @@ factorization(
     infer=lambda matrix: [_scalar_per_matrix(matrix)] * 2,
     gradient=_log_determinant_gradient,
     reads=["input", "outputs"],
+    flops=leading_flops(2 / 3),
 )
 
 
@@ -220,6 +243,7 @@ factorization(
     "triangle. A matrix that is not positive definite is an error.",
     gradient=lambda op, g: _cholesky_vjp(op.outputs[0], g),
     reads=["outputs"],
+    flops=leading_flops(1 / 3),
 )
 
 
@@ -248,4 +272,5 @@ factorization(
     gradient=_cholesky_or_nan_gradient,
     reads=["outputs"],
     samples=_cholesky_or_nan_samples,
+    flops=leading_flops(1 / 3),
 )

@@ -31,6 +31,7 @@ from plugrad_ops.define import (
     require,
     require_dtype,
 )
+from plugrad_ops.measures import BATCH, LENGTH, TOKENS, WIDTH, no_flops, per_element, picked_bytes
 from plugrad_ops.shapes import Shape, as_shape
 from plugrad_ops.tensors import cast, move_axis, reshape
 
@@ -107,6 +108,9 @@ indexed(
         Sample(s.values(3, 2, s.n), s.indices(3)),
     ],
     primitive=True,
+    flops=no_flops,
+    bytes_moved=picked_bytes,
+    sizes={"gpt2": lambda s: Sample(s.values(1024, WIDTH), s.indices(1024, BATCH, LENGTH))},
 )
 
 
@@ -155,6 +159,8 @@ row_scatter(
     gradient=lambda op, g: (raw.Gather(g, op.inputs[1]), None),
     reads=["indices"],
     primitive=True,
+    flops=per_element(1),
+    sizes={"gpt2": lambda s: Sample(s.values(TOKENS, WIDTH), s.indices(1024, TOKENS), rows=1024)},
 )
 
 
@@ -228,6 +234,9 @@ indexed(
         Sample(s.values(s.m, s.n), s.indices(s.n, s.m), batch_dims=1),
         Sample(s.values(2, s.m, s.n), s.indices(s.n, 2, 3, 2), axis=2, batch_dims=1),
     ],
+    flops=no_flops,
+    bytes_moved=picked_bytes,
+    sizes={"gpt2": lambda s: Sample(s.values(1024, WIDTH), s.indices(1024, BATCH, LENGTH))},
 )
 
 
@@ -276,6 +285,8 @@ indexed(
         Sample(s.values(s.m, s.n), points(s, (s.m, s.n), s.m)),
         Sample(s.values(2, s.m, s.n), points(s, (s.m,), 2, s.m), batch_dims=1),
     ],
+    flops=no_flops,
+    bytes_moved=picked_bytes,
 )
 
 

@@ -19,6 +19,17 @@ from plugrad_core.extend import raw_ops as raw
 from plugrad_ops import einsum
 from plugrad_ops.batching import batch_broadcasting
 from plugrad_ops.define import NUMERIC, as_flags, define, require
+from plugrad_ops.measures import (
+    BATCH,
+    BY_HEAD,
+    HEADS,
+    LENGTH,
+    TOKENS,
+    WIDTH,
+    elements,
+    no_flops,
+    picked_bytes,
+)
 from plugrad_ops.precision import in_float32
 from plugrad_ops.tensors import reshape
 
@@ -94,6 +105,16 @@ define(
         Sample(s.values(s.n, s.m), s.values(8, s.n), transpose_a=True, transpose_b=True),
     ],
     primitive=True,
+    flops=lambda call: (
+        2 * elements(call.outputs[0]) * call.inputs[0].shape[-1 - call.attrs["transpose_a"]]
+    ),
+    sizes={
+        "bert": lambda s: Sample(s.values(TOKENS, WIDTH), s.values(WIDTH, WIDTH)),
+        "scores": lambda s: Sample(
+            *s.values(2, BATCH, HEADS, LENGTH, WIDTH // HEADS), transpose_b=True
+        ),
+        "decoding": lambda s: Sample(s.values(1, WIDTH), s.values(WIDTH, 4 * WIDTH)),
+    },
 )
 define(
     "Einsum(*inputs): A sum of products in Einstein's notation.",
@@ -106,6 +127,7 @@ define(
         Sample(s.values(s.m, s.n), s.values(s.n), s.values(s.m), equation="...j,j,...->..."),
         Sample(s.values(s.n, s.n), equation="ii"),
     ],
+    sizes={"bert": lambda s: Sample(*s.values(2, *BY_HEAD), equation="bqhd,bkhd->bhqk")},
 )
 
 
@@ -156,6 +178,8 @@ matrix_part(
     infer=lambda x: Spec((*x.shape[:-2], min(_with_axes(x, 2)[-2:])), x.dtype),
     decomposition=_diagonal,
     samples=lambda s: [Sample(s.values(s.m, s.n)), Sample(s.values(2, s.n, s.m))],
+    flops=no_flops,
+    bytes_moved=picked_bytes,
 )
 matrix_part(
     "MatrixBandPart(input): Matrices with zeros outside a band. A negative count keeps that whole "

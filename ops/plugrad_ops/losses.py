@@ -73,6 +73,7 @@ define(
     gradient=lambda op, g: (raw.SparseSoftmaxCrossEntropyGrad(g, *op.inputs), None),
     reads=["inputs"],
     samples=_sparse_samples,
+    sizes={"imagenet": (256, 1000)},
 )
 define(
     "SparseSoftmaxCrossEntropyGrad(dloss, logits, labels): The gradient of "
@@ -83,6 +84,7 @@ define(
     samples=lambda s: [
         Sample(s.values(*each.inputs[1].shape), *each.inputs) for each in _sparse_samples(s)
     ],
+    sizes={"imagenet": (256, 1000)},
 )
 
 
@@ -141,6 +143,7 @@ define(
     gradient=_dense_gradient,
     reads=["inputs"],
     samples=_dense_samples,
+    sizes={"imagenet": (256, 1000)},
 )
 define(
     "SoftmaxCrossEntropyGrad(dloss, logits, labels): The gradient of SoftmaxCrossEntropy's logits. "
@@ -154,4 +157,5 @@ define(
         Sample(s.values(*np.delete(each.inputs[0].shape, 1)), *each.inputs, axis=1)
         for each in _dense_samples(s)
     ],
+    sizes={"imagenet": (256, 1000)},
 )

@@ -9,6 +9,7 @@ from plugrad_core.extend import Sample, Sampler, Spec, Tensor, as_axis, errors
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.batching import batch_along_axis
 from plugrad_ops.define import INEXACT, REAL, Function, as_flags, define, elementwise, require
+from plugrad_ops.measures import BATCH, HEADS, LENGTH
 from plugrad_ops.precision import in_float32
 
 # TensorFlow rounds these two to float32 whatever the dtype, and float64 results should match.
@@ -165,6 +166,7 @@ def normalizer(name: str, doc: str, formula: Function, vjp: Function) -> None:
             Sample(s.values(*each.inputs[0].shape), -abs(each.inputs[0]), **each.attrs)
             for each in _logit_samples(s)
         ],
+        sizes={"bert": (BATCH * HEADS * LENGTH, LENGTH)},
     )
     define(
         f"{name}(logits): {doc}",
@@ -176,6 +178,7 @@ def normalizer(name: str, doc: str, formula: Function, vjp: Function) -> None:
         wide=True,
         batch=batch_along_axis(name),
         samples=_logit_samples,
+        sizes={"bert": (BATCH * HEADS * LENGTH, LENGTH)},
     )
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, as_axes, as_axis, dtypes
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import define, require
+from plugrad_ops.measures import IMAGES, ROWS, per_element
 from plugrad_ops.precision import at_least_float32, require_working, working_dtype, working_values
 from plugrad_ops.shapes import reduced_shape
 from plugrad_ops.tensors import cast, reshape
@@ -190,6 +191,8 @@ define(
     gradient=_layer_norm_gradient,
     reads=["x", "scale", "outputs"],
     samples=_layer_norm_samples,
+    flops=per_element(7),
+    sizes=ROWS,
 )
 define(
     "LayerNormGrad(dy, dmean, dinverse, x, scale, mean, inverse): The gradients of LayerNorm's "
@@ -200,6 +203,8 @@ define(
     infer=_layer_norm_grad_infer,
     decomposition=_layer_norm_grad,
     samples=_layer_norm_grad_samples,
+    flops=per_element(12),
+    sizes=ROWS,
 )
 
 
@@ -290,6 +295,8 @@ define(
     gradient=_batch_norm_gradient,
     reads=["x", "scale", "outputs"],
     samples=_batch_norm_samples,
+    flops=per_element(7),
+    sizes={"resnet": (math.prod(IMAGES[:3]), IMAGES[3])},
 )
 define(
     "BatchNormGrad(dy, dmean, dvariance, dinverse, x, scale, mean, inverse): The gradients of "
@@ -300,4 +307,6 @@ define(
     infer=_batch_norm_grad_infer,
     decomposition=_batch_norm_grad,
     samples=_batch_norm_grad_samples,
+    flops=per_element(9),
+    sizes={"resnet": (math.prod(IMAGES[:3]), IMAGES[3])},
 )

@@ -1,14 +1,15 @@
 """Pooling. Kernels see `ksize` and `strides` for each spatial axis, and `padding` as pairs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from typing import Any
 
-from plugrad_core.extend import REQUIRED, Sample, Sampler, Spec, Tensor, dtypes
+from plugrad_core.extend import REQUIRED, Call, Sample, Sampler, Spec, Tensor, dtypes
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops import windows
 from plugrad_ops.define import REAL, define, require
+from plugrad_ops.measures import elements
 from plugrad_ops.precision import in_float32
 from plugrad_ops.shapes import Shape
 from plugrad_ops.tensors import cast, filled, reshape
@@ -119,11 +120,27 @@ def _layouts(rank: int, s: Sampler) -> Iterator[tuple[Shape, Shape, dict[str, An
             yield images, _output_shape(images, **_geometry(rank, images, **attrs)), attrs
 
 
+def _sizes(rank: int, count: int) -> dict[str, Callable[[Sampler], Sample]]:
+    """The pool after the first layer of ResNet or of I3D, for an op with `count` inputs."""
+    model, batch = ("resnet", (4,)) if rank == 2 else ("i3d", (1, 4))
+    shapes = [(*batch, 112, 112, 64), (*batch, 56, 56, 64)][:count]
+    geometry = {"ksize": (1, 3, 3)[-rank:], "strides": (1, 2, 2)[-rank:], "padding": "SAME"}
+    return {model: lambda s: Sample(*(s.values(*shape) for shape in shapes), **geometry)}
+
+
+def _flops(call: Call) -> int:
+    """One for each tap of each window. A transpose takes the windows' values last."""
+    windowed = call.inputs[1] if len(call.inputs) > 1 else call.outputs[0]
+    return elements(windowed) * math.prod(call.attrs["ksize"])
+
+
 def _define_pools(suffix: str, rank: int, window: str) -> None:
     layouts, backprop = partial(_layouts, rank), f"MaxPool{suffix}Backprop"
     pooling = partial(
         define,
         attrs=_GEOMETRY,
+        flops=_flops,
+        sizes=_sizes(rank, 1),
         normalize=lambda x, *others, **attrs: _geometry(rank, x.shape, **attrs),
         samples=lambda s: [Sample(s.values(*x), **attrs) for x, _, attrs in layouts(s)],
     )
@@ -141,6 +158,7 @@ def _define_pools(suffix: str, rank: int, window: str) -> None:
         f"maximum of its {window} of `input`.",
         infer=_backprop_infer,
         decomposition=in_float32(_max_pool_backprop),
+        sizes=_sizes(rank, 2),
         samples=lambda s: [
             Sample(s.values(*x), s.values(*y), **attrs) for x, y, attrs in layouts(s)
         ],

@@ -8,6 +8,7 @@ from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, as_axis, 
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.batching import batch_along_axis
 from plugrad_ops.define import INDEX_DTYPES, NUMERIC, REAL, define, require, require_dtype
+from plugrad_ops.measures import per_element
 from plugrad_ops.precision import in_float32
 from plugrad_ops.shapes import reduced_shape, with_size
 from plugrad_ops.tensors import cast, filled, narrow, reshape
@@ -201,6 +202,8 @@ def _arg_extreme(name: str, doc: str) -> None:
         infer=_arg_extreme_infer,
         decomposition=formula,
         differentiable=False,
+        flops=per_element(1),
+        sizes={"imagenet": (256, 1000)},
         batch=batch_along_axis(name),
         samples=lambda s: [
             Sample(s.values(s.m, s.n), axis=-1, output_type=dtypes.int32),

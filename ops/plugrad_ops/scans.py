@@ -6,6 +6,7 @@ from plugrad_core.extend import Record, Sample, Sampler, Tensor, as_axis
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.batching import batch_along_axis
 from plugrad_ops.define import NUMERIC, Function, define
+from plugrad_ops.measures import ROWS, per_element
 from plugrad_ops.precision import in_float32
 from plugrad_ops.shapes import with_size
 from plugrad_ops.tensors import filled, narrow
@@ -47,6 +48,8 @@ def scan(name: str, doc: str, combine: Function, unit: int, **fields: Any) -> No
         decomposition=in_float32(formula),
         batch=batch_along_axis(name),
         samples=samples,
+        flops=per_element(1),
+        sizes=ROWS,
         **fields,
     )
 

@@ -18,6 +18,7 @@ from plugrad_core.extend import (
 )
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import EVERY_DTYPE, define, require
+from plugrad_ops.measures import BY_HEAD, ROWS, TOKENS, WIDTH, no_flops
 from plugrad_ops.tensors import narrow, reshape
 
 Shape = tuple[int, ...]
@@ -76,6 +77,8 @@ movement(
         Sample(s.values(1, 1), shape=()),
     ],
     primitive=True,
+    flops=no_flops,
+    sizes={"bert": lambda s: Sample(s.values(TOKENS, WIDTH), shape=BY_HEAD)},
 )
 
 
@@ -140,6 +143,8 @@ movement(
         Sample(s.values()),
     ],
     primitive=True,
+    flops=no_flops,
+    sizes={"bert": lambda s: Sample(s.values(*BY_HEAD), perm=(0, 2, 1, 3))},
 )
 
 
@@ -168,6 +173,8 @@ movement(
         Sample(s.values(), shape=(s.n,)),
     ],
     primitive=True,
+    flops=no_flops,
+    sizes=ROWS,
 )
 
 

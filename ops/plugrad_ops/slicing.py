@@ -23,6 +23,7 @@ from plugrad_core.extend import (
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.batching import all_batched, batch_along_axis
 from plugrad_ops.define import BUT_STRINGS, NUMERIC, define, require
+from plugrad_ops.measures import BATCH, BY_HEAD, IMAGES, TOKENS, WIDTH, no_flops, picked_bytes
 from plugrad_ops.shapes import Shape, as_shape, movement, with_size
 from plugrad_ops.tensors import cast, filled, move_axis, narrow, permuted, reshape
 
@@ -151,6 +152,13 @@ movement(
     batch=lambda inputs, batched, **attrs: raw.StridedSlice(*inputs, **_whole_first_axis(**attrs)),
     samples=lambda s: [Sample(s.values(s.m, s.n), **attrs) for attrs in _sample_slices()],
     primitive=True,
+    flops=no_flops,
+    bytes_moved=picked_bytes,
+    sizes={
+        "gpt2": lambda s: Sample(
+            s.values(TOKENS, 3 * WIDTH), begin=(0, WIDTH), end=(TOKENS, 2 * WIDTH)
+        )
+    },
 )
 
 
@@ -200,6 +208,15 @@ define(
         Sample(s.values(*map(len, _ranges((s.m, s.n), **attrs))), shape=(s.m, s.n), **attrs)
         for attrs in _sample_slices()
     ],
+    flops=no_flops,
+    sizes={
+        "gpt2": lambda s: Sample(
+            s.values(TOKENS, WIDTH),
+            shape=(TOKENS, 3 * WIDTH),
+            begin=(0, WIDTH),
+            end=(TOKENS, 2 * WIDTH),
+        )
+    },
 )
 
 
@@ -233,6 +250,10 @@ define(
     ),
     gradient=lambda op, g: raw.StridedSlice(g, **_inside(op.inputs[0].shape, **op.attrs)),
     samples=lambda s: [Sample(s.values(s.m, s.n), paddings=((1, 0), (2, 1)))],
+    flops=no_flops,
+    sizes={
+        "resnet": lambda s: Sample(s.values(*IMAGES), paddings=((0, 0), (1, 1), (1, 1), (0, 0)))
+    },
 )
 
 
@@ -265,6 +286,8 @@ movement(
         Sample(s.values(s.m, s.n), s.values(0, s.n), s.values(2, s.n), axis=0),
     ],
     primitive=True,
+    flops=no_flops,
+    sizes={"gpt2": lambda s: Sample(s.values(*BY_HEAD), s.values(BATCH, 1, *BY_HEAD[2:]), axis=1)},
 )
 
 

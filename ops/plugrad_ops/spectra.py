@@ -4,14 +4,26 @@ With `adjoint`, a Fourier transform is scaled to be the adjoint of its inverse. 
 each is one call of the opposite transform, with `adjoint` flipped.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from plugrad_core.extend import REQUIRED, Record, Sample, Spec, Tensor, as_int, dtypes, to_tensor
+from plugrad_core.extend import (
+    REQUIRED,
+    Call,
+    Record,
+    Sample,
+    Spec,
+    Tensor,
+    as_int,
+    dtypes,
+    to_tensor,
+)
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import complex_dtype, define, parse, require
+from plugrad_ops.measures import elements
 
 PARTS = (dtypes.float32, dtypes.float64)
 TRANSPOSED_DCT = {1: 1, 2: 3, 3: 2, 4: 4}
@@ -40,8 +52,17 @@ def _transform(heading: str, infer: Callable[..., Spec], **fields: Any) -> None:
         infer=checked,
         batch=lambda inputs, batched, **attrs: getattr(raw, name)(*inputs, **attrs),
         on_host=True,
+        flops=_fft_flops,
         **fields,
     )
+
+
+def _fft_flops(call: Call) -> float:
+    """By convention 5 n log2(n) for each transform of n complex numbers, and half for real ones."""
+    specs = [*call.inputs, *call.outputs]
+    signal = next((each for each in specs if not each.dtype.is_complex), specs[0])
+    length = math.prod(signal.shape[-call.attrs.get("rank", 1) :])
+    return (5 if signal.dtype.is_complex else 2.5) * elements(signal) * math.log2(max(length, 1))
 
 
 def _opposite(op: Record) -> dict[str, Any]:
@@ -67,6 +88,7 @@ _transform(
     dtypes=PARTS,
     gradient=lambda op, g: raw.InverseRealFFT(g, length=op.inputs[0].shape[-1], **_opposite(op)),
     samples=lambda s: [Sample(s.values(s.m, s.n), rank=2), Sample(s.values(s.m, s.n + 1))],
+    sizes={"whisper": lambda s: Sample(s.values(3000, 400))},
 )
 
 

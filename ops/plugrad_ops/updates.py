@@ -10,6 +10,7 @@ from typing import Any
 from plugrad_core.extend import Sample, Sampler, Spec, Tensor
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import Function, as_flags, define, parse, require
+from plugrad_ops.measures import WIDTH
 from plugrad_ops.precision import at_least_float32, require_working, working_values
 from plugrad_ops.tensors import cast
 
@@ -53,6 +54,7 @@ def update(heading: str, formula: Function, counts: Sequence[int], **flags: bool
         normalize=as_flags,
         infer=infer,
         decomposition=step,
+        sizes={"bert": (WIDTH, 4 * WIDTH)},
         samples=lambda s: [
             *(sample(s, count) for count in counts),
             sample(s, counts[-1], **dict.fromkeys(attrs, True)),

@@ -36,6 +36,10 @@ Trait = Literal[
     "reads_variable",  # Its input is the present value of the attribute `variable`.
     "writes_variable",  # Its output becomes the value of the attribute `variable`.
 ]
+_FUNCTIONS = (
+    *("normalize", "infer", "decomposition", "samples", "batch", "numpy"),
+    *("flops", "bytes_moved"),
+)
 _TRAIT_ATTRS = {
     "carries_rule": ("rule", "label"),
     "moves": ("device",),
@@ -77,6 +81,18 @@ def _traits_problem(op: Op) -> str | None:
             return f"traits must be among {get_args(Trait)}, unlike {trait!r}"
         if missing := [name for name in _TRAIT_ATTRS.get(trait, ()) if name not in op.attrs]:
             return f"the trait {trait!r} needs an attribute {missing[0]!r}"
+    return None
+
+
+def _sizes_problem(op: Op) -> str | None:
+    if not isinstance(op.sizes, Mapping | None):
+        return f"sizes must map names to functions or to pairs (m, n), not {op.sizes!r:.60}"
+    for name, size in (op.sizes or {}).items():
+        if not (isinstance(name, str) and re.fullmatch("(?!small$|large$)[a-z][a-z0-9]*", name)):
+            return f"a size's name has only a-z and digits, and is not small or large: {name!r}"
+        is_pair = isinstance(size, tuple) and [type(n) is int and n > 0 for n in size] == [True] * 2
+        if not (is_pair or callable(size)):
+            return f"the size {name!r} must be a function or a pair (m, n), not {size!r:.60}"
     return None
 
 
@@ -158,6 +174,14 @@ class Op:
         expression: For an elementwise op, its C: for OpenCL, CUDA and fused kernels. A mapping
             gives it by the `kind` of the inputs' dtype, as in `{"f": ..., "iu": ...}`.
         traits: What else tapes, transforms and compilers may rely on. See `Trait`.
+        sizes: Calls from real models to benchmark, by name: a function from a sampler to one
+            `Sample`, or the `(m, n)` at which to draw the first sample. Elementwise ops and
+            reductions have a default.
+        flops: `flops(call)` counts the arithmetic of a `Call`, with a multiply-add as two. By
+            default it is one for each element of an elementwise op's output or a reduction's
+            input, else the sum over the decomposition, else unknown.
+        bytes_moved: `bytes_moved(call)` is the least that a `Call` reads and writes. By default
+            that is each input and each output once.
         doc: One line for the op reference.
     """
 
@@ -181,6 +205,9 @@ class Op:
     numpy: Callable[..., Any] | None = None
     expression: str | Mapping[str, str] | None = None
     traits: Collection[Trait] = frozenset()
+    sizes: Mapping[str, tuple[int, int] | Callable[[Sampler], Sample]] | None = None
+    flops: Callable[[Call], float] | None = None
+    bytes_moved: Callable[[Call], float] | None = None
 
     _call: ClassVar[Callable[[str, Sequence[Any], Mapping[str, Any]], Any]]  # From the frontend.
 
@@ -204,7 +231,7 @@ class Op:
                 f"{self.name}: attrs must map each name to its default or to REQUIRED, "
                 f"not {self.attrs!r}."
             )
-        for what in ("normalize", "infer", "decomposition", "samples", "batch", "numpy"):
+        for what in _FUNCTIONS:
             if not ((value := getattr(self, what)) is None or callable(value)):
                 raise ArgumentTypeError(f"{self.name}: {what} must be a function, not {value!r}.")
         names = [*self.inputs[:-1], *self.input_names[-1:], *self.attrs]
@@ -230,9 +257,8 @@ class Op:
                 "domain must be (low, high), finite and in that order, or such a pair for each "
                 f"input: {self.domain!r}"
             )
-        problem = (
-            problem or _traits_problem(self) or _numpy_problem(self) or _expression_problem(self)
-        )
+        for check in (_traits_problem, _numpy_problem, _expression_problem, _sizes_problem):
+            problem = problem or check(self)
         if problem:
             raise InvalidArgumentError(f"{self.name}: {problem}.")
 
