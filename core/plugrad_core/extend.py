@@ -6,6 +6,7 @@ from plugrad_core.frontend.conversion import convert as _convert
 from plugrad_core.frontend.conversion import literal_value as literal_value
 from plugrad_core.frontend.raw import raw_ops as raw_ops
 from plugrad_core.frontend.tensor import Tensor as Tensor
+from plugrad_core.host.compilers import compilers_of as compilers_of
 from plugrad_core.host.hookspecs import API_VERSION as API_VERSION
 from plugrad_core.host.hookspecs import hookimpl as hookimpl
 from plugrad_core.host.loading import plugin_manager as plugin_manager
@@ -27,6 +28,8 @@ from plugrad_core.types.ops import Call as Call
 from plugrad_core.types.ops import Op as Op
 from plugrad_core.types.ops import PreparedKernel as PreparedKernel
 from plugrad_core.types.ops import Rule as Rule
+from plugrad_core.types.regions import CONTROL_FLOW as CONTROL_FLOW
+from plugrad_core.types.regions import Compiler as Compiler
 from plugrad_core.types.regions import Region as Region
 from plugrad_core.types.samples import Sample as Sample
 from plugrad_core.types.samples import Sampler as Sampler

@@ -12,6 +12,7 @@ from typing import Any
 from plugrad._graph import compiling, state
 from plugrad._graph.graph import FUSED, Graph, Placed
 from plugrad_core.engine import execution, scope
+from plugrad_core.host.compilers import Compilers
 from plugrad_core.types import caches, locations
 from plugrad_core.types.errors import (
     DivisionByZeroError,
@@ -45,10 +46,10 @@ class Executable:
 
     def __init__(self, graph: Graph, carries: int) -> None:
         self.generation, self.inputs = caches.generation, graph.inputs
-        ready = compiling.prepared(graph, carries)
+        ready = compiling.prepared(graph, carries, plugins := Compilers())
         self.draft, self.outputs, self._plans, self.overwrites = ready
         if graph._fuses:
-            compiling.fuse(ready)
+            compiling.fuse(ready, plugins)
         draft = self.draft
         self._names: dict[str, Any] = {f"v{v}": x._buffer for v, x in draft.constants.items()}
         self._names["__name__"] = __name__  # So that it is not taken for the user's code.

@@ -33,7 +33,7 @@ class Forms:
             for form in ("vector", "tiled")
         }
         if "PoCL" in hardware.platform.version and not optimized:
-            self.devices["tiled"]._runtime.compiler._options.append("-cl-opt-disable")
+            self.devices["tiled"]._runtime.builder._options.append("-cl-opt-disable")
 
     @hookimpl
     def plugrad_backends(self):
@@ -41,15 +41,11 @@ class Forms:
 
     @hookimpl
     def plugrad_kernel(self, op, device):
-        from plugrad_devices.opencl import kernels
-
-        return kernels.kernel_for(op, device) if device.backend in self.devices else None
+        return device._compiler.kernel(op) if device.backend in self.devices else None
 
     @hookimpl
     def plugrad_compiler(self, device):
-        from plugrad_devices.opencl import kernels
-
-        return kernels.compiler_of(device) if device.backend in self.devices else None
+        return device._compiler if device.backend in self.devices else None
 
 
 def assert_like_cpu(device, function, *arrays):

@@ -1,6 +1,6 @@
 """Asks the plugins that compile: wrappers through pluggy, and within them the rest in order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from plugrad_core.host import registry
@@ -14,13 +14,32 @@ Answer = tuple[Callable[..., Any] | None, str]
 """A kernel or None, and the plugin that gave it."""
 
 
+def _precedence(impl: Any) -> tuple[int, str]:
+    tiers = (info.tier for info in registry.current().plugins if info.name == impl.plugin_name)
+    return -next(tiers, 0), impl.plugin_name
+
+
+def compilers_of(device: Device) -> Iterator[tuple[Compiler, str]]:
+    """Each answer of `plugrad_compiler` with the plugin that gave it, best first."""
+    impls = manager.hook.plugrad_compiler.get_hookimpls()
+    for impl in sorted(impls, key=_precedence):
+        others = [each.plugin for each in impls if each is not impl]
+        found = manager.subset_hook_caller("plugrad_compiler", others)(device=device)
+        if isinstance(found, Compiler):
+            yield found, impl.plugin_name
+        elif found is not None:
+            raise PluginError(
+                f"Plugin {impl.plugin_name!r} must give a KernelCompiler, a GraphCompiler or None "
+                f"as the compiler of {device}, not {found!r:.80}."
+            )
+
+
 class Compilers:
     """The hooks' implementations for one trace. One that fails is not asked again."""
 
     def __init__(self) -> None:
-        self._tiers = {info.name: info.tier for info in registry.current().plugins}
         self._all = manager.hook.plugrad_compile.get_hookimpls()
-        impls = sorted(self._all, key=self._precedence)
+        impls = sorted(self._all, key=_precedence)
         self._wrappers = [impl for impl in impls if impl.wrapper or impl.hookwrapper]
         self._plain = [impl for impl in impls if impl not in self._wrappers]
         self._of_devices: dict[Device, tuple[Compiler | None, str]] = {}
@@ -33,17 +52,8 @@ class Compilers:
     def of(self, device: Device) -> tuple[Compiler | None, str]:
         """The device's own compiler or None, and the plugin that gave it."""
         if device not in self._of_devices:
-            self._of_devices[device] = None, ""
-            impls = manager.hook.plugrad_compiler.get_hookimpls()
-            for impl in sorted(impls, key=self._precedence):
-                others = [each.plugin for each in impls if each is not impl]
-                if found := manager.subset_hook_caller("plugrad_compiler", others)(device=device):
-                    self._of_devices[device] = found, impl.plugin_name
-                    break
+            self._of_devices[device] = next(compilers_of(device), (None, ""))
         return self._of_devices[device]
-
-    def _precedence(self, impl: Any) -> tuple[int, str]:
-        return -self._tiers.get(impl.plugin_name, 0), impl.plugin_name
 
     def compile(self, region: Region, device: Device, own: Callable[[], Answer]) -> Answer:
         """Asks `plugrad_compile`. If all decline, its wrappers are handed the answer of `own`."""

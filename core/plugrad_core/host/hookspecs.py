@@ -82,6 +82,7 @@ def plugrad_compile(region: Region, device: Device) -> Callable[..., Sequence[An
 def plugrad_compiler(device: Device) -> Compiler | None:
     """The compiler of `device`, or None. Provisional: outside plugin API 1.
 
+    It is a `KernelCompiler` or a `GraphCompiler`, the same one each time.
     It says which calls it takes, and is given each longest run of those: under `function`, and
     for a large eager call of an op that has only a formula.
     """

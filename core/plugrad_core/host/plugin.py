@@ -1,6 +1,7 @@
 """`Plugin`: decorators that collect registrations and answer the hooks with them."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import cache, partial
 from itertools import product
 from typing import Any, TypeVar, overload
 
@@ -10,7 +11,8 @@ from plugrad_core.types import caches
 from plugrad_core.types.devices import HOST, Backend, Device
 from plugrad_core.types.dtypes import DType
 from plugrad_core.types.errors import ArgumentTypeError, InvalidArgumentError
-from plugrad_core.types.ops import Kernel, Op, PreparedKernel, Reads, Rule, as_dtypes
+from plugrad_core.types.ops import Call, Kernel, Op, PreparedKernel, Reads, Rule, as_dtypes
+from plugrad_core.types.regions import Compiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 AnyKernel = TypeVar("AnyKernel", bound=Kernel)
@@ -38,6 +40,7 @@ class Plugin:
         self._rules: dict[str, Rule | None] = {}
         self._kernels: dict[tuple[str, str | None, DType | None], Kernel] = {}
         self._backends: dict[str, Backend] = {}
+        self._compilers: dict[str, Callable[[Device], Compiler]] = {}
         # Rules and kernels that were added before their op. True if added since it was defined.
         self._ahead: dict[tuple[Any, ...], bool] = {}
 
@@ -82,6 +85,20 @@ class Plugin:
                 "Write `lambda: [...]`, so that no driver is touched before it is needed."
             )
         self._target()._backends[name] = Backend(name, devices)
+        caches.drop()
+
+    def add_compiler(self, backend: str, compiler: Callable[[Any], Compiler]) -> None:
+        """Register `compiler(device)`, which is called once for each device of `backend`.
+
+        What it returns compiles the graphs of `function`, and gives a kernel for each op that it
+        can. This plugin's own kernels come before those. This is provisional.
+        """
+        if not (isinstance(backend, str) and ":" not in backend and callable(compiler)):
+            raise ArgumentTypeError(
+                "add_compiler takes a backend's name and a function from a device to its "
+                f"compiler, such as the class, not {backend!r} and {compiler!r:.80}."
+            )
+        self._target()._compilers[backend] = cache(compiler)
         caches.drop()
 
     @overload
@@ -202,10 +219,39 @@ class Plugin:
         shared = [
             d for d, name in zip(dtypes, op.input_names, strict=False) if name not in op.own_dtype
         ]
+        compiler = self.plugrad_compiler(device)
+        compiled = compiler.kernel(op) if isinstance(compiler, Compiler) else None
         for backend, dtype in product((device.backend, None), (*(shared or dtypes)[:1], None)):
             if kernel := self._kernels.get((op.name, backend, dtype)):
-                return kernel
-        return None
+                return _with_fallback(kernel, compiled) if compiled else kernel
+        return compiled
+
+    @hookimpl
+    def plugrad_compiler(self, device: Device) -> Compiler | None:
+        compiler = self._compilers.get(device.backend)
+        return compiler(device) if compiler else None
+
+
+def _with_fallback(first: Kernel, second: PreparedKernel) -> PreparedKernel:
+    """`second` runs the calls that `first` declines."""
+
+    def prepare(call: Call) -> Any:
+        if isinstance(first, PreparedKernel):
+            own = first.prepare(call)
+        else:
+            own = partial(first, **call.attrs)
+        if own is NotImplemented:
+            return second.prepare(call)
+        fallback = cache(partial(second.prepare, call))
+
+        def run(*buffers: Any) -> Any:
+            result = own(*buffers)
+            declined = result is NotImplemented and fallback() is not NotImplemented
+            return fallback()(*buffers) if declined else result
+
+        return run
+
+    return PreparedKernel(prepare, isinstance(first, PreparedKernel) and first.direct)
 
 
 class _Script(Plugin):

@@ -61,7 +61,7 @@ class Registry:
     def plugin_of(self, name: str) -> str:
         return self.owner(name).name
 
-    def _may_serve(self, name: str) -> Iterator[PluginInfo]:
+    def may_serve(self, name: str) -> Iterator[PluginInfo]:
         """Leaves out plugins whose entries were written for a definition that has been replaced."""
         owner = self.owner(name)
         beaten = [info for info in self.plugins if name in info.ops and info is not owner]
@@ -71,7 +71,7 @@ class Registry:
 
     def gradient(self, name: str) -> Gradient:
         if name not in self._gradients:
-            offers = [info for info in self._may_serve(name) if name in info.rules]
+            offers = [info for info in self.may_serve(name) if name in info.rules]
             if info := _winner(offers, "the gradient of", name):
                 self._gradients[name] = Gradient.of(info.rules[name], info.name)
             else:
@@ -93,7 +93,7 @@ class Registry:
         if key not in self._kernels:
             self._warn_of_unused(op.name)
             with lock:  # Asking goes through pluggy's tables, which a registration changes.
-                asked = {info.name: (info, op) for info in self._may_serve(op.name)}
+                asked = {info.name: (info, op) for info in self.may_serve(op.name)}
                 if op.numpy or op.expression:  # The others may still serve it from these fields.
                     nameless = replace(op, name="Redefined")
                     asked = {info.name: (info, nameless) for info in self.plugins} | asked

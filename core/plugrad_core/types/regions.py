@@ -1,13 +1,18 @@
 """What compilers are offered: a run of pure ops on one device. This is provisional."""
 
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from plugrad_core.types.ops import Call, Op
+from plugrad_core.types.devices import Device
+from plugrad_core.types.ops import Call, Op, PreparedKernel
 from plugrad_core.types.shapes import Spec
+
+CONTROL_FLOW = ("Cond", "Scan", "While")
+"""The ops with bodies that a compiler may take."""
 
 
 class Node(NamedTuple):
@@ -43,14 +48,32 @@ class Region:
         return self._lower(self)
 
 
-class Compiler(Protocol):
-    """What `plugrad_compiler` gives."""
+class Compiler(ABC):
+    """What `plugrad_compiler` gives. Plugins subclass `KernelCompiler` or `GraphCompiler`."""
 
+    keep: Collection[str] | None = None
+    """The names of the ops that are not decomposed for it. None means those that have a kernel."""
+    replaces_kernels = True
+    """Whether its regions may hold an op for which the device's plugin has another kernel."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+    @abstractmethod
     def takes(self, call: Call) -> bool:
         """Whether a region may hold this call. Of a loop or a branch, all calls inside must too."""
 
+    @abstractmethod
     def compile(self, region: Region) -> Callable[..., Sequence[Any]] | None:
         """The region's kernel, or None to run its ops one by one.
 
         Among the attributes of `Cond`, `While` and `Scan`, regions stand for the graphs.
         """
+
+    def kernel(self, op: Op) -> PreparedKernel | None:
+        """The kernel for eager calls of `op`, if it gives one. This answers `plugrad_kernel`."""
+        return None
+
+    def _from_expression(self, call: Call, expression: str) -> Any:
+        """The kernel of an elementwise call that has this C, or NotImplemented."""
+        return NotImplemented

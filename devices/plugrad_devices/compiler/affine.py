@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 Shape = tuple[int, ...]
+Layout = tuple[int, Shape]
+"""A buffer's offset and strides, in elements."""
 
 
 class Affine(NamedTuple):
@@ -40,6 +42,12 @@ def row_major(shape: Sequence[int]) -> Shape:
         strides.append(step if size > 1 else 0)
         step *= size
     return tuple(strides[::-1])
+
+
+def is_row_major(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether elements with these strides lie in order, with no gaps."""
+    axes = zip(shape, strides, row_major(shape), strict=True)
+    return 0 in shape or all(size == 1 or stride == wanted for size, stride, wanted in axes)
 
 
 def coalesce(extents: Sequence[int], strides: Sequence[Shape]) -> tuple[Shape, list[Shape]]:

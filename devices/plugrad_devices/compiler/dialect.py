@@ -2,47 +2,66 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
+
+from plugrad_core.extend import errors
+
+GROUP_SIZES = (256, 64, 16, 4, 1)
+"""Squares, for the tiles of a product."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Dialect:
     """How one kind of C spells things, and the shape of the processor that runs it.
 
+    The fields from `library` on only tune the source, and are provisional.
+
     Attributes:
         prelude: Comes first. After it these must exist: the types `uchar`, `ushort`, `uint`,
-            `ulong` and a 64-bit `long`; `INFINITY` and `NAN`; `as_float`, `as_uint`, `as_double`
-            and `as_long`, which reinterpret bits; `FMA(a, b, c)` for floats; `MUL_HI(a, b)`, the
-            high half of a product of two `ulong`; and `report(faults, fault, index, size)`, which
-            keeps the first fault. `CONTRACTS` starts a block in which a product and a sum may be
-            rounded as one, and `CONTRACTING` precedes a function that has such a block.
+            `ulong` and a 64-bit `long`; `INFINITY` and `NAN`; C's math functions, each under one
+            name for both floats; `as_float`, `as_uint`, `as_double` and `as_long`, which
+            reinterpret bits; `MUL_HI(a, b)`, the high half of a product of two `ulong`; and
+            `report(faults, fault, index, size)`, which stores the last three in the `long
+            faults[3]` unless `faults[0]` is set already. `CONTRACTS` starts a block in which a
+            product and a sum may be rounded as one, and `CONTRACTING` precedes a function that has
+            such a block. Both may be empty.
+        kernel: What precedes a kernel's name, with its result type `void`.
+        group: In a kernel, the number of its group, from 0.
         function: What precedes a small function, which is to be inlined.
-        task: What precedes a task's function.
+        task: What precedes a function with loops, which a kernel calls.
         memory: The address space of buffers.
-        library: For a math function, and whether it is for floats alone: the name to call, and
-            what must precede that.
+        threads: The threads of a group: 1, 4, 16, 64 or 256, for source in the form for GPUs.
+            With 0 a group is one thread, whose loops the C compiler is to make vectors of.
+        thread: A thread's number in its group.
+        barrier: Waits for the group, and for what it has written to any memory.
+        shared: What precedes the declaration of memory that a group shares, in a kernel.
+        local: The address space of such memory.
+        library: For a math function's name, and whether it is for floats alone: the name to call,
+            and what must precede that.
         float32: Bodies of functions of a float `x`, which take the place of the library's.
-        sound_library: Its math functions need none of the workarounds in `expressions`.
+            plugrad's own need `FMA(a, b, c)` in the prelude.
+        sound_library: Its `tanh` reaches 1, so that needs no workaround.
         simd: What precedes a loop of independent rounds. It is given the variables that the loop
             accumulates, each with its operator.
         vector_bytes: The size of the processor's vectors, and `registers` how many it has.
         prefetch: Spells a hint that an address will soon be read. It may be empty.
         multiply_add: Spells a product and a sum that a GPU is to round as one.
-        threads: If not 0, tasks take the form for GPUs, and a group of so many threads runs each.
-        thread: A thread's number in its group.
-        local: The address space of memory that a group shares.
-        barrier: Waits for the group, and for what it has written to any memory.
-        shared: What precedes such memory's declaration, in a kernel.
-        kernel: What precedes a kernel's name.
-        group: The number of a kernel's work item, or of its group.
-        most_generic: Up to so many elements, a short nest has one source for any strides.
-        most_serial: Up to so much work, any tasks join a launch for one thread or group.
-        most_operands: The buffers of one kernel. Many more also take long to build.
+        max_generic_size: Up to so many elements, a short nest has one source for any strides.
+        max_serial_work: Up to so much work, any tasks join a launch for one group.
+        max_operands: The buffers of one kernel. Many more also take long to build.
     """
 
     prelude: str
-    function: str
-    task: str
+    kernel: str = "void"
+    group: str = ""
+    function: str = "static inline"
+    task: str = "static"
     memory: str = ""
+    threads: int = 0
+    thread: str = ""
+    barrier: str = ""
+    shared: str = ""
+    local: str = ""
     library: Callable[[str, bool], tuple[str, str]] = lambda name, single: (name, "")
     float32: Mapping[str, str] = field(default_factory=dict, compare=False)
     sound_library: bool = False
@@ -51,13 +70,26 @@ class Dialect:
     registers: int = 16
     prefetch: str = ""
     multiply_add: str = "{} * {} + {}"
-    threads: int = 0
-    thread: str = ""
-    local: str = ""
-    barrier: str = ""
-    shared: str = ""
-    kernel: str = ""
-    group: str = ""
-    most_generic: int = 1 << 10
-    most_serial: int = 1 << 18
-    most_operands: int = 96
+    max_generic_size: int = 1 << 10
+    max_serial_work: int = 1 << 18
+    max_operands: int = 96
+
+    def __post_init__(self) -> None:
+        if self.threads not in (0, *GROUP_SIZES):
+            raise errors.InvalidArgumentError(
+                f"A Dialect's threads is 0, 1, 4, 16, 64 or 256, not {self.threads!r}."
+            )
+        if self.threads and not (self.thread and self.barrier):
+            raise errors.InvalidArgumentError(
+                "A Dialect with threads must also spell `thread` and `barrier`."
+            )
+
+    @classmethod
+    def for_c(cls, **changes: Any) -> "Dialect":
+        """Plain C as GCC and clang take it, tuned for this processor, with `changes` to any field.
+
+        Build it with `-ffp-contract=off -fwrapv -fopenmp-simd`, and without fast-math.
+        """
+        from plugrad_devices.compiler import c_dialect
+
+        return cls(**c_dialect.fields() | changes)

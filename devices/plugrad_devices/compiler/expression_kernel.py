@@ -1,8 +1,9 @@
 """`expression_kernel`, which plugins use. It imports the compiler only when an op needs it."""
 
+import warnings
 from typing import Any
 
-from plugrad_core.extend import Call, Op, PreparedKernel, errors
+from plugrad_core.extend import Call, Op, PreparedKernel, compilers_of, errors
 
 
 def expression_kernel(expression: str) -> PreparedKernel:
@@ -11,8 +12,8 @@ def expression_kernel(expression: str) -> PreparedKernel:
         plugin.kernel("Softsign", "opencl")(expression_kernel("x / (1 + fabs(x))"))
 
     The expression names the op's inputs and its numeric attributes, and may call C's math
-    functions. `T` is the type of the result. Broadcasting, strides and dtypes are handled. On a
-    device that builds no C, the kernel declines.
+    functions. `T` is the type of the result. Broadcasting, strides and dtypes are handled. Where
+    nothing builds C for the call, the kernel declines with a warning.
     """
     if not isinstance(expression, str):
         raise errors.ArgumentTypeError(f"A C expression is a string, not {expression!r}.")
@@ -24,7 +25,17 @@ def expression_kernel(expression: str) -> PreparedKernel:
     Op("expression_kernel", family="elementwise", expression=expression)  # It checks the rest.
 
     def prepare(call: Call) -> Any:
-        compiled = getattr(call.device, "_compiled", None)
-        return compiled(call, expression) if compiled else NotImplemented
+        for compiler, _ in compilers_of(call.device):
+            if (kernel := compiler._from_expression(call, expression)) is not NotImplemented:
+                return kernel
+        listed = ", ".join(str(spec.dtype) for spec in call.inputs)
+        warnings.warn(
+            f"The expression_kernel of {call.op.name}({listed}) is not used on {call.device}, "
+            "which builds no C for it. That takes a KernelCompiler, or on the CPU a C compiler, "
+            "and real numbers. The op runs as if it had no such kernel.",
+            errors.PluginWarning,
+            stacklevel=1,
+        )
+        return NotImplemented
 
     return PreparedKernel(prepare, direct=True)

@@ -57,13 +57,13 @@ def fuse(
     outputs: Collection[Value],
     stored: Collection[Value],
     alone: Collection[Value],
-    most_operands: int,
+    max_operands: int,
 ) -> list[Group]:
     """Groups for `values`, in order. `stored` and `alone` hold what `nests` refused."""
     roots = _stored(values, {*outputs, *stored})
-    _limit_bodies(values, roots, most_operands // 2)
+    _limit_bodies(values, roots, max_operands // 2)
     groups = [_group(v, roots) for v in values if v in roots and not isinstance(v, Input | Result)]
-    merger = _Merger(groups, {*outputs}, most_operands)
+    merger = _Merger(groups, {*outputs}, max_operands)
     for value in reversed(values):
         if value in roots:
             merger.merge_around(value, alone)
@@ -191,8 +191,8 @@ def _shared_domain(a: Domain | None, b: Domain | None) -> Domain | None:
 class _Merger:
     """Sets of groups are bit masks, in which a merged group has the bits of all its parts."""
 
-    def __init__(self, groups: Sequence[Group], outputs: set[Value], most_operands: int) -> None:
-        self._outputs, self._most_operands = outputs, most_operands
+    def __init__(self, groups: Sequence[Group], outputs: set[Value], max_operands: int) -> None:
+        self._outputs, self._max_operands = outputs, max_operands
         self._maker = {value: group for group in groups for value in group.members}
         self._readers: dict[Value, dict[Group, None]] = defaultdict(dict)
         self._bits = {group: 1 << index for index, group in enumerate(groups)}
@@ -238,7 +238,7 @@ class _Merger:
         reads = {v: a.reads.get(v, True) and b.reads.get(v, True) for v in (*a.reads, *b.reads)}
         reads = {v: is_here for v, is_here in reads.items() if self._maker.get(v) not in (a, b)}
         written = sum(v in self._outputs or bool(self._readers[v].keys() - {a, b}) for v in members)
-        if len(reads) + written > self._most_operands:
+        if len(reads) + written > self._max_operands:
             return False
         for value in (*a.reads, *b.reads):
             self._readers[value].pop(b, None)

@@ -9,8 +9,8 @@ from itertools import accumulate, pairwise
 
 from plugrad_core.extend import Call, dtypes
 from plugrad_devices import window_ops
-from plugrad_devices.arrays.structural import LONG_SUM
-from plugrad_devices.compiler import expressions, formulas, templates, values, windows
+from plugrad_devices.arrays.structural import scatter_unit
+from plugrad_devices.compiler import draws, expressions, formulas, totals, values, windows
 from plugrad_devices.compiler.contraction import contract
 from plugrad_devices.compiler.dialect import Dialect
 from plugrad_devices.compiler.formulas import apply, cast, reduce, widened
@@ -22,18 +22,19 @@ Rule = Callable[..., Value | Sequence[Value]]
 _OPERATORS = {"All": "min", "Any": "max", "Max": "max", "Min": "min", "Prod": "*", "Sum": "+"}
 
 
-def can_lower(call: Call, dialect: Dialect, alone: bool = False) -> bool:
+def can_lower(call: Call, dialect: Dialect, text: str | None = None, alone: bool = False) -> bool:
     """`alone` is for a call that is all of a kernel, which may then have a further output."""
     name, specs = call.op.name, (*call.inputs, *call.outputs)
     if not all(spec.dtype in STORED and None not in spec.shape for spec in specs):
         return False
+    if text:
+        return True
     if name == "Mean":
         return call.outputs[0].dtype.is_floating
-    if name == "Gather" or name in templates.SCATTERS:
-        is_long_sum = name == "ScatterAddRows" and math.prod(call.inputs[1].shape) >= LONG_SUM
-        is_plain = not (dialect.threads or is_long_sum)
-        is_filled = all(math.prod(spec.shape) for spec in specs)
-        return (is_filled or alone) if name == "Gather" else is_filled and is_plain
+    if name == "Gather" or name in totals.SCATTERS:
+        return alone or all(math.prod(spec.shape) for spec in specs)
+    if name in totals.SCANS:
+        return totals.is_scan_parallel(call, dialect)
     return name in RULES or bool(call.op.expression and expressions.code_for(call))
 
 
@@ -42,11 +43,13 @@ def lower(
 ) -> Sequence[Value]:
     """The outputs of a call that `can_lower` accepts. With `text`, that stands for the op's C."""
     rule = partial(elementwise, text=text) if text else RULES.get(call.op.name, elementwise)
-    if rule is _gather and not inputs[0].size:  # Its indices are checked all the same.
-        return [
-            full(call.outputs[0].shape, 0, inputs[0].dtype),
-            _checked("Gather", inputs[1], inputs[0].shape[0]),
-        ]
+    # With no elements to move, indices are checked all the same.
+    if rule is _gather and not inputs[0].size:
+        zeros = full(call.outputs[0].shape, 0, inputs[0].dtype)
+        return [zeros, checked("Gather", inputs[1], inputs[0].shape[0])]
+    if rule is _scatter and not (inputs[0].size and call.attrs["rows"]):
+        units = full(call.outputs[0].shape, scatter_unit(call), inputs[0].dtype)
+        return [units, checked("ScatterAddRows", inputs[1], call.attrs["rows"])]
     has_none = not any(math.prod(spec.shape) for spec in call.outputs)
     if has_none or (rule in _BILINEAR and not all(x.size for x in inputs)):
         return [full(shape, 0, dtype) for shape, dtype in call.outputs]
@@ -163,7 +166,7 @@ def _matmul(call: Call, dialect: Dialect, a: Value, b: Value) -> Value:
     return _reshape(call, dialect, contract(a, b, [rank - 1], dialect))
 
 
-def _checked(name: str, indices: Value, rows: int) -> Value:
+def checked(name: str, indices: Value, rows: int) -> Value:
     """One that is out of range is reported, and 0 takes its place until the host hears of it."""
     report = f"report(faults, {expressions.INDEX_FAULTS[name]}, x, y)"
     text = f"if (x < 0 || x >= y) {{ {report}; return 0; }}\nreturn x;"
@@ -171,13 +174,17 @@ def _checked(name: str, indices: Value, rows: int) -> Value:
 
 
 def _gather(call: Call, dialect: Dialect, rows: Value, indices: Value) -> Value:
-    return Take(*call.outputs[0], (values.flat(rows), _checked("Gather", indices, rows.shape[0])))
+    return Take(*call.outputs[0], (values.flat(rows), checked("Gather", indices, rows.shape[0])))
 
 
 def _scatter(call: Call, dialect: Dialect, updates: Value, indices: Value) -> Value:
     shape, dtype = call.outputs[0]
-    checked = _checked("ScatterAddRows", indices, shape[0])  # As the decompositions report it.
-    return cast(templates.scatter(call, widened(updates), checked, dialect), dtype)
+    rows = checked("ScatterAddRows", indices, shape[0])  # As the decompositions report it.
+    return cast(totals.scatter(call, widened(updates), rows, dialect), dtype)
+
+
+def _scan(call: Call, dialect: Dialect, x: Value) -> Value:
+    return cast(totals.scan(call, widened(x), dialect), x.dtype)
 
 
 RULES: dict[str, Rule] = {
@@ -194,7 +201,8 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(window_ops.INPUT_GRADIENTS, windows.input_gradient),
     **dict.fromkeys(window_ops.MAX_POOLS, windows.max_pool),
     **dict.fromkeys(window_ops.MAX_POOL_GRADIENTS, windows.max_pool_gradient),
-    **dict.fromkeys(templates.SCATTERS, _scatter),
+    **dict.fromkeys(totals.SCANS, _scan),
+    **dict.fromkeys(totals.SCATTERS, _scatter),
     "AddN": _add_all,
     "Cast": lambda call, dialect, x: cast(x, call.outputs[0].dtype),
     "ConcatV2": lambda call, dialect, *parts: values.concat(parts, call.attrs["axis"]),
@@ -203,7 +211,7 @@ RULES: dict[str, Rule] = {
     "MatMul": _matmul,
     "Mean": _mean,
     "Pack": _pack,
-    "StatelessRandomUniform": lambda call, dialect, key: templates.uniform(
+    "StatelessRandomUniform": lambda call, dialect, key: draws.uniform(
         key, call.outputs[0], dialect
     ),
     "StridedSlice": lambda call, dialect, x: values.sliced(x, _ranges(call, x.shape)),

@@ -1,22 +1,21 @@
 """Lowers a region, or one call, for inputs that lie in memory in a given way."""
 
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
-from plugrad_core.extend import Call, Device, Region, Spec, dtypes
+from plugrad_core.extend import CONTROL_FLOW, Call, Device, Region, Spec, dtypes
 from plugrad_devices.compiler import lowering, values
-from plugrad_devices.compiler.affine import Affine, Shape, row_major
+from plugrad_devices.compiler.affine import Affine, Layout, row_major
 from plugrad_devices.compiler.dialect import Dialect
 from plugrad_devices.compiler.formulas import apply
 from plugrad_devices.compiler.schedule import Program, schedule
 from plugrad_devices.compiler.values import Constant, Control, Input, Result, Value
+from plugrad_devices.memo import Memo
 
 Formula = Callable[[Dialect, Sequence[Value]], Sequence[Value]]
 """Gives the outputs for the inputs."""
 
-Layout = tuple[int, Shape]
-"""A buffer's offset and strides, in elements."""
-
-CONTROL = ("Cond", "Scan", "While")
+Kernel = Callable[..., Any]
 
 
 def program_for(
@@ -27,11 +26,38 @@ def program_for(
     changing: Collection[int] = (),
 ) -> Program:
     """Of a loop's body, the inputs at the places `changing` differ from round to round."""
-    inputs, views = [], []
+    inputs, views = placed(specs, layouts)
+    return schedule(inputs, formula(dialect, views), dialect, [inputs[i] for i in changing])
+
+
+def placed(specs: Sequence[Spec], layouts: Sequence[Layout]) -> tuple[list[Value], list[Value]]:
+    """The memory of each input, and the view of it that holds its elements."""
+    inputs, views = list[Value](), []
     for (shape, dtype), (offset, strides) in zip(specs, layouts, strict=True):
         inputs.append(Input((max(Affine(offset, strides).bounds(shape)[1] + 1, 0),), dtype))
         views.append(values.view(inputs[-1], shape, strides, offset))
-    return schedule(inputs, formula(dialect, views), dialect, [inputs[i] for i in changing])
+    return inputs, views
+
+
+def by_layouts(
+    prepare: Callable[[tuple[Layout, ...]], Kernel | None],
+    inputs: Sequence[Spec],
+    copy: Callable[[Any], Any],
+) -> Memo[tuple[Layout, ...], Kernel] | None:
+    """A kernel for each way in which inputs lie, or None if that for contiguous ones fails.
+
+    Where `prepare` fails for another, the inputs are made contiguous by `copy`.
+    """
+    usual = contiguous(inputs)
+    if (plain := prepare(usual)) is None:
+        return None
+
+    def for_layouts(layouts: tuple[Layout, ...]) -> Kernel:
+        if layouts == usual:
+            return plain
+        return prepare(layouts) or (lambda *buffers: plain(*map(copy, buffers)))
+
+    return Memo(for_layouts)
 
 
 def contiguous(specs: Sequence[Spec]) -> tuple[Layout, ...]:
@@ -41,6 +67,11 @@ def contiguous(specs: Sequence[Spec]) -> tuple[Layout, ...]:
 def of_call(call: Call, text: str | None = None) -> Formula:
     """With `text`, that stands for the op's C."""
     return lambda dialect, inputs: lowering.lower(call, dialect, inputs, text)
+
+
+def specs_of(region: Region) -> tuple[list[Spec], list[Spec]]:
+    """Those of its inputs, and those of its outputs."""
+    return [region.specs[v] for v in region.inputs], [region.specs[v] for v in region.outputs]
 
 
 def of_region(region: Region, device: Device, skipped: Sequence[int] = ()) -> Formula:
@@ -58,7 +89,7 @@ def of_region(region: Region, device: Device, skipped: Sequence[int] = ()) -> Fo
         for op, taken, made, attrs in region.nodes:
             specs = [tuple([region.specs[value] for value in each]) for each in (taken, made)]
             call, args = Call(op, specs[0], specs[1], attrs, device), [known[v] for v in taken]
-            lower = _control if op.name in CONTROL else lowering.lower
+            lower = _control if op.name in CONTROL_FLOW else lowering.lower
             known.update(zip(made, lower(call, dialect, args), strict=True))
         return [known[v] for place, v in enumerate(region.outputs) if place not in skipped]
 

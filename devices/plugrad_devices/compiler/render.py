@@ -89,7 +89,9 @@ class _Form:
         self.extents, (is_kept, *strides) = coalesce(nest.extents, [row_major(kept), *given])
         if not self.extents:
             self.extents, is_kept, strides = (1,), (1,), [(1,)] * len(given)
-        self.is_generic = math.prod(self.extents) * (1 + self.cost // 32) <= dialect.most_generic
+        self.is_generic = (
+            math.prod(self.extents) * (1 + self.cost // 32) <= dialect.max_generic_size
+        )
         if self.is_generic:
             order = _generic_axes(is_kept, bool(self.totals))
             is_kept = tuple([kept for _, kept in order])

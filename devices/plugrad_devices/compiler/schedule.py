@@ -133,7 +133,7 @@ def _steps(outputs: Sequence[Value], dialect: Dialect) -> list[Launch | Control]
     """What is not linear is stored, and all is fused again."""
     ordered, stored, alone = values.in_order(outputs), set[Value](), set[Value]()
     while True:
-        groups = fusion.fuse(ordered, outputs, stored, alone, dialect.most_operands)
+        groups = fusion.fuse(ordered, outputs, stored, alone, dialect.max_operands)
         written = {*outputs, *(value for group in groups for value in group.reads)}
         found, refused = {}, set[Value]()
         for group in groups:
@@ -176,11 +176,11 @@ def _joined(a: Launch, b: Launch, dialect: Dialect | None) -> Launch | None:
     rows, shared = math.gcd(a.even_rows, b.even_rows), ours & theirs
     by_row = (a.by_row | b.by_row) - (shared - (a.by_row & b.by_row))
     fewest = _FEWEST_ROWS * (16 if dialect.threads else 1)  # It takes many groups to fill a GPU.
-    if a.work + b.work <= dialect.most_serial:
+    if a.work + b.work <= dialect.max_serial_work:
         rows, by_row = 1, set()
     elif rows < fewest or not (shared & by_row and shared & a.writes <= by_row):
         return None
-    if len(ours | theirs) > dialect.most_operands or len(a.tasks) >= _MOST_TASKS:
+    if len(ours | theirs) > dialect.max_operands or len(a.tasks) >= _MOST_TASKS:
         return None
     return Launch([*a.tasks, *b.tasks], rows, a.reads | b.reads, a.writes | b.writes, by_row, rows)
 

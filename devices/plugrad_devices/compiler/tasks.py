@@ -56,6 +56,12 @@ def source_of(functions: Sequence[Function], dialect: Dialect) -> str:
     return "\n".join([dialect.prelude, *definitions, *texts, ""])
 
 
+def each_unit(dialect: Dialect) -> str:
+    """The head of a loop over a task's units, which the threads of a group share out."""
+    thread, step = dialect.thread or 0, dialect.threads or 1
+    return f"for (long unit = first + {thread}; unit < last; unit += {step})"
+
+
 class Task(NamedTuple):
     """A call of a function. Any threads may share out its `units`, which are independent.
 

@@ -12,18 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from plugrad_core.extend import Call, Device, Region, Spec, errors
+from plugrad_core.extend import CONTROL_FLOW, Call, Compiler, Device, Region, Spec, errors
 from plugrad_devices.compiler import expressions, failures, lowering, regions
-from plugrad_devices.compiler.affine import row_major
+from plugrad_devices.compiler.affine import Layout
 from plugrad_devices.compiler.dialect import Dialect
-from plugrad_devices.compiler.regions import Formula
+from plugrad_devices.compiler.regions import Formula, Kernel
 from plugrad_devices.cpu import building, memory, threads
 from plugrad_devices.cpu.assembly import Assembly
 from plugrad_devices.cpu.building import Command
 from plugrad_devices.cpu.dialect import dialect
 from plugrad_devices.memo import Memo
-
-Kernel = Callable[..., Any]
 
 _FAULTED, _SHARED_ARENA = 1, 16 << 20
 _strides = operator.attrgetter("strides")
@@ -53,63 +51,57 @@ def _maker(shape: tuple[int, ...], dtype: np.dtype[Any], room: int = 0) -> Calla
     return partial(np.empty, shape, dtype)
 
 
-class CpuCompiler:
+class CpuCompiler(Compiler):
     """See `plugrad_compiler`."""
 
     def __init__(self, device: Device, command: Command) -> None:
-        self._device, self._command = device, command
+        super().__init__(device)
+        self._command = command
 
     def takes(self, call: Call) -> bool:
-        return call.op.name in regions.CONTROL or lowering.can_lower(call, dialect())
+        return call.op.name in CONTROL_FLOW or lowering.can_lower(call, dialect())
 
     def compile(self, region: Region) -> Kernel | None:
-        inputs, outputs = (
-            [region.specs[v] for v in each] for each in (region.inputs, region.outputs)
-        )
         memory.release_idle()  # What the ops took one by one is of no use to an arena.
-        runs = self._runs(regions.of_region(region, self._device), inputs, outputs, dialect())
-        return None if runs is None else lambda *arrays: runs[tuple(map(_strides, arrays))](arrays)
+        formula = regions.of_region(region, self.device)
+        runs = self._by_strides(formula, *regions.specs_of(region), dialect())
+        return None if runs is None else lambda *arrays: runs[tuple(map(_strides, arrays))](*arrays)
 
-    def for_call(self, call: Call) -> Kernel | None:
-        """The kernel of an op with one output."""
+    def for_call(self, call: Call, text: str | None = None) -> Kernel | None:
+        """The kernel of an op with one output, if it has one. `text` stands for the op's C."""
+        if not lowering.can_lower(call, dialect(), text):
+            return None
         # Beside Python's time for a call, a small nest's slower loops cost less than more builds.
-        eager = replace(dialect(), most_generic=1 << 10)
-        runs = self._runs(regions.of_call(call), call.inputs, call.outputs, eager)
-        return (
-            None if runs is None else lambda *arrays: runs[tuple(map(_strides, arrays))](arrays)[0]
-        )
+        eager = replace(dialect(), max_generic_size=1 << 10)
+        runs = self._by_strides(regions.of_call(call, text), call.inputs, call.outputs, eager)
+        return None if runs is None else lambda *xs: runs[tuple(map(_strides, xs))](*xs)[0]
 
-    def _runs(
+    def _from_expression(self, call: Call, expression: str) -> Any:
+        return self.for_call(call, expression) or NotImplemented
+
+    def _by_strides(
         self, formula: Formula, inputs: Sequence[Spec], outputs: Sequence[Spec], form: Dialect
     ) -> Memo[Any, Kernel] | None:
-        """By the strides of a tuple of arrays, a function of it. None if nothing can be built."""
-        run_for = partial(self._for_strides, formula, inputs, outputs, form)
-        if (plain := run_for([row_major(spec.shape) for spec in inputs])) is None:
+        """A kernel for each way that NumPy's strides may be. None if nothing can be built."""
+        prepare = partial(self._for_layouts, formula, inputs, outputs, form)
+        if (runs := regions.by_layouts(prepare, inputs, partial(np.asarray, order="C"))) is None:
             return None
 
-        def on_copies(arrays: tuple[Any, ...]) -> Any:
-            return plain(tuple([np.asarray(x, order="C") for x in arrays]))
+        def layout(strides: tuple[int, ...], spec: Spec) -> Layout:
+            axes = zip(strides, spec.shape, strict=True)
+            return 0, tuple([n // spec.dtype.size * (size > 1) for n, size in axes])
 
-        def prepare(strides: tuple[tuple[int, ...], ...]) -> Kernel:
-            layouts = [
-                tuple([n // dtype.size * (size > 1) for n, size in zip(own, shape, strict=True)])
-                for own, (shape, dtype) in zip(strides, inputs, strict=True)
-            ]
-            if layouts == [row_major(spec.shape) for spec in inputs]:
-                return plain
-            return run_for(layouts) or on_copies
+        return Memo(lambda strides: runs[tuple(map(layout, strides, inputs))])
 
-        return Memo(prepare)
-
-    def _for_strides(
+    def _for_layouts(
         self,
         formula: Formula,
         inputs: Sequence[Spec],
         outputs: Sequence[Spec],
         form: Dialect,
-        strides: Sequence[Any],
+        layouts: Sequence[Layout],
     ) -> Kernel | None:
-        program = regions.program_for(formula, inputs, [(0, each) for each in strides], form)
+        program = regions.program_for(formula, inputs, layouts, form)
         try:
             machine = _machine(self._command)
             with failures.naming_origins(program):
@@ -125,7 +117,7 @@ class CpuCompiler:
         scratch = _maker((assembly.scratch_bytes // 8,), np.dtype(np.int64), _SHARED_ARENA)
         makers = [_maker(shape, dtype.dtype) for shape, dtype in outputs]
 
-        def run(arrays: tuple[Any, ...], constants: Any = assembly.constants) -> list[Any]:
+        def run(*arrays: Any, constants: Any = assembly.constants) -> list[Any]:
             results = [*map(operator.call, makers)]
             given = (scratch(), *arrays, *results)
             status = machine(code, given, False)

@@ -48,7 +48,7 @@ def _prepare(on_numpy: Callable[[Call], Any] | None, call: Call) -> Any:
 
 def _compiled(call: Call) -> Any:
     compiler = compiler_of(call.device)
-    return compiler and compiler.takes(call) and compiler.for_call(call)
+    return compiler and compiler.for_call(call)
 
 
 def _is_large(call: Call) -> bool:

@@ -23,7 +23,7 @@ def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
     if not isinstance(device, CudaDevice):
         return None
     if op.name in kernels.COMPILED:
-        return PreparedKernel(device._compiled, direct=True)
+        return device._compiler.kernel(op)
     if own := factorizations.KERNELS.get(op.name):  # Not direct, as they decline some values.
         return PreparedKernel(partial(own, device))
     if op.name in kernels.NAMES:

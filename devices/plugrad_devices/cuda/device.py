@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plugrad_core.extend import Call, Device, DType, MemoryStats, Spec, as_ints, dtypes, errors
+from plugrad_core.extend import Device, DType, MemoryStats, Spec, as_ints, dtypes, errors
 from plugrad_devices.cuda import building
+from plugrad_devices.cuda.compiler import CudaCompiler
 from plugrad_devices.cuda.context import Context
-from plugrad_devices.cuda.faults import Faults
-from plugrad_devices.cuda.target import CudaCompiler
 
 INSTALL = (
     "run `pip install '.[cuda13]'` in plugrad's checkout, or '.[cuda12]' if `nvidia-smi` "
@@ -33,7 +32,7 @@ class CudaDevice(Device):
         self.name, self.driver, self.dtypes = f"cuda:{index}", driver, held
         self.dlpack_device = (_DLPACK_CUDA, index)
         self._cupy = cupy
-        self._faults = Faults(self)
+        self._compiler = CudaCompiler(self)
         self._gpu, self._context = cupy.cuda.Device(index), Context(cupy, index)
         self._kernels: dict[tuple[Any, ...], Any] = {}
         self._lent: dict[int, list[Any]] = {}
@@ -84,7 +83,7 @@ class CudaDevice(Device):
         return buffer if array.ndim else buffer.reshape(())
 
     def download(self, buffer: Any) -> NDArray[Any]:
-        self._faults.report()
+        self._compiler.raise_deferred()
         values: NDArray[Any] = self._call(buffer.get)
         return values
 
@@ -92,7 +91,7 @@ class CudaDevice(Device):
         if self._context.stream is not None:
             # An event also comes after what plugins' kernels have put on the default stream.
             self._call(self.record_event().synchronize)
-            self._faults.report()
+            self._compiler.raise_deferred()
 
     def memory_stats(self) -> MemoryStats | None:
         """Of CuPy's pool, with the program's own CuPy arrays. None under another allocator."""
@@ -114,7 +113,7 @@ class CudaDevice(Device):
 
     def copy_from_peer(self, peer: Device, buffer: Any) -> Any:
         assert isinstance(peer, CudaDevice)
-        peer._faults.report()
+        peer._compiler.raise_deferred()
         source, copy = peer.contiguous(buffer), self.empty(buffer.shape, buffer.dtype)
         self._follow(peer)
         self._call(copy.data.copy_from_device_async, source.data, source.nbytes)
@@ -167,18 +166,10 @@ class CudaDevice(Device):
             self._kernels[key] = self._call(building.build, self._cupy, *key)
         return self._kernels[key]
 
-    @cached_property
-    def _compiler(self) -> CudaCompiler:
-        return CudaCompiler(self)
-
-    def _compiled(self, call: Call, text: str | None = None) -> Any:
-        """The compiler's kernel for a call. With `text`, that stands for the op's C."""
-        return self._compiler.for_call(call, text)
-
     def to_dlpack(
         self, buffer: Any, *, stream: Any, max_version: tuple[int, int] | None, copy: bool
     ) -> Any:
-        self._faults.report()
+        self._compiler.raise_deferred()
         if not copy and min(buffer.strides, default=0) < 0:  # PyTorch would end the process.
             raise BufferError("A reversed view is exported only as a copy. Leave out copy=False.")
         array = self._call(buffer.copy) if copy else buffer
@@ -199,7 +190,7 @@ class CudaDevice(Device):
     def cuda_array_interface(self, buffer: Any) -> dict[str, Any] | None:
         if dtypes.as_dtype(buffer.dtype) is dtypes.bfloat16:  # The interface has no name for it.
             return None
-        self._faults.report()
+        self._compiler.raise_deferred()
         with self._lending:
             return dict(self._call(lambda: self._lend(buffer).__cuda_array_interface__))
 
@@ -217,7 +208,7 @@ class CudaDevice(Device):
             self._gpu.synchronize()
         if not copies or _differ(copies[-1], buffer):
             copies.append(buffer.copy())
-            self._context.stream.synchronize()  # PyTorch ignores the stream that the interface names.
+            self._context.stream.synchronize()  # PyTorch ignores the interface's stream.
         return copies[-1]
 
 

@@ -6,7 +6,6 @@ OPTIONS = ("--fmad=false",)
 """A fused multiply-add rounds once, where the ops run one by one round twice."""
 
 CUDA = Dialect(
-    # A fault's code is negative, which tells it from those of the checks in `faults`.
     prelude="""\
 typedef long long wide_;
 typedef unsigned long long uwide_;
@@ -31,7 +30,7 @@ typedef uwide_ ulong;
 #define CONTRACTS
 #define CONTRACTING
 #define report(faults, fault, index, size) do { \\
-    if (!atomicCAS((uwide_ *)(faults), (uwide_)0, (uwide_)-(wide_)(fault))) \\
+    if (!atomicCAS((uwide_ *)(faults), (uwide_)0, (uwide_)(fault))) \\
         (faults)[1] = (index), (faults)[2] = (size); \\
 } while (0)
 """,
@@ -40,8 +39,8 @@ typedef uwide_ ulong;
     multiply_add="fma({}, {}, {})",
     kernel='extern "C" __global__ void __launch_bounds__(256)',
     threads=256,
-    most_generic=1 << 16,
-    most_serial=1 << 14,
+    max_generic_size=1 << 16,
+    max_serial_work=1 << 14,
     group="blockIdx.x",
     thread="threadIdx.x",
     shared="__shared__",

@@ -11,11 +11,11 @@ from plugrad_core.extend import Call, dtypes
 from plugrad_devices.arrays import structural
 from plugrad_devices.arrays.elementwise import Function, widened
 from plugrad_devices.compiler import lowering
-from plugrad_devices.cuda import complex, scatter, spectra
+from plugrad_devices.cuda import complex, spectra
 from plugrad_devices.cuda.device import CudaDevice
 
 _MOVES = {"BooleanMask", "ConcatV2", "Gather", "Pack", "SelectV2", "StridedSliceGrad"}
-_NEEDS_VALUES = {"BooleanMask", "Gather", "ScatterAddRows", "ScatterMaxRows"}
+_NEEDS_VALUES = {"BooleanMask", "Gather", "ScatterAddRows"}
 
 
 def prepare(call: Call) -> Any:
@@ -74,7 +74,8 @@ def elementwise(call: Call) -> Any:
         return function if function is NotImplemented else partial(device._call, function)
     if is_ufunc and "exact" in call.op.traits and hasattr(device._cupy, name):
         return partial(device._call, widened(getattr(device._cupy, name), call))
-    return device._compiled(call)
+    compiled = device._compiler.kernel(call.op)
+    return compiled.prepare(call) if compiled else NotImplemented
 
 
 def _terms(call: Call) -> int:
@@ -118,8 +119,16 @@ def _position(device: CudaDevice, call: Call) -> Function:
     return widened(run, call)
 
 
+def _check_indices(device: CudaDevice, name: str, indices: Any, size: int) -> None:
+    """The op then runs all the same. That is safe: CuPy wraps each index into its array."""
+    if indices.size:
+        device._compiler.check_indices(indices, size, name)
+    if not size:  # There is nowhere to wrap them to.
+        device._compiler.raise_deferred()
+
+
 def _gather(device: CudaDevice, call: Call) -> Function:
-    return structural.gather(device._cupy, call, device._faults.check_indices)
+    return structural.gather(device._cupy, call, partial(_check_indices, device))
 
 
 def _atomic(dtype: dtypes.DType) -> dtypes.DType:
@@ -133,7 +142,7 @@ def _scatter_add(device: CudaDevice, call: Call) -> Function:
     wide = _atomic(dtype)
     if dtype.is_floating and count >= structural.LONG_SUM:
         wide = dtypes.float64
-    add = structural.scatter_add_by(device._cupy, call, device._faults.check_indices)
+    add = structural.scatter_add_by(device._cupy, call, partial(_check_indices, device))
 
     def run(updates: Any, indices: Any) -> Any:
         return _cast(add(_cast(updates, wide), indices), dtype)
@@ -142,20 +151,6 @@ def _scatter_add(device: CudaDevice, call: Call) -> Function:
         return run
     join = complex.joining(device, call)
     return lambda updates, indices: join(run(updates.real, indices), run(updates.imag, indices))
-
-
-def _scatter_max(device: CudaDevice, call: Call) -> Function:
-    (shape, dtype), unit = call.outputs[0], structural.scatter_unit(call)
-    wide = _atomic(dtype)
-
-    def run(updates: Any, indices: Any) -> Any:
-        device._faults.check_indices("ScatterAddRows", indices, shape[0])
-        out = device._cupy.full(shape, unit, wide.dtype)
-        if updates.size:
-            scatter.maximum_at(device, out, indices, _cast(updates, wide))
-        return _cast(out, dtype)
-
-    return run
 
 
 def _cast(x: Any, dtype: dtypes.DType) -> Any:
@@ -179,11 +174,9 @@ _OWN: dict[str, Callable[[CudaDevice, Call], Any]] = {
     "Cast": lambda device, call: partial(_cast, dtype=call.outputs[0].dtype),
     "Gather": _gather,
     "ScatterAddRows": _scatter_add,
-    "ScatterMaxRows": _scatter_max,
     "SelectV2": lambda device, call: device._cupy.where,
 }
 ELEMENTWISE = complex.PARTS | {"Conj"}
 """The elementwise ops that have a kernel here, though they have no C expression."""
-# Atomic products would round in no fixed order, so that op is decomposed.
-NAMES = {*_OWN, *structural.KERNELS} - {"ScatterMulRows"}
-COMPILED = {*lowering.WINDOWS, "StatelessRandomUniform"}
+COMPILED = {*lowering.WINDOWS, "ScatterMaxRows", "ScatterMulRows", "StatelessRandomUniform"}
+NAMES = {*_OWN, *structural.KERNELS} - COMPILED

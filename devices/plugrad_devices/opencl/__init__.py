@@ -13,17 +13,15 @@ def plugrad_backends() -> list[Backend]:
 
 @hookimpl
 def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
-    if device.backend != "opencl":
-        return None
-    from plugrad_devices.opencl import kernels
-
-    return kernels.kernel_for(op, device)
+    compiler = plugrad_compiler(device)
+    return compiler and compiler.kernel(op)  # type: ignore[no-any-return]
 
 
 @hookimpl
 def plugrad_compiler(device: Device) -> Any:
     if device.backend != "opencl":
         return None
-    from plugrad_devices.opencl import kernels
+    from plugrad_devices.opencl.device import OpenClDevice
 
-    return kernels.compiler_of(device)
+    # Another plugin may have overridden the backend, with buffers of its own.
+    return device._compiler if isinstance(device, OpenClDevice) else None

@@ -10,13 +10,10 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from plugrad_core.extend import DType, dtypes, errors
-from plugrad_devices.compiler.affine import row_major
-from plugrad_devices.compiler.regions import Layout
+from plugrad_devices.compiler.affine import Layout, Shape, is_row_major, row_major
 from plugrad_devices.meter import Meter
 from plugrad_devices.opencl.gate import Gate, Memory
 from plugrad_devices.pool import Pool
-
-Shape = tuple[int, ...]
 
 _SMALL = 1 << 16  # Bytes. Up to here the pool's bookkeeping would cost as much as the launch.
 _SMALL_KEPT = 1 << 22  # Bytes of idle blocks of each small size.
@@ -55,12 +52,7 @@ class Buffer:
         return Buffer(self.memory, shape, self.dtype, layout, owner)
 
     def _is_row_major(self) -> bool:
-        return 0 in self.shape or all(
-            size == 1 or stride == wanted
-            for size, stride, wanted in zip(
-                self.shape, self.strides, row_major(self.shape), strict=True
-            )
-        )
+        return is_row_major(self.shape, self.strides)
 
     def __repr__(self) -> str:
         return f"<OpenCL buffer {self.dtype}{list(self.shape)}>"

@@ -3,19 +3,19 @@
 import math
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from plugrad_core.extend import Call, Device, MemoryStats, Spec, as_ints, dtypes, errors
+from plugrad_core.extend import Device, MemoryStats, Spec, as_ints, dtypes, errors
 from plugrad_devices.compiler.scalars import STORED
 from plugrad_devices.opencl import arguments
 from plugrad_devices.opencl.buffers import Buffer
+from plugrad_devices.opencl.compiler import OpenClCompiler
+from plugrad_devices.opencl.dialect import dialect_for
 from plugrad_devices.opencl.runtime import Runtime
-from plugrad_devices.opencl.target import Target
 
 
 class OpenClDevice(Device):
@@ -30,6 +30,8 @@ class OpenClDevice(Device):
         self.dtypes = tuple(dtype for dtype in STORED if dtype not in lacking)
         self._device = device
         self._tiled = not device.type & cl.device_type.CPU if tiled is None else tiled
+        dialect = dialect_for(device, self._tiled)
+        self._compiler = OpenClCompiler(self, dialect, device.max_compute_units)
         self._opened: Runtime | None = None
         self._lock = threading.Lock()
 
@@ -43,10 +45,6 @@ class OpenClDevice(Device):
                     raise errors.DeviceError(f"{self.name} cannot be opened: {error}") from error
         return self._opened
 
-    @cached_property
-    def _target(self) -> Target:
-        return Target(self, self._runtime)
-
     def upload(self, array: NDArray[Any]) -> Buffer:
         return self._runtime.allocator.holding(array)
 
@@ -58,11 +56,13 @@ class OpenClDevice(Device):
         buffer = buffer if buffer._is_row_major() else self.contiguous(buffer)
         start = buffer.offset * buffer.dtype.size
         self._runtime.wait(array.reshape(-1).view(np.uint8), buffer.memory, start)
+        self._compiler.raise_deferred()
         return array
 
     def synchronize(self) -> None:
         if self._opened is not None:
             self._opened.wait()
+            self._compiler.raise_deferred()
 
     def memory_stats(self) -> MemoryStats:
         """Counts all buffers, with the few numbers that each prepared kernel keeps."""
@@ -83,6 +83,7 @@ class OpenClDevice(Device):
         if not (isinstance(peer, OpenClDevice) and buffer.size):
             return self.upload(peer.download(buffer))
         buffer = buffer if buffer._is_row_major() else peer.contiguous(buffer)
+        peer.synchronize()
         with peer._runtime.mapped(buffer) as values:
             return self.upload(values)
 
@@ -100,7 +101,7 @@ class OpenClDevice(Device):
 
     def contiguous(self, buffer: Buffer) -> Buffer:
         """`buffer` if its elements are in row-major order from offset 0, and else such a copy."""
-        return self._target.contiguous(buffer)
+        return self._compiler.contiguous(buffer)  # type: ignore[no-any-return]
 
     def build(self, source: str, name: str) -> Callable[..., None]:
         """The kernel `name` in the OpenCL C `source`, as `launch(global_size, local_size, *args)`.
@@ -109,7 +110,7 @@ class OpenClDevice(Device):
         else pyopencl takes. Builds are cached, in the process and on disk.
         """
         runtime = self._runtime
-        kernel = runtime.compiler.kernel(source, name)
+        kernel = runtime.builder.kernel(source, name)
         parameters = arguments.parameters(kernel, name)
         count = len(parameters)
 
@@ -123,7 +124,3 @@ class OpenClDevice(Device):
                 runtime.launch(kernel, total, local, values)
 
         return launch
-
-    def _compiled(self, call: Call, text: str | None = None) -> Any:
-        """The compiler's kernel for a call. With `text`, that stands for the op's C."""
-        return self._target.compiler.for_call(call, text)

@@ -6,10 +6,7 @@ import pyopencl as cl
 
 from plugrad_devices import build_cache
 from plugrad_devices.compiler import math_functions
-from plugrad_devices.compiler.dialect import Dialect
-
-GROUP_SIZES = (256, 64, 16, 4, 1)
-"""Squares, for the tiles of a product."""
+from plugrad_devices.compiler.dialect import GROUP_SIZES, Dialect
 
 _PRELUDE = """\
 #ifdef cl_khr_fp64
@@ -40,14 +37,19 @@ def dialect_for(device: cl.Device, tiled: bool) -> Dialect:
     is_apart = device.type & cl.device_type.CPU and not tiled
     task = "static __attribute__((noinline))" if is_apart else _INLINE
     common = Dialect(
-        _PRELUDE, _INLINE, task, "__global", kernel="__kernel void", group="get_group_id(0)"
+        prelude=_PRELUDE,
+        function=_INLINE,
+        task=task,
+        memory="__global",
+        kernel="__kernel void",
+        group="get_group_id(0)",
     )
     if tiled:
         return replace(
             common,
             threads=next(n for n in GROUP_SIZES if n <= device.max_work_group_size),
-            most_generic=1 << 16,
-            most_serial=1 << 14,
+            max_generic_size=1 << 16,
+            max_serial_work=1 << 14,
             thread="get_local_id(0)",
             local="__local",
             shared="__local",

@@ -1,11 +1,10 @@
-"""`Runtime`: an open device, with its one in-order queue, its memory and its compiler."""
+"""`Runtime`: an open device, with its one in-order queue, its memory and its builds."""
 
 import atexit
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,23 +13,10 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from plugrad_core.extend import errors
-from plugrad_devices.compiler import expressions
-from plugrad_devices.compiler.dialect import Dialect
-from plugrad_devices.deferred import DeferredErrors
 from plugrad_devices.opencl import pocl
 from plugrad_devices.opencl.buffers import Allocator, Buffer
-from plugrad_devices.opencl.compiler import Compiler
-from plugrad_devices.opencl.dialect import GROUP_SIZES, dialect_for
+from plugrad_devices.opencl.building import Builder
 from plugrad_devices.opencl.gate import Gate
-
-Launch = Callable[..., None]
-
-_ITEMS_PER_CORE = 8  # So that a core that starts late holds the others up only a little.
-_WORTH_AN_ITEM = 1 << 14  # Elements, on a CPU.
-
-
-class _GroupTooLargeError(Exception):
-    """A kernel was written for more threads than it can have."""
 
 
 class Runtime:
@@ -43,32 +29,16 @@ class Runtime:
     def __init__(self, name: str, device: cl.Device, tiled: bool) -> None:
         if pocl.is_wheel(device):
             pocl.name_the_processor(device)
-        self.name, self.tiled = name, tiled
-        self.most_items = _ITEMS_PER_CORE * device.max_compute_units
-        self.dialect = dialect_for(device, tiled)
+        self.name = name
         context, self._device = cl.Context([device]), device
         self.queue = cl.CommandQueue(context)
         self._gate = Gate(context)
         self.allocator = Allocator(name, context, self._gate, self._flush)
-        self.compiler = Compiler(name, context)
+        self.builder = Builder(name, context)
         self.lock = threading.RLock()  # A kernel holds its arguments until it is queued.
-        self._errors = DeferredErrors(name, self.lock, self._new_record, self._fetch)
         self._batches = not tiled and pocl.has_threads(device)
         self._process = os.getpid()
         atexit.register(self._drain)
-
-    def share(self, count: int, cost: int) -> tuple[int, int]:
-        """Work items for `count` tasks of `cost` elements each, and the tasks that each takes."""
-        least = _WORTH_AN_ITEM // max(cost, 1)
-        chunk = 1 if self.tiled else max(least, count // self.most_items, 1)
-        return -(-count // chunk), chunk
-
-    def in_groups_that_fit(self, prepare: Callable[[Dialect], Launch]) -> Launch:
-        """`prepare(dialect)`, with fewer threads while its kernel allows less than the device."""
-        for threads in (n for n in GROUP_SIZES[:-1] if n <= self.dialect.threads):
-            with suppress(_GroupTooLargeError):
-                return prepare(replace(self.dialect, threads=threads))
-        return prepare(replace(self.dialect, threads=int(self.tiled)))
 
     def largest_group(self, kernel: cl.Kernel) -> int:
         """A kernel that needs many registers allows fewer threads than its device."""
@@ -76,39 +46,20 @@ class Runtime:
             kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
         )
 
-    def launcher(
-        self,
-        kernel: cl.Kernel,
-        items: int,
-        numbers: Buffer,
-        can_fault: bool = False,
-        group: int | None = None,
-    ) -> Launch:
-        """A function that queues `kernel` on `numbers`, then its buffers, and then `faults`.
-
-        With `group`, each of the `items` is a work-group of so many threads: call this through
-        `in_groups_that_fit`. Without it, there may be a few more items.
-        """
-        if not items:
-            return lambda *buffers: None
-        threads = group or min(self.dialect.threads or 1, self.largest_group(kernel))
+    def launcher(self, kernel: cl.Kernel, threads: int) -> Callable[..., None] | None:
+        """`launch(groups, buffers)`, or None if the kernel cannot have `threads`."""
         if threads > self.largest_group(kernel):
-            raise _GroupTooLargeError
-        total, local = (items * threads if group else -(-items // threads) * threads,), (threads,)
-        record, gate = self._errors.record, self._gate
-        brief = items == 1 and self._batches
+            return None
+        gate, batches, local = self._gate, self._batches, (threads,)
         lock, queue, set_arg, enqueue = self.lock, self.queue, kernel.set_arg, _enqueue
 
-        def launch(*buffers: Buffer) -> None:
+        def launch(groups: int, buffers: Sequence[Buffer]) -> None:
+            total, brief, index = (groups * threads,), groups == 1 and batches, 0
             try:
                 with lock:
-                    set_arg(0, numbers.memory)
-                    index = 1
                     for buffer in buffers:
                         set_arg(index, buffer.memory)
                         index += 1
-                    if can_fault:
-                        set_arg(index, record())
                     if gate.room and brief:
                         enqueue(queue, kernel, total, local)
                         gate.room -= 1
@@ -151,14 +102,13 @@ class Runtime:
                 self._gate.open()
 
     def wait(self, into: NDArray[Any] | None = None, memory: Any = None, start: int = 0) -> None:
-        """Finish the queued work and raise its fault, if any. Read bytes on the way, if asked."""
+        """Finish the queued work. Read bytes on the way, if asked."""
         if into is None:
             done = self._unheld(cl.enqueue_marker)
         else:
             done = self._unheld(cl.enqueue_copy, into, memory, src_offset=start, is_blocking=False)
         try:
             done.wait()
-            self._errors.report()
         except cl.Error as error:
             raise self.failure(error) from error
 
@@ -178,8 +128,7 @@ class Runtime:
 
     @contextmanager
     def mapped(self, buffer: Buffer) -> Iterator[NDArray[Any]]:
-        """The finished values of a row-major buffer. Memory that the host shares is not copied."""
-        self.wait()
+        """The values of a finished, row-major buffer. Memory that the host shares is not copied."""
         start, size = buffer.offset * buffer.dtype.size, buffer.size * buffer.dtype.size
         view, _ = self._unheld(
             cl.enqueue_map_buffer, buffer.memory, cl.map_flags.READ, start, (size,), np.uint8
@@ -212,16 +161,6 @@ class Runtime:
             return float(end.profile.end - start.profile.end) * 1e-9
         except cl.Error as error:
             raise self.failure(error) from error
-
-    def _new_record(self) -> cl.Buffer:
-        return self.allocator.holding(np.zeros(3, np.int64)).memory
-
-    def _fetch(self, record: cl.Buffer) -> Exception | None:
-        report = np.zeros(3, np.int64)
-        self._gate.open()
-        cl.enqueue_copy(self.queue, report, record)
-        fault, index, size = int(report.view(np.int32)[0]), int(report[1]), int(report[2])
-        return expressions.error_for(fault, index, size) if fault else None
 
     def failure(self, error: cl.Error) -> errors.DeviceError:
         if isinstance(error, cl.MemoryError):

@@ -10,7 +10,7 @@ from plugrad.testing import conformance_cases
 from plugrad_core.engine import environment, execution
 from plugrad_core.host import placement
 from plugrad_devices.cpu import kernels as cpu_kernels
-from plugrad_devices.cuda import factorizations, kernels, spectra, target
+from plugrad_devices.cuda import factorizations, kernels, spectra
 
 # Any other op is generated source, at two builds for each dtype. test_target.py has those together.
 ON_CUPY = "|".join(sorted({"device", *kernels.NAMES, *factorizations.KERNELS}))
@@ -21,7 +21,8 @@ SLOW = rf"({ON_CUPY})/values/|\w+/values/(float32|complex64)/plain|\w+/values/\w
 @pytest.mark.parametrize("quick", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_every_op_conforms_on_a_gpu_that_is_not_current(cupy, monkeypatch, quick):
     # Each thread is a coroutine, and each source two builds.
-    monkeypatch.setattr(target, "CUDA", replace(target.CUDA, threads=4, most_generic=1 << 40))
+    compiler = placement.find_device("cuda:1")._compiler
+    compiler.dialect = replace(compiler.dialect, threads=4, max_generic_size=1 << 40)
     monkeypatch.setattr(environment, "compiled", None)
     cases = conformance_cases("cuda:1", ops=ON_CUPY.split("|") if quick else None)
     cases = [case for case in cases if re.match(QUICK if quick else SLOW, case.id)]
@@ -36,5 +37,5 @@ def test_cuda_has_the_cpus_kernels_but_for_ops_meant_for_the_host(cupy):
     own |= {*factorizations.KERNELS, *spectra.KERNELS}
     for op in filter(cpu_kernels.preparer, plugrad_ops.plugin.plugrad_ops()):
         wanted = "host" if op.on_host and op.name not in own else "native"
-        wanted = "decomposed" if op.name in ("Angle", "ScatterMulRows", "SearchSorted") else wanted
+        wanted = "decomposed" if op.name in ("Angle", "SearchSorted") else wanted
         assert next(execution.routes(op, device, op.dtypes[:1])).kind == wanted, op

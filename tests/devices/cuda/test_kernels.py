@@ -53,7 +53,7 @@ def test_results_are_the_cpus(name):
 
 FAULTS = {
     "high index": (pg.gather, [1.0, 2.0], [0, 2, 7]),
-    "negative index": (pg.gather, [1.0, 2.0], np.array([5, -(2**40), -1])),
+    "negative index": (pg.gather, [1.0, 2.0], np.array([1, -(2**40), 0])),
     "scatter": (lambda x, i: pg.math.unsorted_segment_sum(x, i, 2), [1.0, 2.0], [0, 2]),
     "division": (lambda x, y: x // y, [1, 2], [1, 0]),
     "remainder": (lambda x, y: x % y, np.ones(2, "uint8"), np.zeros((), "uint8")),

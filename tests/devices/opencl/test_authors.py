@@ -29,13 +29,13 @@ def test_an_expression_broadcasts_and_takes_attributes(device, define, dtype):
     )
     x, y = values(19, 3, dtype=dtype), values(19, dtype=dtype)
     assert_like_cpu(device, lambda x, y: [op(pg.transpose(x), y, n=n) for n in (2, 0.3)], x, y)
-    assert any("fmax(x, 0.5" in source for source, _ in device._runtime.compiler._kernels)
+    assert any("fmax(x, 0.5" in source for source, _ in device._runtime.builder._kernels)
 
 
 def test_plain_arithmetic_runs_on_vectors_with_the_built_in_functions(device, define):
     op = define("tanh(x) + 1e-1 * sin(x)", lambda x: pg.tanh(x) + 0.1 * pg.sin(x))
     assert_like_cpu(device, op, np.float32([1e-20, 1e20, 0.3]))
-    source = next(text for text, _ in device._runtime.compiler._kernels if "1e-1f" in text)
+    source = next(text for text, _ in device._runtime.builder._kernels if "1e-1f" in text)
     assert "lanes0" not in source
 
 

@@ -107,7 +107,7 @@ def test_without_float64_those_ops_run_on_the_host(opencl, register, monkeypatch
         with pytest.warns(pg.errors.FallbackWarning, match="has no float64"):
             assert pg.exp(np.zeros(2)).device == "cpu"
         assert pg.raw_ops.Cumprod([2.0, 3.0]).numpy().tolist() == [2, 6]
-    assert not any("double" in source for source, _ in device._runtime.compiler._kernels)
+    assert not any("double" in source for source, _ in device._runtime.builder._kernels)
 
 
 ADD = """
@@ -150,7 +150,7 @@ def test_no_driver_is_a_clear_error(opencl, run_python):
 
 
 def test_no_linker_is_a_clear_error(opencl, monkeypatch):
-    monkeypatch.setattr(opencl._runtime.compiler, "_is_wheel", True)
+    monkeypatch.setattr(opencl._runtime.builder, "_is_wheel", True)
     monkeypatch.setenv("PATH", "")
     with pytest.raises(pg.errors.DeviceError, match="binutils"):
         opencl.build("__kernel void never_built() {}", "never_built")

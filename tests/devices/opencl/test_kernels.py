@@ -9,6 +9,9 @@ from hypothesis import strategies as st
 
 import plugrad as pg
 from plugrad.extend import PRIMITIVES
+from plugrad_devices.compiler import regions
+from plugrad_devices.compiler.values import layout as layout_of
+from plugrad_devices.compiler.values import reshape
 from support import programs
 from support.opencl_forms import CALLS, assert_like_cpu, rows, values
 
@@ -16,11 +19,9 @@ raw = pg.raw_ops
 
 
 def test_every_primitive_is_native(opencl):
-    from plugrad_devices.opencl import kernels
-
     ops = [op for op in programs.plugin.plugrad_ops() if op.name in PRIMITIVES]
     assert len(ops) == len(PRIMITIVES)
-    assert all(kernels.kernel_for(op, opencl) for op in ops)
+    assert all(opencl._compiler.kernel(op) for op in ops)
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -95,9 +96,6 @@ def test_products_and_scatters_take_other_dtypes(device, dtype):
 
 @given(st.lists(st.integers(1, 4), max_size=4), st.data())
 def test_a_reshape_is_a_view_exactly_when_numpy_s_is(shape, data):
-    pytest.importorskip("pyopencl")
-    from plugrad_devices.opencl.views import reshaped
-
     base = np.arange(math.prod(shape) * 2 ** len(shape)).reshape([2 * size for size in shape])
     cuts = [st.sampled_from([slice(None), slice(n), slice(None, None, -2)]) for n in shape]
     view = base[(*map(data.draw, cuts), ...)].transpose(
@@ -109,9 +107,10 @@ def test_a_reshape_is_a_view_exactly_when_numpy_s_is(shape, data):
         left //= new[-1]
     wanted = view.reshape(*new, left)
     layout = (int(view.flat[0]), tuple(stride // 8 for stride in view.strides))
-    found = reshaped(layout, view.shape, wanted.shape)
-    assert (found is not None) == np.shares_memory(wanted, base)
-    if found:
+    (memory,), (x,) = regions.placed([pg.extend.Spec(view.shape, pg.int64)], [layout])
+    source, found = layout_of(reshape(x, wanted.shape))
+    assert (source is memory) == np.shares_memory(wanted, base)
+    if source is memory:
         places = found[0] + np.tensordot(found[1], np.indices(wanted.shape), 1)
         np.testing.assert_array_equal(places, wanted)
 

@@ -66,9 +66,9 @@ def test_planted_faults_are_noticed(tmp_path):
     code = """
 from dataclasses import replace
 from plugrad_devices.compiler import lowering
-runtime = forms.devices["tiled"]._runtime
-runtime.dialect = replace(runtime.dialect, barrier="")
-lowering._checked = lambda call, indices, rows: indices
+compiler = forms.devices["tiled"]._compiler
+compiler.dialect = replace(compiler.dialect, barrier=";")
+lowering.checked = lambda call, indices, rows: indices
 with pg.device("vector:0"):
     raw.Gather(values(2, 5), [2]).numpy()
 with pg.device("tiled:0"):

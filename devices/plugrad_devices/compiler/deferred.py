@@ -4,30 +4,25 @@ import atexit
 import os
 import threading
 import warnings
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from typing import Any
 
-from plugrad_core.extend import errors
+import numpy as np
+
+from plugrad_core.extend import Device, errors
+from plugrad_devices.compiler import expressions
 
 
 class DeferredErrors:
     """One device's. Each thread's kernels report to a record of its own in device memory.
 
-    Args:
+    Attributes:
         lock: Held while a kernel is queued with a record, and taken here to read the records.
-        allocate: Gives a record with no fault in it.
-        fetch: Waits for the queued kernels, and gives the error that a record holds, if any.
     """
 
-    def __init__(
-        self,
-        device: str,
-        lock: AbstractContextManager[Any],
-        allocate: Callable[[], Any],
-        fetch: Callable[[Any], Exception | None],
-    ) -> None:
-        self._device, self._lock, self._allocate, self._fetch = device, lock, allocate, fetch
+    def __init__(self, device: Device) -> None:
+        self._device, self.lock = device, threading.RLock()
+        self._reader: threading.Thread | None = None
         self._queued: dict[threading.Thread, Any] = {}
         self._clean: list[Any] = []
         self._found: dict[threading.Thread, Exception] = {}
@@ -39,11 +34,18 @@ class DeferredErrors:
         thread = threading.current_thread()
         record = self._queued.get(thread)
         if record is None:
-            record = self._queued[thread] = self._clean.pop() if self._clean else self._allocate()
+            record = self._clean.pop() if self._clean else self._device.upload(np.zeros(3, "i8"))
+            self._queued[thread] = record
             if not self._watches_exit:
                 self._watches_exit = True
                 atexit.register(self._warn_at_exit)
         return record
+
+    def raise_at_once(self) -> None:
+        """Wait for the kernel that this thread has just queued, with the lock held."""
+        if error := self._fetch(record := self._queued.pop(threading.current_thread())):
+            raise error
+        self._clean.append(record)
 
     def report(self) -> None:
         """Raise this thread's first error, else one that an ended thread has left.
@@ -54,7 +56,9 @@ class DeferredErrors:
         if not (self._queued or self._found):
             return
         reader = threading.current_thread()
-        with self._lock:
+        if reader is self._reader:  # `download` asks, for a record that is being read.
+            return
+        with self.lock:
             fresh = self._collect()
             running = threading.enumerate() if self._found else []
             due = [reader, *(thread for thread in self._found if thread not in running)]
@@ -86,6 +90,15 @@ class DeferredErrors:
                 self._clean.append(record)
         return fresh
 
+    def _fetch(self, record: Any) -> Exception | None:
+        """Waits for the queued kernels, and gives the error that a record holds, if any."""
+        try:
+            self._reader = threading.current_thread()
+            fault, index, size = self._device.download(record).tolist()
+        finally:
+            self._reader = None
+        return expressions.error_for(fault, index, size) if fault else None
+
     def _warn(self, thread: threading.Thread, error: Exception, why: str) -> None:
         warnings.warn(
             f"An op on {self._device} failed in the thread {thread.name!r}, {why}: {error} "
@@ -97,7 +110,7 @@ class DeferredErrors:
     def _warn_at_exit(self) -> None:
         if os.getpid() != self._process:
             return
-        with self._lock, suppress(Exception):  # The driver may be past answering.
+        with self.lock, suppress(Exception):  # The driver may be past answering.
             self._collect()
         for thread, error in list(self._found.items()):
             self._warn(thread, error, "and the program ended before a read raised that")
