@@ -1,1 +1,1 @@
-"""Tools on `plugrad_execute`: the profiler and the check for NaNs."""
+"""The profiler, the check for NaNs, printing and assertions."""

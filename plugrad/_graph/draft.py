@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 from plugrad._graph.graph import Graph, Placed, Site, with_graphs
@@ -72,8 +73,10 @@ class Draft:
         """Add the nodes of `graph`, as if the user had asked for them at the site `like`."""
         names = dict(zip(graph.inputs, inputs, strict=True))
         names |= {value: self.constant(each) for value, each in graph._constants.items()}
+        anew = cache(replace)  # Each use of a formula is a call of its own.
         for node in graph.nodes:
-            site = node.site._replace(location=like.location, repeat=like.repeat)
+            within = (*like.within, *map(anew, node.site.within))
+            site = node.site._replace(location=like.location, repeat=like.repeat, within=within)
             taken, types = [names[v] for v in node.inputs], graph._types_of(node.outputs)
             made = self.add(node.op, taken, types, node.attrs, site)
             names.update(zip(node.outputs, made, strict=True))

@@ -5,11 +5,14 @@ its buffer back to the device's pool for the next kernel.
 """
 
 import weakref
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import cached_property, partial
+from types import FunctionType
 from typing import Any
 
-from plugrad._graph import compiling, state
+from plugrad._graph import compiling, profiling, state
+from plugrad._graph.draft import Draft
 from plugrad._graph.graph import FUSED, Graph, Placed
 from plugrad_core.engine import execution, scope
 from plugrad_core.host.compilers import Compilers
@@ -21,6 +24,7 @@ from plugrad_core.types.errors import (
     PluginError,
 )
 from plugrad_core.types.locks import Lock
+from plugrad_core.types.profiling import Profiler
 
 _OF_VALUES = DivisionByZeroError, InvalidArgumentError, OutOfRangeError
 
@@ -29,7 +33,7 @@ def executable(graph: Graph, carries: int = 0) -> "Executable":
     """It is made once, until the plugins change. A loop's body has `carries`."""
     found: Executable | None = graph._derived.get(key := ("executable", carries))
     if found is None or found.generation != caches.generation:
-        with graph._derived.setdefault("lock", Lock()), scope.unseen(backward=None):
+        with graph._derived.setdefault("lock", Lock()), scope.unseen(backward=None, profiler=None):
             found = graph._derived.get(key)
             if found is None or found.generation != caches.generation:
                 found = graph._derived[key] = Executable(graph, carries)
@@ -50,7 +54,11 @@ class Executable:
         self.draft, self.outputs, self._plans, self.overwrites = ready
         if graph._fuses:
             compiling.fuse(ready, plugins)
-        draft = self.draft
+        self._unbuilt: set[int] = set()
+        self._load(self.draft)
+
+    def _load(self, draft: Draft) -> None:
+        self.draft = draft
         self._names: dict[str, Any] = {f"v{v}": x._buffer for v, x in draft.constants.items()}
         self._names["__name__"] = __name__  # So that it is not taken for the user's code.
         self._nodes_by_line: dict[int, Placed] = {}
@@ -84,18 +92,54 @@ class Executable:
         return "\n    ".join([*lines, f"return [{listed(self.outputs)}]"])
 
     def __call__(self, *buffers: Any) -> list[Any]:
+        if (profiler := scope.current().profiler) is not None:
+            return profiler.graph(self._profiled, profiler, buffers)  # type: ignore[no-any-return]
         try:
             return self._function(*buffers)
         except Exception as error:
-            inner = error.__traceback__ and error.__traceback__.tb_next
-            if inner and (node := self._nodes_by_line.get(inner.tb_lineno)) is not None:
-                if "part" in node.attrs and isinstance(error, _OF_VALUES):
-                    known = {**self._names, **inner.tb_frame.f_locals}
-                    _raise_op_by_op(
-                        node.attrs["part"], [known[f"v{v}"] for v in node.inputs], error
-                    )
-                self._blame(node, error)
+            self._explain(error)
             raise
+
+    def _profiled(self, profiler: Profiler, buffers: Sequence[Any]) -> list[Any]:
+        own = self if profiler.fused else self._apart or self
+        timed = {
+            f"k{index}": partial(own._timed, f"k{index}", node, profiler)
+            for index, node in enumerate(own.draft.nodes)
+            if not state.is_access(node)
+        }
+        try:
+            return FunctionType(own._function.__code__, own._names | timed)(*buffers)  # type: ignore[no-any-return]
+        except Exception as error:
+            own._explain(error)
+            raise
+
+    @cached_property
+    def _apart(self) -> "Executable | None":
+        """The same with each traced op in kernels of its own, or None if that is so already."""
+        with scope.unseen(backward=None, profiler=None):
+            draft = profiling.apart(self.draft, self._plans)
+        if draft is self.draft:
+            return None
+        other = copy(self)
+        other._load(draft)
+        other._unbuilt = {*map(id, draft.nodes)} - {*map(id, self.draft.nodes)}
+        return other
+
+    def _timed(self, name: str, node: Placed, profiler: Profiler, *buffers: Any) -> Any:
+        if id(node) in self._unbuilt:  # Only the profiler needs this kernel, so no build counts.
+            with scope.Changed(profiler=None):
+                self._names[name](*buffers)
+            self._unbuilt.discard(id(node))
+        return profiling.run(profiler, node, self._plans, self._names[name], buffers)
+
+    def _explain(self, error: Exception) -> None:
+        """Say which node raised it. Call this in the frame that has called the function."""
+        inner = error.__traceback__ and error.__traceback__.tb_next
+        if inner and (node := self._nodes_by_line.get(inner.tb_lineno)) is not None:
+            if "part" in node.attrs and isinstance(error, _OF_VALUES):
+                known = {**self._names, **inner.tb_frame.f_locals}
+                _raise_op_by_op(node.attrs["part"], [known[f"v{v}"] for v in node.inputs], error)
+            self._blame(node, error)
 
     def _blame(self, node: Placed, error: Exception) -> None:
         if node.op is FUSED:

@@ -19,7 +19,7 @@ from plugrad_core.extend import Record, Tensor, literal_value
 from plugrad_core.frontend.conversion import literal
 from plugrad_core.frontend.tensor import Dropped
 from plugrad_core.host.compilers import Compilers
-from plugrad_core.types import transfers
+from plugrad_core.types.profiling import Expansion
 
 
 def run(plan: Plan, inputs: Sequence[Tensor]) -> list[Tensor] | None:
@@ -57,9 +57,9 @@ def gradients(record: Record, upstream: Tensor) -> Sequence[Tensor | None] | Non
 
 
 def _may_fuse(plan: Plan) -> bool:
-    """Not while anything watches or replaces single ops, or traces them."""
+    """Not while a plugin may replace single ops, or traces them."""
     active = scope.current()
-    is_watched = plan.definitions.hooked or transfers.observers.get() or not active.only_tapes
+    is_watched = plan.definitions.hooked or not active.only_tapes
     return not (is_watched or active.overrides or plan.device._first_call.is_on)
 
 
@@ -78,6 +78,9 @@ def _traced_rule(plan: Plan, needs: Mask, numbers: Sequence[float | None]) -> De
     body = trace_closed(call, plan.inputs, True)
     back = gradient_graph(body.draft.graph(body.arguments, body.results), needs, (True,), None)
     _require_worthwhile(back.graph)
+    rule = Expansion(plan.op, plan.inputs, plan.attrs, plan.device, is_rule=True)
+    for node in back.graph.nodes:
+        node.site = node.site._replace(within=(rule, *node.site.within))
     return back
 
 

@@ -17,6 +17,7 @@ from plugrad_core.extend import Device, Op, Spec, Tensor
 from plugrad_core.frontend import conversion
 from plugrad_core.types import transfers
 from plugrad_core.types.locations import Location, describe
+from plugrad_core.types.profiling import Within
 from plugrad_core.types.regions import Node
 from plugrad_core.types.values import TensorType
 
@@ -31,12 +32,14 @@ class Site(NamedTuple):
     Attributes:
         repeat: Nodes that differ in this are repeated on purpose, to save memory.
         opaque: Its formula reads values, so its Python runs each time, and may use any state.
+        within: The calls whose formulas it comes from, for the profiler.
     """
 
     device: Device
     location: Location
     repeat: int = 0
     opaque: bool = False
+    within: Within = ()
 
 
 class Placed(Node):

@@ -32,6 +32,7 @@ from plugrad_core.frontend.tensor import Tensor
 from plugrad_core.frontend.variable import Variable
 from plugrad_core.types import identity, locations
 from plugrad_core.types.errors import MissingGradientError
+from plugrad_core.types.profiling import Within, backward_of
 from plugrad_core.types.values import TensorType
 
 _LARGEST_COMPUTED = 64  # Elements. In a body, Python may read such results of constants.
@@ -83,6 +84,8 @@ class Tracer(DeferringInterpreter):
         self._start = identity.next_id()
         self._values: dict[int, int] = {}
         self._outer_pass = scope.current().backward
+        self._depth = len(scope.current().decomposing)
+        self._made_in: dict[int, Within] = {}  # By a tensor's id.
         self._formulas: dict[Plan, str] = {}
         self._rule_guards: list[Guard] = []
         self.computed: set[int] = set()  # The ids of what bodies have computed from constants.
@@ -133,12 +136,16 @@ class Tracer(DeferringInterpreter):
             self.give_up(Untraceable(at_this_line("uses a tape from outside"), for_tapes=True))
 
     def _site(self, plan: Plan) -> Site:
+        within = scope.current().decomposing[self._depth :]
         if (known := source.get()) is not None:
-            return Site(plan.device, known.location, known.repeat)
+            return Site(plan.device, known.location, known.repeat, within=known.within + within)
         active = scope.current().backward
         origin = active.origin if active and active is not self._outer_pass else None
         repeat = origin._output_ids[0] if origin and origin._carries_rule else 0
-        return Site(plan.device, origin._location if origin else locations.here(), repeat)
+        if origin is None:
+            return Site(plan.device, locations.here(), within=within)
+        within = backward_of(self._made_in.get(origin._output_ids[0], ())) + within
+        return Site(plan.device, origin._location, repeat, within=within)
 
     def _process(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         op = plan.op
@@ -171,6 +178,8 @@ class Tracer(DeferringInterpreter):
         if has_own or (overrides and op.name in overrides) or _has_python_rule(plan):
             values = self._with_rule(plan, inputs, values, site)
         self._values.update(zip([y._id for y in outputs], values, strict=False))
+        if site.within:
+            self._made_in.update((y._id, site.within) for y in outputs)
         return outputs
 
     def _record(
@@ -398,7 +407,7 @@ def _trace(function: Flat, types: Sequence[TensorType], tracer: BodyTracer) -> B
     outer_source = source.get()
     try:
         source.set(None)
-        with scope.Changed(interpreters=(tracer,), backward=None):
+        with scope.Changed(interpreters=(tracer,), backward=None, profiler=None):
             body = run()
     except Exception as error:  # Eagerly, the body may never run.
         raise tracer.failure or Untraceable(f"has a body that {describe_error(error)}") from error

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from plugrad_core.engine import environment
+from plugrad_core.engine import environment, scope
 from plugrad_core.engine.plan import Plan, Route
 from plugrad_core.types.devices import Device
 from plugrad_core.types.dtypes import DType
 from plugrad_core.types.errors import PlugradError, ResourceExhaustedError, UnimplementedError
 from plugrad_core.types.ops import Op, PreparedKernel
-from plugrad_core.types.transfers import move, observers
+from plugrad_core.types.transfers import move
 from plugrad_core.types.values import Value, tensor_type
 
 
@@ -39,8 +39,10 @@ def routes_of(plan: Plan) -> list[Route]:
     return plan.routes
 
 
-def execute(plan: Plan, inputs: Sequence[Value]) -> Sequence[Any]:
+def execute(plan: Plan, inputs: Sequence[Value], is_timed: bool = False) -> Sequence[Any]:
     """The outputs of a call on concrete values."""
+    if (profiler := scope.current().profiler) is not None and not is_timed:
+        return profiler.op(plan, execute, plan, inputs, True)  # type: ignore[no-any-return]
     buffers, wrap = [value._buffer for value in inputs], environment.value_class._wrap
     try:
         result = run_checked(plan, *buffers) if plan.run is None else plan.run(*buffers)
@@ -77,10 +79,6 @@ def run_checked(plan: Plan, *buffers: Any) -> Any:
     first = True
     for index, route in enumerate(routes_of(plan)):
         plan.route, plan.plugin = route.kind, route.plugin
-        for observer in observers.get():
-            observer.routed(
-                "on the host" if route.kind == "host" and plan.op.on_host else route.kind
-            )
         if route.kernel is None:
             outputs = plan.decompose(
                 [*map(environment.value_class._wrap, buffers, plan.inputs)], ()

@@ -13,6 +13,7 @@ from plugrad_core.types.devices import Device
 from plugrad_core.types.dtypes import ALL_DTYPES
 from plugrad_core.types.errors import DeviceError, PluginError, PlugradError, UnimplementedError
 from plugrad_core.types.ops import Call, Kernel, Op
+from plugrad_core.types.profiling import Expansion
 from plugrad_core.types.values import TensorType, Value, tensor_type
 
 _DEEPEST_DECOMPOSITION = 24
@@ -123,9 +124,9 @@ class Plan:
         if not (self.op.decomposition and self.op._decomposes(t.dtype for t in self.inputs)):
             raise UnimplementedError(f"The formula of {self.op.name} is for real numbers alone.")
         outer = scope.current()
-        chain = (*outer.decomposing, self.op)
+        chain = (*outer.decomposing, Expansion(self.op, self.inputs, self.attrs, self.device))
         if len(chain) > _DEEPEST_DECOMPOSITION:
-            circle = list(dict.fromkeys(op.name for op in chain[len(chain) // 2 :]))
+            circle = list(dict.fromkeys(each.op.name for each in chain[len(chain) // 2 :]))
             owners = sorted({repr(self.definitions.plugin_of(name)) for name in circle})
             raise PluginError(
                 f"The ops {' -> '.join([*circle, circle[0]])} of plugin {' and '.join(owners)} "

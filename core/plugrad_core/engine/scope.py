@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from plugrad_core.engine.plan import Plan
     from plugrad_core.engine.tape import Tape
     from plugrad_core.types.devices import Device
-    from plugrad_core.types.ops import Op, Rule
+    from plugrad_core.types.ops import Rule
+    from plugrad_core.types.profiling import Profiler, Within
 
 
 class Interpreter(ABC):
@@ -73,6 +74,7 @@ class Scope:
         "interpreters",
         "only_tapes",
         "overrides",
+        "profiler",
         "remembers",
         "shortcuts",
         "tape",
@@ -84,8 +86,9 @@ class Scope:
         device: Device | None = None,
         overrides: Mapping[str, Rule | None] | None = None,
         backward: BackwardPass | None = None,
-        decomposing: tuple[Op, ...] = (),
+        decomposing: Within = (),
         in_hook: bool = False,
+        profiler: Profiler | None = None,
     ) -> None:
         self.interpreters = interpreters  # Innermost last.
         self.device = device
@@ -93,6 +96,7 @@ class Scope:
         self.backward = backward
         self.decomposing = decomposing
         self.in_hook = in_hook
+        self.profiler = profiler
 
         self._below: Scope | None = None
         self.remembers = backward is None and not decomposing  # `explain` hears of these ops.
@@ -103,7 +107,7 @@ class Scope:
         self.shortcuts = NO_SHORTCUTS
         if self.only_tapes and len(interpreters) <= 1 and not overrides:
             self.tape = interpreters[0] if interpreters else None  # type: ignore[assignment]
-            self.shortcuts = shortcuts_by_device[id(device)]
+            self.shortcuts = NO_SHORTCUTS if profiler else shortcuts_by_device[id(device)]
 
     def replace(self, **changes: Any) -> Scope:
         """A copy with some of the constructor's arguments changed."""
@@ -115,6 +119,7 @@ class Scope:
             get("backward", self.backward),
             get("decomposing", self.decomposing),
             get("in_hook", self.in_hook),
+            get("profiler", self.profiler),
         )
 
     def below(self) -> Scope:

@@ -104,10 +104,10 @@ class Variable(Operand):
         active = scope.current()
         if active.decomposing and self._trainable and self.dtype.is_differentiable:
             raise PluginError(
-                f"The formula of {active.decomposing[-1].name} reads the trainable variable "
+                f"The formula of {active.decomposing[-1].op.name} reads the trainable variable "
                 f"{self._name!r}, which no gradient would reach. Pass it to the op as an input."
             )
-        if not active.only_tapes or registry.current().hooked:
+        if not active.only_tapes or active.profiler or registry.current().hooked:
             return self._state_op("ReadVariableOp", self._value)
         for tape in active.interpreters:
             tape._on_access(self)
@@ -149,7 +149,8 @@ class Variable(Operand):
         """Replace the value with one of the same shape and dtype. No gradient passes through."""
         tensor = self._assignable(value)
         with self._lock:
-            if scope.current().interpreters or registry.current().hooked:
+            active = scope.current()
+            if active.interpreters or active.profiler or registry.current().hooked:
                 tensor = self._state_op("AssignVariableOp", tensor)
             self._swap(tensor._buffer)
         return self

@@ -11,13 +11,10 @@ from plugrad_core.types.devices import HOST, Device
 
 
 class Observer(Protocol):
-    """Hears of what `plugrad_execute` does not show."""
+    """Hears of each transfer."""
 
     def transferred(self, direction: str, device: Device, size: int, start: float) -> None:
         """An "upload", "download" or "copy" of `size` bytes, begun at `start`, has just ended."""
-
-    def routed(self, kind: str) -> None:
-        """The running op takes this route. A direct kernel is native, and not announced."""
 
 
 observers: ContextVar[tuple[Observer, ...]] = ContextVar("plugrad_observers", default=())
