@@ -143,6 +143,18 @@ def test_a_custom_gradient_takes_variables_and_either_signature():
         assert (y, tape.gradient(y, weight)) == (9, 7)
 
 
+def test_a_custom_gradient_follows_the_parameters_of_a_method():
+    class Scaler:
+        @ops.custom_gradient
+        def scale(self, x, y, label=None):
+            return x + y, lambda g: (2 * g, 3 * g, None)
+
+    x, y = keras.Variable(1.0), keras.Variable(1.0)
+    with pg.GradientTape(persistent=True) as tape:
+        results = Scaler().scale(x, y, "text"), Scaler().scale(y=y, x=x, label="text")
+    assert [tape.gradient(each, [x, y]) for each in results] == [[2, 3]] * 2
+
+
 @eager_and_traced
 def test_a_seed_generator_draws_afresh_and_repeats_from_its_seed(wrap):
     def draws():

@@ -17,7 +17,8 @@ from keras_plugrad.src.conversion import as_tensors, convert_to_tensor, with_var
 Function = Callable[..., Any]
 
 # What a layer's call depends on besides its arguments, by the names in Keras's global state.
-_SCOPES = ("autocast_scope", "current_call_ctx", "remat_scope_stack", "stateless_scope")
+_MUTABLE_SCOPES = ("current_call_ctx", "remat_scope_stack")
+_SCOPES = ("autocast_scope", "stateless_scope", *_MUTABLE_SCOPES)
 
 
 def stop_gradient(variable: Any) -> Any:
@@ -41,6 +42,7 @@ def grad(f: Function, argnums: Any = 0) -> Function:
 
 def custom_gradient(f: Function) -> Function:
     @pg.custom_gradient
+    @functools.wraps(f)  # Its signature tells which argument each gradient is for.
     def forward(*args: Any, **kwargs: Any) -> tuple[Any, Function]:
         y, backward = f(*args, **kwargs)
         upstream = inspect.signature(backward).parameters.get("upstream")
@@ -74,7 +76,7 @@ def _inside(scopes: dict[str, Any]) -> Iterator[None]:
 def remat(f: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         scopes = _scopes()
-        changing = {name: copy.copy(scopes[name]) for name in _SCOPES[1:3]}
+        changing = {name: copy.copy(scopes[name]) for name in _MUTABLE_SCOPES}
 
         def again(*args: Any, **kwargs: Any) -> Any:
             """The backward pass runs when the layers' scopes have closed."""
