@@ -8,9 +8,8 @@ from keras_plugrad.src.devices import device_scope
 from keras_plugrad.src.specs import compute_output_spec
 from keras_plugrad.src.variable import Variable
 
-pg.extend.register_library(
-    "keras_plugrad"
-)  # Else each step would check all that our functions mention.
+# Else each step would check all that our functions mention.
+pg.extend.register_library("keras_plugrad")
 
 IS_THREAD_SAFE = True
 SUPPORTS_COMPLEX_DTYPES = True

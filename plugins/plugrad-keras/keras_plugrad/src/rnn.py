@@ -12,7 +12,7 @@ Result = tuple[Any, Any, Any]
 """The last output, all outputs, and the last states."""
 
 
-def _swapped(x: pg.Tensor) -> Any:
+def _swap_batch_and_time(x: pg.Tensor) -> Any:
     return pg.transpose(x, (1, 0, *range(2, x.ndim)))
 
 
@@ -34,7 +34,7 @@ def rnn(
     return_all_outputs: bool = True,
 ) -> Result:
     def in_order(x: pg.Tensor) -> Any:
-        x = x if time_major else _swapped(x)
+        x = x if time_major else _swap_batch_and_time(x)
         return x[::-1] if go_backwards else x
 
     def step(states: list[pg.Tensor], row: dict[str, Any]) -> tuple[Any, Any]:
@@ -67,14 +67,14 @@ def rnn(
     if not return_all_outputs:
         outputs = tree.map_structure(lambda y: y[None], last)
     if not time_major:
-        outputs = tree.map_structure(_swapped, outputs)
+        outputs = tree.map_structure(_swap_batch_and_time, outputs)
     return last, outputs, tree.pack_sequence_as(initial_states, states)
 
 
 def _projected(inputs: Any, kernel: Any, bias: Any) -> Any:
     """The inputs' share of the gates, for all steps in one product outside the loop."""
     x, kernel = promote(inputs, kernel)
-    y = _swapped(x) @ kernel
+    y = _swap_batch_and_time(x) @ kernel
     return y if bias is None else y + convert_to_tensor(bias, y.dtype)
 
 
@@ -87,7 +87,7 @@ def _over_time(
     states, outputs = pg.scan_with_carry(step, gates, states, reverse=backwards)
     if not returns_all:
         return states[0], states[0][:, None], states
-    return states[0], _swapped(outputs[::-1] if backwards else outputs), states
+    return states[0], _swap_batch_and_time(outputs[::-1] if backwards else outputs), states
 
 
 def lstm(
@@ -146,12 +146,12 @@ def gru(
     return _over_time(step, gates, [initial_state], mask, go_backwards, return_sequences)
 
 
-def _by_two_layers(*args: Any, **kwargs: Any) -> NoReturn:
+def _unsupported(*args: Any, **kwargs: Any) -> NoReturn:
     """`NotImplementedError` is how a backend has a layer take its general way."""
     raise NotImplementedError
 
 
-bidirectional_lstm = bidirectional_gru = _by_two_layers
+bidirectional_lstm = bidirectional_gru = _unsupported
 
 
 def cudnn_ok(*args: Any, **kwargs: Any) -> bool:

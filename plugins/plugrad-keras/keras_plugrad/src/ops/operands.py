@@ -1,6 +1,6 @@
 """Keras's rules for the dtype that an op computes in, and adapters that apply them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from keras.src.backend.common import dtypes
@@ -77,3 +77,12 @@ def keeping_bools(function: Callable[..., Any], *tensors: pg.Tensor) -> Any:
     if tensors[0].dtype.is_bool:
         return as_bool(function(*map(as_number, tensors)))
     return function(*tensors)
+
+
+def chosen(name: str, value: Any, table: Mapping[Any, Any]) -> Any:
+    """The entry of `table` that the argument `name` asks for."""
+    if value not in table:
+        raise pg.errors.InvalidArgumentError(
+            f"Invalid value for argument `{name}`: {value!r} is not one of {[*table]}."
+        )
+    return table[value]

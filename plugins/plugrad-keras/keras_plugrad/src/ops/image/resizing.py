@@ -7,7 +7,7 @@ import plugrad as pg
 from keras_plugrad.src.conversion import cast
 from keras_plugrad.src.ops import numpy as knp
 from keras_plugrad.src.ops.image.layout import on_batch
-from keras_plugrad.src.ops.operands import as_float, widened
+from keras_plugrad.src.ops.operands import as_float, chosen, widened
 
 _INTERPOLATIONS = ("bilinear", "nearest", "lanczos3", "lanczos5", "bicubic", "area")
 
@@ -23,15 +23,8 @@ def resize(
     fill_value: float = 0.0,
     data_format: str | None = None,
 ) -> pg.Tensor:
-    if interpolation not in _INTERPOLATIONS:
-        raise pg.errors.InvalidArgumentError(
-            f"Invalid value for argument `interpolation`: {interpolation!r} is not one of "
-            f"{_INTERPOLATIONS}."
-        )
-    if fill_mode != "constant":
-        raise pg.errors.InvalidArgumentError(
-            f"Invalid value for argument `fill_mode`: it must be 'constant', not {fill_mode!r}."
-        )
+    chosen("interpolation", interpolation, dict.fromkeys(_INTERPOLATIONS))
+    chosen("fill_mode", fill_mode, {"constant": None})
     rows, columns = map(int, size)
 
     def resized(x: pg.Tensor) -> Any:
@@ -85,11 +78,7 @@ def scale_and_translate(
     method: str,
     antialias: bool = True,
 ) -> pg.Tensor:
-    if method not in _KERNELS:
-        raise pg.errors.InvalidArgumentError(
-            f"Invalid value for argument `method`: {method!r} is not one of {[*_KERNELS]}."
-        )
-    x = as_float(images)
+    kernel, x = chosen("method", method, _KERNELS), as_float(images)
     y = widened(x)
     dtype = y.dtype.name
     settings = zip(spatial_dims, cast(scale, dtype), cast(translation, dtype), strict=True)
@@ -97,9 +86,7 @@ def scale_and_translate(
         length = x.shape[axis]
         places = (knp.arange(output_shape[axis], dtype=dtype) + 0.5 - shift) / factor
         distances = pg.abs(knp.arange(length, dtype=dtype)[:, None] + 0.5 - places)
-        weights = _KERNELS[method](
-            distances / pg.maximum(1 / factor, 1) if antialias else distances
-        )
+        weights = kernel(distances / pg.maximum(1 / factor, 1) if antialias else distances)
         weights = pg.math.divide_no_nan(weights, pg.reduce_sum(weights, 0))
         weights = pg.where((places >= 0) & (places <= length), weights, 0)
         y = knp.moveaxis(knp.tensordot(y, weights, (axis, 0)), -1, axis)

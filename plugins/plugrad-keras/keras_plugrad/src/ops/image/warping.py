@@ -11,7 +11,7 @@ from keras_plugrad.src.conversion import cast, convert_to_tensor
 from keras_plugrad.src.ops import numpy as knp
 from keras_plugrad.src.ops.image.filters import gaussian_blur
 from keras_plugrad.src.ops.image.layout import on_batch
-from keras_plugrad.src.ops.operands import as_float, as_floats, widened
+from keras_plugrad.src.ops.operands import as_float, as_floats, chosen, widened
 
 _ORDERS = {"nearest": 0, "bilinear": 1}
 
@@ -25,19 +25,11 @@ _FILL_MODES: dict[str, Callable[[pg.Tensor, int], pg.Tensor]] = {
 }
 
 
-def _chosen(name: str, value: Any, table: dict[Any, Any]) -> Any:
-    if value not in table:
-        raise pg.errors.InvalidArgumentError(
-            f"Invalid value for argument `{name}`: {value!r} is not one of {[*table]}."
-        )
-    return table[value]
-
-
 def _sample(
     x: pg.Tensor, places: Sequence[pg.Tensor], order: int, fill_mode: str, fill_value: Any
 ) -> pg.Tensor:
     """Interpolates (batch, sizes..., channels) at places of shape (batch, ...), one per size."""
-    inside = _chosen("fill_mode", fill_mode, _FILL_MODES)
+    inside = chosen("fill_mode", fill_mode, _FILL_MODES)
     batch, *sizes, channels = x.shape
     pixels = pg.reshape(widened(as_float(x)) if order else x, [batch, math.prod(sizes), channels])
     neighbours = []
@@ -73,7 +65,7 @@ def map_coordinates(
             "First dim of `coordinates` must be the same as the rank of `inputs`, unlike in "
             f"shapes {places.shape} and {x.shape}."
         )
-    _chosen("order", order, {0: 0, 1: 1})
+    chosen("order", order, {0: 0, 1: 1})
     sampled = _sample(x[None, ..., None], pg.unstack(places[:, None]), order, fill_mode, fill_value)
     return sampled[0, ..., 0]
 
@@ -95,7 +87,7 @@ def _project(
     if len(t) == 8:
         places = [place / (t[6] * columns + t[7] * rows + 1) for place in places]
     return _sample(
-        x, places, _chosen("interpolation", interpolation, _ORDERS), fill_mode, fill_value
+        x, places, chosen("interpolation", interpolation, _ORDERS), fill_mode, fill_value
     )
 
 
@@ -168,7 +160,7 @@ def elastic_transform(
     seed: Any = None,
     data_format: str | None = None,
 ) -> pg.Tensor:
-    order = _chosen("interpolation", interpolation, _ORDERS)
+    order = chosen("interpolation", interpolation, _ORDERS)
 
     def warp(x: pg.Tensor) -> pg.Tensor:
         dtype = widened(as_float(x)).dtype.name

@@ -21,12 +21,13 @@ from keras_plugrad.src.ops.operands import (
 )
 
 
-def _closed(function: Callable[..., Any]) -> Callable[[Any, Any], pg.Tensor]:
+def _same_dtype(function: Callable[..., Any]) -> Callable[[Any, Any], pg.Tensor]:
     """A binary function whose result has the dtype of its operands, also for bools."""
     return lambda x1, x2: keeping_bools(function, *promote(x1, x2))
 
 
 def _bitwise(function: Callable[..., Any]) -> Callable[[Any, Any], pg.Tensor]:
+    """`_same_dtype`, with the parameter names that Keras gives these."""
     return lambda x, y: keeping_bools(function, *promote(x, y))
 
 
@@ -113,10 +114,10 @@ isposinf = unary(lambda x: x == math.inf)
 isreal = unary(lambda x: pg.math.imag(x) == 0)
 signbit = unary(lambda x: _bits(x) < 0)
 
-add = _closed(pg.add)
-multiply = _closed(pg.multiply)
-maximum = _closed(pg.maximum)
-minimum = _closed(pg.minimum)
+add = _same_dtype(pg.add)
+multiply = _same_dtype(pg.multiply)
+maximum = _same_dtype(pg.maximum)
+minimum = _same_dtype(pg.minimum)
 subtract = binary(pg.subtract, promote)
 floor_divide = binary(pg.math.floordiv, as_numbers)
 mod = binary(pg.math.floormod, as_numbers)
