@@ -39,10 +39,14 @@ def _slice(b: Builder, x: Value, begin: Sizes, end: Any, strides: Sizes) -> Valu
     return b.op("Slice", x, begin, ends, [*range(len(begin))], strides) if begin else x
 
 
+def pads(pairs: Any, leading: int = 0) -> list[int]:
+    """ONNX lists all the amounts before, and then all those after. The `leading` axes get none."""
+    return [pair[side] for side in (0, 1) for pair in [*[(0, 0)] * leading, *pairs]]
+
+
 @computes("Pad")
 def _pad(b: Builder, x: Value, paddings: Any) -> Value:
-    flat = [pair[side] for side in (0, 1) for pair in paddings]
-    return b.op("Pad", x, flat) if flat else x
+    return b.op("Pad", x, pads(paddings)) if paddings else x
 
 
 @computes("StridedSliceGrad")

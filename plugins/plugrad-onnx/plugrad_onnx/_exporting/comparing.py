@@ -11,7 +11,7 @@ import plugrad as pg
 from plugrad.extend import Graph, Spec
 from plugrad_onnx._exporting.builder import Origin
 from plugrad_onnx._exporting.converting import draws, nodes_in, specs_of
-from plugrad_onnx._exporting.tracing import Sizes, Subject
+from plugrad_onnx._exporting.tracing import Exportable, Sizes
 
 _TOLERANCE = 0.01  # Of the largest result. It looks for another computation, not for rounding.
 
@@ -41,19 +41,21 @@ def _agree(found: list[Any], graph: Graph, inputs: list[Any]) -> bool:
     )
 
 
-def compare(path: Path, subject: Subject, doubts: Iterable[tuple[Sizes, Origin]]) -> None:
+def compare(path: Path, exported: Exportable, suspects: Iterable[tuple[Sizes, Origin]]) -> None:
     """Refuses a model that gives other results than the function, and warns if it cannot tell."""
     session, rng, unverified = None, np.random.default_rng(0), {}
-    for sizes, origin in doubts:
-        trace = subject.trace(sizes)
-        graph, inputs = trace.graph, subject.describe(sizes)
+    for sizes, origin in suspects:
+        trace = exported.trace(sizes)
+        graph, inputs = trace.graph, exported.describe(sizes)
         if any(node.op.name in ("While", "WhileGrad") for node in nodes_in(graph)):
             unverified[inputs] = "a while_loop may never end on made-up values"
             continue
         try:
             session = session or _session(path)
-            arrays = [_example(x, rng) for x in specs_of(graph, graph.inputs[: len(subject.names)])]
-            found = session.run(None, dict(zip(subject.names, arrays, strict=True)))
+            arrays = [
+                _example(x, rng) for x in specs_of(graph, graph.inputs[: len(exported.names)])
+            ]
+            found = session.run(None, dict(zip(exported.names, arrays, strict=True)))
             agree = _agree(found[: len(trace.names)] or found, graph, [*arrays, *trace.reads])
         except Exception as error:  # onnxruntime's errors share no base class.
             unverified[inputs] = f"{type(error).__name__}: {error}"

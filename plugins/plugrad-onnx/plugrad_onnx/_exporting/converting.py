@@ -73,10 +73,8 @@ def convert(b: Builder, graph: Graph, inputs: Sequence[Value], within: Any = Non
     for value, x in values.items():
         x.shape = graph.specs[value].shape
     for node in graph.nodes:
-        b.origin, b.results = (
-            within or Origin(node.op.name, node.location),
-            specs_of(graph, node.outputs),
-        )
+        b.origin = within or Origin(node.op.name, node.location)
+        b.results = specs_of(graph, node.outputs)
         made = _convert_op(b, node.op, [values[value] for value in node.inputs], node.attrs)
         for value, y in zip(node.outputs, made, strict=True):
             values[value] = y = b.cast(y, graph.specs[value].dtype)

@@ -15,8 +15,8 @@ from plugrad_onnx._exporting.comparing import compare
 from plugrad_onnx._exporting.converting import opset_of
 from plugrad_onnx._exporting.files import written
 from plugrad_onnx._exporting.merging import Merger, first_difference
-from plugrad_onnx._exporting.sizes import Survey
-from plugrad_onnx._exporting.tracing import Sizes, Subject
+from plugrad_onnx._exporting.sizes import SizeSearch
+from plugrad_onnx._exporting.tracing import Exportable, Sizes
 
 
 def export(
@@ -44,42 +44,41 @@ def export(
         raise pg.errors.InvalidArgumentError(
             f"path must name a file, and {str(path)!r} is a folder."
         )
-    subject = Subject(function, input_signature)
-    survey = Survey(subject)
+    exported = Exportable(function, input_signature)
+    search = SizeSearch(exported)
     samples: list[tuple[Sizes, Body]] = []
-    for sizes, trace in survey.ordinary():
-        body, writes = subject.nodes(trace, survey.groups)
+    for sizes, trace in search.ordinary():
+        body, writes = exported.nodes(trace, search.groups)
         if samples and (origin := first_difference(samples[0][1], body)):
             raise origin.refusal(
-                f"the ops or their attributes for {subject.describe(sizes)} differ from those for "
-                f"{subject.describe(samples[0][0])}. A loop in Python or a resize does that. Loop "
+                f"the ops or their attributes for {exported.describe(sizes)} differ from those for "
+                f"{exported.describe(samples[0][0])}. A loop in Python or a resize does that. Loop "
                 "with pg.scan, or give that axis a fixed size"
             )
         samples.append((sizes, body))
-    required, names, opset, doubts = len(samples), trace.names, opset_of(trace.graph), []
-    for sizes, trace in survey.small():
-        body = subject.nodes(trace, survey.groups)[0]
+    required, names, opset, suspects = len(samples), trace.names, opset_of(trace.graph), []
+    for sizes, trace in search.small():
+        body = exported.nodes(trace, search.groups)[0]
         if origin := first_difference(body, samples[0][1]):
-            doubts.append((sizes, origin))
+            suspects.append((sizes, origin))
         else:
             samples.append((sizes, body))
-    if repeated := [
-        name for name in subject.names + names if (subject.names + names).count(name) > 1
-    ]:
+    taken = exported.names + names
+    if repeated := [name for name in taken if taken.count(name) > 1]:
         raise pg.errors.InvalidArgumentError(
             f"Each input and output needs its own name, and several are called {repeated[0]!r}."
         )
     axes = {
-        tuple(sizes[i, axis] for sizes, _ in samples): f"{subject.names[i]}_{axis}"
-        for (i, axis), *_ in survey.groups
+        tuple(sizes[i, axis] for sizes, _ in samples): f"{exported.names[i]}_{axis}"
+        for (i, axis), *_ in search.groups
     }
-    merger = Merger(required, axes, subject.names + names)
-    model = _model(merger, [body for _, body in samples], subject.names, names, writes, opset)
+    merger = Merger(required, axes, taken)
+    model = _model(merger, [body for _, body in samples], exported.names, names, writes, opset)
     if merger.doubt:
-        doubts += [(sizes, merger.doubt) for sizes, _ in samples[required:]]
+        suspects += [(sizes, merger.doubt) for sizes, _ in samples[required:]]
     with written(model, merger.arrays, Path(path)) as temporary:
         onnx.checker.check_model(temporary, full_check=True)
-        compare(temporary, subject, doubts)
+        compare(temporary, exported, suspects)
 
 
 def _model(

@@ -165,10 +165,8 @@ def _ramp(arrays: Sequence[Array], axes: Sequence[int], sizes: Sequence[Term]) -
     corner = tuple(slice(1 if i in axes else None) for i in range(largest.ndim))
     if not all(x.size for x in arrays):
         raise NoFormulaError
-    formula, predicted = (
-        formula_for([x[corner] for x in arrays], sizes),
-        [x[corner] for x in arrays],
-    )
+    predicted = [x[corner] for x in arrays]
+    formula = formula_for(predicted, sizes)
     if not all((x == x[corner]).all() for x in arrays):
         if not (pg.as_dtype(largest.dtype).is_floating or largest.dtype.kind in "iu"):
             raise NoFormulaError

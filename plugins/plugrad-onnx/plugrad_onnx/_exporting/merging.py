@@ -200,7 +200,7 @@ class Merger:
 
     def _computed(self, scope: _Scope, formula: Formula) -> str:
         if isinstance(formula, np.ndarray):
-            key = digest(formula)
+            key = _digest(formula)
             if key not in self._names:
                 self.arrays[self._names.setdefault(key, self.fresh("constant"))] = formula
             return self._names[key]
@@ -226,6 +226,6 @@ def _sizes(values: Sequence[Value | None]) -> list[tuple[int, ...]]:
     return [] if None in shapes or len({*map(len, shapes)}) > 1 else [*zip(*shapes, strict=True)]
 
 
-def digest(array: Array) -> tuple[Any, ...]:
+def _digest(array: Array) -> tuple[Any, ...]:
     content = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
     return array.dtype, array.shape, hashlib.sha256(content).digest()

@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 import plugrad as pg
+from plugrad_onnx._exporting.arrays import Sizes, pads
 from plugrad_onnx._exporting.builder import Builder, Value
 from plugrad_onnx._exporting.reductions import reduce
 from plugrad_onnx._exporting.table import FLOAT32, computes, same
 
-Sizes = tuple[int, ...]
 _HEADS_FIRST = (0, 2, 1, 3)
 
 
@@ -26,10 +26,6 @@ def _filter(b: Builder, w: Value) -> Value:
     return b.transpose(w, [outputs, inputs, *taps])
 
 
-def _pads(padding: Any, leading: int = 0) -> list[int]:
-    return [pair[side] for side in (0, 1) for pair in [*[(0, 0)] * leading, *padding]]
-
-
 def _slide(
     b: Builder, op_type: str, *inputs: Value, image: Sizes, padding: Any, **attrs: Any
 ) -> Value:
@@ -42,7 +38,7 @@ def _slide(
     is_same = padding == halves and set(attrs.get("dilations", [1])) == {1}
     y = b.op(op_type, *inputs, **attrs)
     automatic = {"auto_pad": "SAME_UPPER"} if is_same else None
-    b.bodies[-1].nodes[-1].choices = [{"pads": _pads(padding)}, automatic]
+    b.bodies[-1].nodes[-1].choices = [{"pads": pads(padding)}, automatic]
     return y
 
 
@@ -66,7 +62,7 @@ def _for_input(b: Builder, w: Value, g: Value, input_sizes: Sizes, padding: Any,
     for i, (before, _) in enumerate(padding):
         size = (g.shape[i + 1] - 1) * way["strides"][i] + (w.shape[i] - 1) * way["dilations"][i] + 1
         fit.append((-before, input_sizes[i + 1] + before - size))
-    return _channels_last(b, b.op("Pad", whole, _pads(fit, 2)))
+    return _channels_last(b, b.op("Pad", whole, pads(fit, 2)))
 
 
 @computes("Conv2DBackpropFilter Conv3DBackpropFilter", FLOAT32)
@@ -80,7 +76,7 @@ def _for_filter(
     groups, places = channels // width, range(1, len(image) + 1)
     x = b.reshape(x, [batch, *image, groups, width])
     x = b.transpose(x, [len(image) + 2, len(image) + 1, 0, *places])
-    x = b.op("Pad", b.reshape(x, [width, groups * batch, *image]), _pads(padding, 2))
+    x = b.op("Pad", b.reshape(x, [width, groups * batch, *image]), pads(padding, 2))
     g = b.transpose(g, [len(image) + 1, 0, *places])
     y = b.op("Conv", x, g, group=groups, strides=dilations, dilations=strides)
     axes = [i + 1 for i in places]

@@ -9,22 +9,21 @@ from typing import Any
 import plugrad as pg
 from plugrad.extend import Graph
 from plugrad_onnx._exporting.converting import graphs_in
-from plugrad_onnx._exporting.tracing import Axis, Sizes, Subject, Trace
+from plugrad_onnx._exporting.tracing import Axis, Exportable, Sizes, Trace
 
-_BASES = (4, 6, 16, 32, 64, 96, 224, 240, 256, 512)
-_RUNGS = (13, 61, 509, 4093, 65521)
+_BASES = (4, 6, 16, 32, 64, 96, 224, 240, 256, 512)  # Tried in turn, until one is accepted.
+_LIMITS = (13, 61, 509, 4093, 65521)  # Tried in turn, for the largest size.
 _SPREADS = (128, 128, 128, 128, 128, 256, 512, 1024)  # The most steps, for each ordinary sample.
 _MOST_ELEMENTS = 1 << 22  # Of constants that grow with an axis, at its largest size.
 
 Group = tuple[Axis, ...]
 
 
-def _weight(graph: Graph) -> tuple[int, int]:
+def _graph_size(graph: Graph) -> tuple[int, int]:
     """How many nodes it has, and how many constant elements, with those of its bodies."""
     graphs = [*graphs_in(graph)]
-    return sum(len(g.nodes) for g in graphs), sum(
-        x.size for g in graphs for x in g.constants.values()
-    )
+    elements = sum(x.size for g in graphs for x in g.constants.values())
+    return sum(len(g.nodes) for g in graphs), elements
 
 
 def _parts(group: Group) -> Iterator[Group]:
@@ -35,41 +34,41 @@ def _parts(group: Group) -> Iterator[Group]:
     return (part for part in dict.fromkeys([*by_place, *subsets]) if part != group)
 
 
-class Survey:
+class SizeSearch:
     """What sizes a function accepts.
 
     Attributes:
         groups: The dynamic axes. Those in one group must have the same size.
     """
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject, self._errors = subject, list[Exception]()
+    def __init__(self, exported: Exportable) -> None:
+        self._exported, self._errors = exported, list[Exception]()
         self._base = self._find_base()
-        self.groups = sorted(self._split(tuple(subject.axes)) if subject.axes else [])
+        self.groups = sorted(self._split(tuple(exported.axes)) if exported.axes else [])
         self._steps = {group: self._find_step(group) for group in self.groups}
         self._limits = {group: self._find_limit(group) for group in self.groups}
 
     def _attempt(self, sizes: Sizes) -> Trace | None:
         try:
-            return self._subject.trace(sizes)
+            return self._exported.trace(sizes)
         except pg.errors.TracingError:
             raise
         except Exception as error:  # The user's own checks of a shape may raise anything.
-            error.add_note(f"This was while export traced it for {self._subject.describe(sizes)}.")
+            error.add_note(f"This was while export traced it for {self._exported.describe(sizes)}.")
             self._errors.append(error)
             return None
 
     def _find_base(self) -> int:
-        for size in _BASES if self._subject.axes else _BASES[:1]:
-            if trace := self._attempt(dict.fromkeys(self._subject.axes, size)):
+        for size in _BASES if self._exported.axes else _BASES[:1]:
+            if trace := self._attempt(dict.fromkeys(self._exported.axes, size)):
                 self._first = trace
                 return size
-        if self._subject.axes:
+        if self._exported.axes:
             self._errors[0].add_note(f"It failed with each of {_BASES} in place of None.")
         raise self._errors[0]
 
     def _with(self, group: Group, size: int) -> Sizes:
-        return dict.fromkeys(self._subject.axes, self._base) | dict.fromkeys(group, size)
+        return dict.fromkeys(self._exported.axes, self._base) | dict.fromkeys(group, size)
 
     def _split(self, group: Group) -> list[Group]:
         for part in _parts(group):
@@ -84,16 +83,16 @@ class Survey:
             if not self._base % step and all(map(self._attempt, sizes)):
                 return step
         raise pg.errors.InvalidArgumentError(
-            f"Axis {group[0][1]} of {self._subject.names[group[0][0]]!r} is dynamic, but the "
+            f"Axis {group[0][1]} of {self._exported.names[group[0][0]]!r} is dynamic, but the "
             f"function takes the size {self._base} and fails at larger ones: {self._errors[-1]}"
         ) from self._errors[-1]
 
     def _find_limit(self, group: Group) -> int:
         """How many steps it can go, before the function fails or its trace gets too large."""
-        step, (nodes, elements) = self._steps[group], _weight(self._first.graph)
+        step, (nodes, elements) = self._steps[group], _graph_size(self._first.graph)
         good = 2
-        for rung in _RUNGS:
-            if (count := (rung - self._base) // step) <= good:
+        for limit in _LIMITS:
+            if (count := (limit - self._base) // step) <= good:
                 continue
             if not (trace := self._attempt(self._with(group, self._base + count * step))):
                 for _ in range(4):
@@ -101,7 +100,7 @@ class Survey:
                     fits = self._attempt(self._with(group, self._base + middle * step))
                     good, count = (middle, count) if fits else (good, middle)
                 break
-            good, weight = count, _weight(trace.graph)
+            good, weight = count, _graph_size(trace.graph)
             if weight[0] > 2 * nodes + 8 or 256 * (weight[1] - elements) > _MOST_ELEMENTS:
                 break
         return good

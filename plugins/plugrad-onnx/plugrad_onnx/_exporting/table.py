@@ -22,11 +22,12 @@ _WIDE = {
 }
 
 
-def exports(names: str) -> Callable[[F], F]:
-    """Registers an exporter that gets its inputs as they are."""
+def exports(names: str, through: Exporter | None = None) -> Callable[[F], F]:
+    """Registers an exporter. It gets its inputs as they are, or else from `through`."""
 
     def add(function: F) -> F:
-        BUILT_IN.update(dict.fromkeys(names.split(), function))
+        exporter = partial(through, function) if through else function
+        BUILT_IN.update(dict.fromkeys(names.split(), exporter))
         return function
 
     return add
@@ -39,11 +40,7 @@ def moves(names: str) -> Callable[[F], F]:
         wide = (b.cast(x, pg.float32) if x.dtype.name.startswith("float8") else x for x in inputs)
         return function(b, *wide, **attrs)
 
-    def add(function: F) -> F:
-        exports(names)(partial(run, function))
-        return function
-
-    return add
+    return exports(names, run)
 
 
 def computes(names: str, only: Collection[DType] = (), uint64: str = "wraps") -> Callable[[F], F]:
@@ -74,11 +71,7 @@ def computes(names: str, only: Collection[DType] = (), uint64: str = "wraps") ->
         y = function(b, *wide, **attrs)
         return flipped(y) if isinstance(y, Value) and b.results[0].dtype is pg.uint64 else y
 
-    def add(function: F) -> F:
-        exports(names)(partial(run, function))
-        return function
-
-    return add
+    return exports(names, run)
 
 
 def same(op_type: str) -> Exporter:

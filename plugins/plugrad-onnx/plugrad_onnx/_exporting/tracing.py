@@ -46,12 +46,11 @@ def _parameters(function: Callable[..., Any], count: int) -> list[str]:
         names = [
             p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
         ]
-    return (names + ["input" if count == 1 else f"input_{i}" for i in range(len(names), count)])[
-        :count
-    ]
+    names += ["input" if count == 1 else f"input_{i}" for i in range(len(names), count)]
+    return names[:count]
 
 
-class Subject:
+class Exportable:
     """What is being exported.
 
     Attributes:

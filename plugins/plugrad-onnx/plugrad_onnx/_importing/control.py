@@ -101,10 +101,11 @@ def _scan(
     count = len(inputs) - num_scan_inputs
     scanned = each(inputs[count:], scan_input_axes, scan_input_directions)
     state, rows = inputs[:count], [turned(move_axis(x, a, 0), way) for x, a, way in scanned]
-    # A trial round shows the shapes of the outputs, which `scan` carries with the state.
-    trial = body(*state, *(x[0] if len(x) else pg.zeros(x.shape[1:], x.dtype) for x in rows))
-    blank = tuple(pg.zeros(y.shape, y.dtype) for y in trial[count:])
-    stacked = pg.scan(lambda old, row: body(*old[:count], *row), rows, (*state, *blank))
-    last = [y[-1] for y in stacked[:count]] if len(rows[0]) else state
-    outputs = each(stacked[count:], scan_output_axes, scan_output_directions)
+
+    def step(state: Any, row: Any) -> Any:
+        results = body(*state, *row)
+        return results[:count], results[count:]
+
+    last, stacked = pg.scan_with_carry(step, rows, state)
+    outputs = each(stacked, scan_output_axes, scan_output_directions)
     return *last, *(move_axis(turned(y, way), 0, axis) for y, axis, way in outputs)

@@ -7,7 +7,7 @@ import numpy as np
 
 import plugrad as pg
 from plugrad import Tensor
-from plugrad_onnx._importing.table import chosen, only, op
+from plugrad_onnx._importing.table import chosen, op, scalar
 
 
 @op("NonMaxSuppression", static="most iou_threshold score_threshold")
@@ -23,13 +23,13 @@ def _non_max_suppression(
     a, b = np.split(boxes.numpy(), 2, -1)
     corners = (a - b / 2, a + b / 2) if center_point_box else (a, b)
     lows, highs, all_scores = np.minimum(*corners), np.maximum(*corners), scores.numpy()
-    least = -math.inf if score_threshold is None else only(score_threshold)
+    least = -math.inf if score_threshold is None else scalar(score_threshold)
     selected = []
     for batch, kind in np.ndindex(*scores.shape[:2]):
         low, high, score = lows[batch], highs[batch], all_scores[batch, kind]
         areas, order = (high - low).prod(-1), np.argsort(-score, kind="stable")
         order = order[score[order] > least]
-        for _ in range(only(most) or 0):
+        for _ in range(scalar(most) or 0):
             if not len(order):
                 break
             best, order = order[0], order[1:]
@@ -37,7 +37,7 @@ def _non_max_suppression(
             sides = np.minimum(high[order], high[best]) - np.maximum(low[order], low[best])
             shared = sides.clip(0).prod(-1)
             union = areas[order] + areas[best] - shared
-            order = order[shared / np.where(union > 0, union, 1) <= (only(iou_threshold) or 0)]
+            order = order[shared / np.where(union > 0, union, 1) <= (scalar(iou_threshold) or 0)]
     return pg.constant(np.array(selected, np.int64).reshape(-1, 3))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import plugrad as pg
 from plugrad import Tensor
 from plugrad_onnx._importing.protos import dtype_of
-from plugrad_onnx._importing.table import only, op, ops, require
+from plugrad_onnx._importing.table import op, ops, require, scalar
 
 
 def _seed(seed: float | None) -> int | None:
@@ -47,9 +47,9 @@ def _bernoulli(p: Tensor, *, dtype: int = 0, seed: float | None = None) -> Any:
 def _dropout(
     x: Tensor, ratio: Any = None, training: Any = None, *, output_count: int, seed: Any = None
 ) -> Any:
-    if not only(training):
+    if not scalar(training):
         return x if output_count == 1 else (x, pg.ones(x.shape, pg.bool))
-    ratio = 0.5 if ratio is None else only(ratio)
+    ratio = 0.5 if ratio is None else scalar(ratio)
     require(0 <= ratio < 1, f"The ratio of a Dropout must be in [0, 1), unlike {ratio}.")
     kept = pg.random.uniform(x.shape, seed=_seed(seed)) >= ratio
     return pg.where(kept, x / (1 - ratio), 0), kept

@@ -9,7 +9,7 @@ import plugrad as pg
 from plugrad import Tensor
 from plugrad.extend import as_axis
 from plugrad_onnx._importing.shapes import along, move_axis
-from plugrad_onnx._importing.table import chosen, only, op, ops, require
+from plugrad_onnx._importing.table import chosen, op, ops, require, scalar
 
 
 def wrapped(indices: Tensor, sizes: Any) -> Any:
@@ -109,7 +109,7 @@ def _tensor_scatter(
 
 @op("OneHot", static="depth", frozen="indices values")
 def _one_hot(indices: Tensor, depth: Any, values: Tensor, *, axis: int) -> Any:
-    depth = int(only(depth))
+    depth = int(scalar(depth))
     hot = wrapped(pg.cast(indices, pg.int64), depth)[..., None] == pg.range(depth, dtype=pg.int64)
     return pg.where(move_axis(hot, -1, axis), values[1], values[0])
 
@@ -124,7 +124,7 @@ def _compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Any:
 def _top_k(x: Tensor, k: Any, *, axis: int, largest: int, sorted: int) -> Any:
     x = move_axis(x, axis, -1)
     keys = x if largest else ~x if x.dtype.is_integer else -x
-    indices = pg.math.top_k(keys, only(k), index_type=pg.int64).indices
+    indices = pg.math.top_k(keys, scalar(k), index_type=pg.int64).indices
     values = pg.gather(x, indices, batch_dims=x.ndim - 1)
     return move_axis(values, -1, axis), move_axis(indices, -1, axis)
 

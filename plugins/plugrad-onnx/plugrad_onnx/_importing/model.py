@@ -42,9 +42,7 @@ class Model(pg.Module):
             x.name: onnx.TypeProto.FromString(x.type.SerializeToString()) for x in graph.input
         }
         self._home = pg.constant(0.0)
-        stored = {
-            x.name for x in [*graph.initializer, *(s.values for s in graph.sparse_initializer)]
-        }
+        stored = dict(protos.initializers(graph))
         self.input_names = tuple(name for name in self._types if name not in stored)
         self.output_names = self._program.outputs
         self.weights = translator.weights

@@ -1,6 +1,7 @@
 """ONNX's messages as arrays, dtypes and Python values."""
 
 import math
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -84,3 +85,8 @@ def sizes_of(tensor_type: Any) -> list[int | str | None] | None:
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
         for dim in tensor_type.shape.dim
     ]
+
+
+def initializers(graph: onnx.GraphProto) -> Iterator[tuple[str, Any]]:
+    yield from ((each.name, each) for each in graph.initializer)
+    yield from ((each.values.name, each) for each in graph.sparse_initializer)

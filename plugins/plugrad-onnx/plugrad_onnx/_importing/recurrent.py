@@ -22,7 +22,7 @@ _ACTIVATIONS: dict[str, dict[str, float]] = {
     "ThresholdedRelu": {"alpha": 1.0},
     **{name: {} for name in ("Relu", "Sigmoid", "Softplus", "Softsign", "Tanh")},
 }
-_NO_OPS: dict[str, Callable[..., Any]] = {
+_WITHOUT_AN_OP: dict[str, Callable[..., Any]] = {
     "Affine": lambda x, alpha, beta: alpha * x + beta,
     "ScaledTanh": lambda x, alpha, beta: alpha * pg.tanh(beta * x),
 }
@@ -35,11 +35,13 @@ def _activations(names: Sequence[str], **given: Sequence[float]) -> list[Any]:
         name = next((each for each in _ACTIVATIONS if each.lower() == written.lower()), written)
         defaults = chosen("An activation", name, _ACTIVATIONS)
         values = {key: next(left[key], default) for key, default in defaults.items()}
-        functions.append(partial(_NO_OPS.get(name) or RULES[name].function, **values))
+        functions.append(partial(_WITHOUT_AN_OP.get(name) or RULES[name].function, **values))
     return functions
 
 
-def _unrolled(cell: Cell, rows: Tensor, state: State, lengths: Tensor | None, reverse: bool) -> Any:
+def _over_time(
+    cell: Cell, rows: Tensor, state: State, lengths: Tensor | None, reverse: bool
+) -> Any:
     """The outputs of all steps, and the last state. Past its length, an example gives zeros."""
     if not len(rows):
         return pg.zeros([0, *state[0].shape], rows.dtype), state
@@ -104,7 +106,7 @@ def _recur(
         own = functions[i * len(defaults) : (i + 1) * len(defaults)]
         cell = make_cell(i, pg.transpose(r[i]), r_bias, clipped, *own)
         rows = pg.matmul(x, w[i], transpose_b=True) + w_bias
-        y, last = _unrolled(cell, rows, tuple(each[i] for each in starts), lengths, reverse)
+        y, last = _over_time(cell, rows, tuple(each[i] for each in starts), lengths, reverse)
         outputs.append(y)
         lasts.append(last)
     y = pg.stack(outputs, 1)

@@ -7,7 +7,7 @@ import plugrad as pg
 from plugrad import Tensor
 from plugrad.extend import as_axis
 from plugrad_onnx._importing.elementwise import widened
-from plugrad_onnx._importing.table import only, op, ops
+from plugrad_onnx._importing.table import op, ops, scalar
 
 Reduce = Callable[..., Any]
 
@@ -79,7 +79,7 @@ def _add_search(name: str, search: Reduce) -> None:
 def _add_scan(name: str, scan: Reduce) -> None:
     @op(name, static="axis")
     def run(x: Tensor, axis: Any, *, exclusive: int, reverse: int) -> Any:
-        return scan(x, only(axis), bool(exclusive), bool(reverse))
+        return scan(x, scalar(axis), bool(exclusive), bool(reverse))
 
 
 for _name, _reduce in _REDUCTIONS.items():

@@ -6,7 +6,7 @@ import plugrad as pg
 from plugrad import Tensor
 from plugrad.extend import as_axis
 from plugrad_onnx._importing.program import Body
-from plugrad_onnx._importing.table import only, op, ops, require
+from plugrad_onnx._importing.table import op, ops, require, scalar
 
 ops(
     ConcatFromSequence=lambda xs, *, axis, new_axis: (pg.stack if new_axis else pg.concat)(
@@ -28,7 +28,7 @@ def _optional_get_element(x: Any) -> Any:
 
 def _place(xs: list[Tensor], position: Any, last: int) -> int:
     """`last` is the largest position, and the default."""
-    place: int = last if position is None else only(position)
+    place: int = last if position is None else scalar(position)
     if not -len(xs) <= place <= last:
         raise pg.errors.OutOfRangeError(f"A sequence of {len(xs)} has no position {place}.")
     return place + len(xs) if place < 0 else place

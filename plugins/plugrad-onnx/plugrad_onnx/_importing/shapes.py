@@ -10,7 +10,7 @@ import plugrad as pg
 from plugrad import Tensor
 from plugrad.extend import as_axes, as_axis, broadcast_shapes
 from plugrad_onnx._importing.protos import dtype_of
-from plugrad_onnx._importing.table import chosen, only, op, ops, require
+from plugrad_onnx._importing.table import chosen, op, ops, require, scalar
 
 Ints = Sequence[int]
 
@@ -130,7 +130,7 @@ def _constant_of_shape(shape: Ints, *, value: Any = None) -> Any:
 
 @op("Range", read="start limit delta")
 def _range(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Any:
-    first, end, step = (only(each.numpy().tolist()) for each in (start, limit, delta))
+    first, end, step = (scalar(each.numpy().tolist()) for each in (start, limit, delta))
     require(step, "The step of a Range must not be zero.")
     count = -((first - end) // step) if start.dtype.is_integer else math.ceil((end - first) / step)
     values = first + np.arange(max(count, 0)) * step

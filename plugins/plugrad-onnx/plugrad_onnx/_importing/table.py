@@ -70,9 +70,9 @@ def chosen(attribute: str, value: Any, choices: Mapping[Any, T]) -> T:
     return choices[value]
 
 
-def only(values: Any) -> Any:
+def scalar(values: Any) -> Any:
     """A static scalar, which some exporters write as a list of one."""
     if isinstance(values, list):
         require(len(values) == 1, f"One number is needed, not {values}.")
-        return only(values[0])
+        return scalar(values[0])
     return values

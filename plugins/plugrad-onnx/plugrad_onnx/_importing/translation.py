@@ -1,6 +1,6 @@
 """Turns graphs into programs: finds each node's importer, and tells weights from constants."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -74,11 +74,6 @@ def _substitute(nodes: Iterable[NodeProto], given: Mapping[str, AttributeProto])
                 node.attribute.remove(each)
 
 
-def _initializers(graph: GraphProto) -> Iterator[tuple[str, Any]]:
-    yield from ((each.name, each) for each in graph.initializer)
-    yield from ((each.values.name, each) for each in graph.sparse_initializer)
-
-
 @dataclass
 class Translator:
     """Translates the graphs of one model.
@@ -112,7 +107,7 @@ class Translator:
         """
         inputs = tuple(each.name for each in graph.input)
         outputs = tuple(each.name for each in graph.output)
-        initializers, constants, nodes = dict(_initializers(graph)), {}, []
+        initializers, constants, nodes = dict(protos.initializers(graph)), {}, []
         known = {**outer, **dict.fromkeys(inputs, False), **dict.fromkeys(initializers, True)}
         own, passed_on = {*inputs, *initializers}, {name: i for i, name in enumerate(inputs)}
         for proto, versions in rewritten(graph.node, opsets):

@@ -204,9 +204,8 @@ def _average_pool(x: Tensor, *, count_include_pad: int, **geometry: Any) -> Any:
 @op("LpPool")
 def _lp_pool(x: Tensor, *, p: int, **geometry: Any) -> Any:
     total = _folded(pg.add, abs(widened(x)) ** p, _slides(x.shape[2:], **geometry))
-    root = pg.where(
-        total == 0, 0, pg.where(total == 0, 1, total) ** (1 / p)
-    )  # Its gradient is finite.
+    nonzero = pg.where(total == 0, 1, total)  # So that the root's gradient is finite.
+    root = pg.where(total == 0, 0, nonzero ** (1 / p))
     return pg.cast(root, x.dtype)
 
 
