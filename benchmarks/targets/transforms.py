@@ -36,10 +36,11 @@ def jacobian_speed_up() -> float:
     return best[0] / best[1]
 
 
-def _peak(recompute: bool) -> int:
-    """The most bytes held in one gradient step of 64 layers, in 8 blocks, with their weights."""
-    tracemalloc.start()
-    blocks = [pg.Sequential([pg.layers.Dense(128, "tanh") for _ in range(8)]) for _ in range(8)]
+def _step(recompute: bool, count: int) -> None:
+    """A gradient step of `count` blocks, each of `count` layers."""
+    blocks = [
+        pg.Sequential([pg.layers.Dense(128, "tanh") for _ in range(count)]) for _ in range(count)
+    ]
     x = pg.random.normal([2048, 128])
     with pg.GradientTape() as tape:
         for block in blocks:
@@ -47,6 +48,14 @@ def _peak(recompute: bool) -> int:
         loss = pg.reduce_mean(x * x)
     gradients = tape.gradient(loss, [block.trainable_variables for block in blocks])
     assert all(gradient is not None for gradient in pg.nest.flatten(gradients))
+
+
+def _peak(recompute: bool) -> int:
+    """The most bytes that one step of 64 layers, in 8 blocks, adds, with their weights."""
+    # Else `tracemalloc` would count imports, and all 16 MiB of a scratch block that is hardly used.
+    _step(recompute, 1)
+    tracemalloc.start()
+    _step(recompute, 8)
     return tracemalloc.get_traced_memory()[1]
 
 
