@@ -39,9 +39,8 @@ def advance(field: Field, y: Any, size: Any, span: Any) -> tuple[Any, Any]:
 
 def solve(field: Field, start: Any) -> Any:
     """The states at the observed times."""
-    return pg.scan(lambda state, gap: advance(field, state[0], state[1], gap), GAPS, (start, 0.1))[
-        0
-    ]
+    states, _ = pg.scan(lambda old, gap: advance(field, old[0], old[1], gap), GAPS, (start, 0.1))
+    return states
 
 
 def train(device: str = "cpu", steps: int = 200) -> float:
