@@ -20,4 +20,4 @@ def compare_with_torch(doc: str, builds: Mapping[str, Callable[[], Workload]], m
                 yield ratio(f"{name}, {contestant.name}", time, theirs, most)
 
     with Contestant("plugrad") as a, Contestant("plugrad.function") as b, Contestant("torch") as c:
-        return report(figures(a, b, c))
+        return bool(report(figures(a, b, c)))

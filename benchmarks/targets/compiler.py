@@ -189,11 +189,12 @@ MEASURES |= dict.fromkeys((formula_op, half_precision, short_rows, clang), 5)
 def main() -> bool:
     measures = {each.__name__: each for each in MEASURES}
     args = parse(__doc__, measures, rounds=ROUNDS | {"default": None})
-    return report(
+    figures = (
         figure._replace(what=f"{name:18}{figure.what}")
         for name in args.names
         for figure in measures[name](args.rounds or MEASURES[measures[name]])
     )
+    return bool(report(figures))
 
 
 if __name__ == "__main__":

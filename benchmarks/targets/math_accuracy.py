@@ -88,7 +88,7 @@ def main() -> bool:
         note = f"ulp at {x:<16.9g}{nanoseconds(function):5.2f} ns"
         return Figure(name, error, None if args.unfused else most, note)
 
-    return report(map(measured, args.names))
+    return bool(report(map(measured, args.names)))
 
 
 if __name__ == "__main__":
