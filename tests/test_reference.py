@@ -36,6 +36,12 @@ devices and plugins that you have. A device runs an op by a kernel of its own (n
 that has only the primitives, which are in bold. The routes are those of float32, or else of the
 op's first dtype. A call with a dtype that [the device lacks](devices.md#dtypes) runs on the host.
 """
+ATTRIBUTES = """\
+## Attributes
+
+Whatever form a caller gives, a kernel gets each attribute of its op in this one. `plugrad ops NAME`
+shows the same, with the op's inputs and the defaults.
+"""
 
 
 _PIPE = r"\|"
@@ -94,10 +100,23 @@ def op_lines(devices):
     return [OPS, *table(head, rows)]
 
 
+def attribute_lines():
+    """Ops whose attributes are all alike share their rows."""
+    families = {}
+    for op in sorted(plugin.plugrad_ops(), key=lambda op: op.name):
+        families.setdefault((*op.attr_docs.items(),), []).append(op.name)
+    rows = [
+        [", ".join(names) if index == 0 else "&nbsp;", f"`{name}`", *text.split(": ", 1)]
+        for texts, names in families.items()
+        for index, (name, text) in enumerate(texts)
+    ]
+    return [ATTRIBUTES, *table(["Ops", "Attribute", "Type", "Meaning"], rows)]
+
+
 def page():
     with cupy_stand_in.installed():
         devices = [find_device("cpu"), opencl_forms.opencl(), *map(find_device, ("cuda", "toy"))]
-        return "\n".join([HEAD, *function_lines(), *op_lines(devices)])
+        return "\n".join([HEAD, *function_lines(), *op_lines(devices), *attribute_lines()])
 
 
 def test_the_page_is_current_and_every_name_has_a_summary(register):

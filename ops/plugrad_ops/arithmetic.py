@@ -99,6 +99,7 @@ _CAST_TO = {"float32": "int32", "complex64": "complex128", "complex128": "comple
 define(
     "Cast(x): `x` as another dtype. Floats become integers by dropping the fraction.",
     attrs={"DstT": REQUIRED},
+    attr_docs={"DstT": "DType: that of the result."},
     family="elementwise",
     dtypes=BUT_STRINGS,
     normalize=_cast_attrs,

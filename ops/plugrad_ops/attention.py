@@ -17,6 +17,10 @@ from plugrad_ops.precision import at_least_float32
 from plugrad_ops.tensors import cast, permuted, reshape
 
 _SWAP = (0, 2, 1, 3)  # Exchanges the length and the heads.
+_ATTR_DOCS = {
+    "is_causal": "bool: query i sees only the keys up to i.",
+    "scale": "float: finite, and never None.",
+}
 
 
 def _scores_shape(query: Spec | Tensor, key: Spec | Tensor) -> tuple[int, ...]:
@@ -175,6 +179,7 @@ define(
     "Attention(query, key, value, *mask): softmax(scale * query key' + mask) value, for each head. "
     "A bool mask is true where a query may see a key. A query that sees none gives zeros.",
     attrs={"is_causal": False, "scale": None},
+    attr_docs=_ATTR_DOCS,
     own_dtype=["mask"],
     normalize=_attrs,
     infer=_attention_infer,
@@ -188,6 +193,7 @@ define(
     "AttentionGrad(dy, query, key, value, *mask): The gradients of Attention's query, key and "
     "value, and if `with_mask` of its mask.",
     attrs={"is_causal": False, "scale": None, "with_mask": False},
+    attr_docs={**_ATTR_DOCS, "with_mask": "bool: the mask's gradient is a fourth output."},
     own_dtype=["mask"],
     normalize=lambda dy, *inputs, **attrs: _attrs(*inputs, **attrs),
     infer=_attention_grad_infer,

@@ -117,6 +117,7 @@ on_host(
     in_float64(_any_order),
     lambda op, g: _vjp(g, *op.inputs, **op.attrs),
     attrs={"order": REQUIRED},
+    attr_docs={"order": "int: not negative."},
     normalize=lambda x, order: {"order": abs(as_int(order, "order"))},
     samples=lambda s: [Sample(s.values(s.m, s.n), order=order) for order in (0, 2, -3)],
 )
@@ -148,6 +149,7 @@ define(
     "BesselIeDerivative(x): BesselI0e or BesselI1e, by `order`, differentiated `count` times.",
     family="elementwise",
     attrs={"order": 0, "count": 1},
+    attr_docs={"order": "int: 0 or 1.", "count": "int: positive."},
     normalize=_derivative_attrs,
     decomposition=in_float32(_scaled_derivative),
     gradient=_next_derivative,

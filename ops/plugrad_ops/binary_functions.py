@@ -77,6 +77,7 @@ on_host(
     lambda x1, x2, T: np.nextafter(x1.astype(T.dtype), x2.astype(T.dtype)),
     lambda op, g: (g, raw.ZerosLike(g)),
     attrs={"T": None},
+    attr_docs={"T": "DType: that of the inputs, or float32."},
     normalize=_next_attrs,
     samples=lambda s: [Sample(s.values(s.m, s.n), s.values(s.n), T=s.dtype)],
     reads=(),

@@ -90,6 +90,7 @@ define(
     "Bitcast(input): The same bytes as another dtype. A narrower one adds a last axis, and a "
     "wider one uses it up.",
     attrs={"type": REQUIRED},
+    attr_docs={"type": "DType: that of the result."},
     dtypes=_HAVE_BITS,
     normalize=lambda x, type: {"type": dtypes.as_dtype(type)},
     infer=_bitcast_infer,

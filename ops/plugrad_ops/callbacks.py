@@ -12,6 +12,10 @@ plugin.add_op(
         ["*values"],
         doc="Runs the function of a `py_function`, or asks that function's tape for gradients.",
         attrs={"callback": REQUIRED, "specs": REQUIRED},
+        attr_docs={
+            "callback": "object: the Python to run.",
+            "specs": "tuple: a Spec for each output.",
+        },
         dtypes=EVERY_DTYPE,
         own_dtype=["values"],
         infer=lambda *values, callback, specs: list(specs),

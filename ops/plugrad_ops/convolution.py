@@ -11,12 +11,17 @@ from typing import Any
 
 from plugrad_core.extend import REQUIRED, Call, Record, Sample, Sampler, Spec, Tensor
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops import windows
+from plugrad_ops import attributes, windows
 from plugrad_ops.define import define, parse, require
 from plugrad_ops.measures import IMAGES, elements
 from plugrad_ops.precision import in_float32
 from plugrad_ops.shapes import Shape, as_shape
 from plugrad_ops.tensors import move_axis, reshape
+
+_ATTR_DOCS = {
+    **attributes.WINDOW,
+    "dilations": "tuple of ints: the step between the filter's taps on each spatial axis.",
+}
 
 _GEOMETRY = {"strides": 1, "padding": "VALID", "dilations": 1}
 
@@ -181,6 +186,7 @@ def _define_convolutions(name: str, rank: int, images: str) -> None:
         "xw",
         _convolve,
         attrs=_GEOMETRY,
+        attr_docs=_ATTR_DOCS,
         normalize=lambda x, w, **attrs: geometry(x.shape, w.shape, **attrs),
         infer=lambda x, w, **attrs: Spec(_output_shape(x.shape, w.shape, **attrs), x.dtype),
         samples=lambda s: [
@@ -192,6 +198,7 @@ def _define_convolutions(name: str, rank: int, images: str) -> None:
         "wy",
         _for_input,
         attrs={"input_sizes": REQUIRED, **_GEOMETRY},
+        attr_docs={**_ATTR_DOCS, "input_sizes": "tuple of ints: the result's shape."},
         normalize=lambda filter, g, input_sizes, **attrs: {
             "input_sizes": as_shape(input_sizes),
             **geometry(as_shape(input_sizes), filter.shape, **attrs),
@@ -209,6 +216,7 @@ def _define_convolutions(name: str, rank: int, images: str) -> None:
         "xy",
         _for_filter,
         attrs={"filter_sizes": REQUIRED, **_GEOMETRY},
+        attr_docs={**_ATTR_DOCS, "filter_sizes": "tuple of ints: the result's shape."},
         normalize=lambda x, g, filter_sizes, **attrs: {
             "filter_sizes": as_shape(filter_sizes),
             **geometry(x.shape, as_shape(filter_sizes), **attrs),

@@ -9,25 +9,27 @@ from plugrad_core.extend import (
     Sample,
     Spec,
     Tensor,
-    as_int,
     dtypes,
     errors,
 )
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import BUT_STRINGS, EVERY_DTYPE, REAL, define, require
+from plugrad_ops import attributes
+from plugrad_ops.define import BUT_STRINGS, EVERY_DTYPE, REAL, as_integers, define, require
 from plugrad_ops.measures import LENGTH, no_flops
 from plugrad_ops.shapes import Shape, as_shape
 from plugrad_ops.tensors import cast, filled
 
 
 def _iota_infer(size: Any) -> Spec:
-    require(as_int(size, "size") <= dtypes.int32.max, f"{size} elements are too many for int32.")
+    require(size <= dtypes.int32.max, f"{size} elements are too many for int32.")
     return Spec(as_shape(size), dtypes.int32)
 
 
 define(
     "Iota(): 0, 1, ... below `size`, as int32.",
     attrs={"size": REQUIRED},
+    attr_docs={"size": "int: not negative."},
+    normalize=as_integers,
     infer=_iota_infer,
     differentiable=False,
     samples=lambda s: [Sample(size=s.m * s.n)],
@@ -77,6 +79,12 @@ def _range(start: float, limit: float, delta: float, dtype: DType) -> Tensor:
 define(
     "Range(): `start`, `start + delta`, ... short of `limit`.",
     attrs={"start": 0, "limit": REQUIRED, "delta": 1, "dtype": dtypes.int32},
+    attr_docs={
+        **attributes.DTYPE,
+        "start": "number: the first element.",
+        "limit": "number: the end, which is left out.",
+        "delta": "number: the step, which is not 0 and leads towards `limit`.",
+    },
     normalize=lambda dtype, **bounds: {"dtype": dtypes.as_dtype(dtype)},
     infer=_range_infer,
     decomposition=_range,
@@ -98,6 +106,7 @@ def _fill_infer(value: Spec, dims: Shape) -> Spec:
 define(
     "Fill(value): A tensor of shape `dims`, full of a scalar.",
     attrs={"dims": REQUIRED},
+    attr_docs={"dims": "tuple of ints: the result's shape."},
     family="linear",
     dtypes=EVERY_DTYPE,
     normalize=lambda value, dims: {"dims": as_shape(dims)},

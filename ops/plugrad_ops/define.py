@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
-from plugrad_core.extend import Op, Plugin, Record, Spec, Tensor, dtypes, errors
+from plugrad_core.extend import Op, Plugin, Record, Spec, Tensor, as_int, dtypes, errors
 
 plugin = Plugin()
 
@@ -51,6 +51,8 @@ def define(
     lowers = primitive or vanishes or fields.get("decomposition") is not None
     traits = ["exact", *traits, *["compilable"] * lowers]
     name, inputs, doc = parse(heading)
+    if texts := fields.get("attr_docs"):  # A family's may be for more attributes than this op has.
+        fields["attr_docs"] = {key: texts[key] for key in fields["attrs"]}
     plugin.add_op(Op(name, inputs, doc=doc, traits=traits, **fields))
     if gradient is not None:
         how: dict[str, Any] = {"in_float32": wide, "joint": joint, "holomorphic": holomorphic}
@@ -164,3 +166,8 @@ def require_dtype(spec: Spec, allowed: Sequence[dtypes.DType], what: str) -> Non
 def as_flags(*specs: Spec, **attrs: Any) -> dict[str, bool]:
     """The `normalize` function of an op whose attributes are all bools."""
     return {name: bool(flag) for name, flag in attrs.items()}
+
+
+def as_integers(*specs: Spec, **attrs: Any) -> dict[str, int]:
+    """The `normalize` function of an op whose attributes are all ints."""
+    return {name: as_int(value, name) for name, value in attrs.items()}

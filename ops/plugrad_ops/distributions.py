@@ -25,10 +25,12 @@ from plugrad_core.extend import (
     dtypes,
 )
 from plugrad_core.extend import raw_ops as raw
+from plugrad_ops import attributes
 from plugrad_ops.define import (
     INDEX_DTYPES,
     REAL,
     Function,
+    as_integers,
     define,
     parse,
     plugin,
@@ -43,6 +45,7 @@ from plugrad_ops.tensors import cast
 Array = NDArray[Any]
 _LARGEST_COUNT = 1e18  # NumPy counts in int64.
 _NEARLY_NORMAL = 1e6  # From this alpha on, SciPy's incomplete gamma function loses its tails.
+_BOUNDS = {"minval": "int: the lowest result.", "maxval": "int: one above the highest."}
 
 
 def _generator_of(key: Array) -> np.random.Generator:
@@ -83,10 +86,12 @@ def _distribution(
     define(
         f"{name}(key): {doc}",
         attrs={"shape": REQUIRED, "dtype": allowed[-2], **dict.fromkeys(bounds, REQUIRED)},
+        attr_docs=attributes.SHAPE | attributes.DTYPE | _BOUNDS,
         dtypes=[dtypes.int32],
         normalize=lambda key, shape, dtype, **rest: {
             "shape": as_shape(shape),
             "dtype": dtypes.as_dtype(dtype),
+            **as_integers(**rest),
         },
         infer=infer,
         traits=["random"],
@@ -213,6 +218,7 @@ _parametric(
     _between_infer,
     lambda s, key: Sample(key, s.values(high=0), s.values(low=1), shape=(s.m, s.n)),
     attrs={"shape": REQUIRED},
+    attr_docs=attributes.SHAPE,
     dtypes=INDEX_DTYPES,
     normalize=lambda *specs, shape: {"shape": as_shape(shape)},
 )
@@ -241,6 +247,7 @@ _parametric(
     _categorical_infer,
     lambda s, key: Sample(key, s.values(s.m, s.n), num_samples=3),
     attrs={"num_samples": REQUIRED, "dtype": dtypes.int64},
+    attr_docs={**attributes.DTYPE, "num_samples": "int: the draws for each row."},
     normalize=lambda *specs, num_samples, dtype: {
         "num_samples": as_int(num_samples, "num_samples"),
         "dtype": dtypes.as_dtype(dtype),
@@ -287,6 +294,7 @@ _parametric(
     _counts_infer,
     lambda s, key: Sample(key, s.values(s.m, s.n, low=0, high=20)),
     attrs={"dtype": dtypes.float32},
+    attr_docs=attributes.DTYPE,
     dtypes=REAL,
     normalize=_as_dtype,
 )
@@ -298,6 +306,7 @@ _parametric(
         key, s.rng.integers(20, size=(s.m, s.n)), s.values(s.m, s.n, low=0, high=1)
     ),
     attrs={"dtype": dtypes.int32},
+    attr_docs=attributes.DTYPE,
     normalize=_as_dtype,
 )
 

@@ -23,6 +23,11 @@ from plugrad_core.extend import (
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops.define import EVERY_DTYPE, define, plugin, require
 
+_TEXT_DOCS = {
+    "pieces": "tuple of strs: one more than the tensors shown, to stand around them.",
+    "summarize": "int: how many elements to show, or -1 for all.",
+}
+
 _FILE = "file://"
 
 
@@ -97,6 +102,7 @@ def _print_batch(inputs: list[Tensor], batched: list[bool], **attrs: Any) -> lis
 _effect(
     "Print(*inputs): Writes the tensors, between `pieces`, to 'stdout', 'stderr' or 'file://path'.",
     attrs={"pieces": None, "summarize": 3, "output_stream": "stderr"},
+    attr_docs={**_TEXT_DOCS, "output_stream": "str: 'stdout', 'stderr', or 'file://' and a path."},
     dtypes=EVERY_DTYPE,
     own_dtype=["inputs"],
     normalize=_print_attrs,
@@ -184,6 +190,7 @@ _effect(
     "Assert(condition, *data): Raises `data`, between `pieces`, unless `condition` holds. It shows "
     "where `data[mask]` is false, and of the tensors after that only the elements there.",
     attrs={"pieces": None, "summarize": 3, "mask": None},
+    attr_docs={**_TEXT_DOCS, "mask": "int or None: the index in `data` of a tensor of bools."},
     dtypes=[dtypes.bool],
     own_dtype=["data"],
     normalize=_assert_attrs,

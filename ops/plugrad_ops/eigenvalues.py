@@ -112,6 +112,7 @@ factorization(
     "SelfAdjointEigV2(input): The rising eigenvalues of the Hermitian matrix with the input's "
     "lower triangle, and with `compute_v` its eigenvectors, as columns.",
     attrs={"compute_v": True},
+    attr_docs={"compute_v": "bool: the eigenvectors are a second output."},
     infer=_eigh_infer,
     gradient=_eigh_gradient,
     reads=["input", "outputs"],
@@ -183,6 +184,7 @@ factorization(
     "Svd(input): The falling singular values s, and with `compute_uv` as many orthonormal columns "
     "u and v, for which `u @ diag(s) @ adjoint(v)` is the input.",
     attrs={"compute_uv": True},
+    attr_docs={"compute_uv": "bool: u and v are outputs too."},
     infer=_svd_infer,
     gradient=_svd_gradient,
     reads=["input", "outputs"],

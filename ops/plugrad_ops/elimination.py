@@ -15,6 +15,7 @@ from plugrad_core.extend import (
     unbroadcast,
 )
 from plugrad_core.extend import raw_ops as raw
+from plugrad_ops import attributes
 from plugrad_ops.define import INDEX_DTYPES, require, require_dtype
 from plugrad_ops.factorizations import (
     factorization,
@@ -89,6 +90,7 @@ factorization(
     "Qr(input): Orthonormal columns q and an upper triangular r whose product is the input, by "
     "Householder's reflections. With `full_matrices` q is square.",
     attrs={"full_matrices": False},
+    attr_docs={"full_matrices": "bool: q is square, and r has the input's shape."},
     infer=_qr_infer,
     gradient=_qr_gradient,
     reads=["outputs"],
@@ -117,6 +119,7 @@ factorization(
     "Lu(input): The triangles L and U in one matrix, without L's diagonal of ones, and the order "
     "p of rows for which `L @ U` is `input[p]`. A singular matrix is an error.",
     attrs={"output_idx_type": dtypes.int32},
+    attr_docs={"output_idx_type": "DType: that of p, int32 or int64."},
     normalize=lambda x, output_idx_type: {"output_idx_type": dtypes.as_dtype(output_idx_type)},
     infer=_lu_infer,
     gradient=_lu_gradient,
@@ -166,6 +169,10 @@ factorization(
     "`diagonals[::-1, i]` around its diagonal. `perturb_singular` raises pivots that are only "
     "rounding.",
     attrs={"adjoint": False, "perturb_singular": False},
+    attr_docs={
+        **attributes.ADJOINT,
+        "perturb_singular": "bool: a pivot that is only rounding is raised, and is no error.",
+    },
     infer=_tridiagonal_infer,
     gradient=_tridiagonal_gradient,
     reads={"diagonals": ["diagonals", "outputs"], "rhs": ["diagonals"]},

@@ -19,6 +19,7 @@ from plugrad_core.extend import (
     unbroadcast,
 )
 from plugrad_core.extend import raw_ops as raw
+from plugrad_ops import attributes
 from plugrad_ops.batching import all_batched, batch_broadcasting
 from plugrad_ops.define import INEXACT, Function, as_flags, define, parse, require
 from plugrad_ops.matrices import adjoint, adjoint_times, identity, lower_half, real, times_adjoint
@@ -134,6 +135,7 @@ factorization(
     "MatrixSolve(matrix, rhs): The x for which `matrix @ x` is `rhs`. A singular matrix is an "
     "error.",
     attrs={"adjoint": False},
+    attr_docs=attributes.ADJOINT,
     infer=_solution,
     gradient=_solve_gradient,
     reads=_SOLVE_READS,
@@ -144,6 +146,10 @@ factorization(
     "MatrixTriangularSolve(matrix, rhs): Like MatrixSolve, for one triangle of `matrix`. The "
     "other is not read.",
     attrs={"lower": True, "adjoint": False},
+    attr_docs={
+        **attributes.ADJOINT,
+        "lower": "bool: the lower triangle is read, and else the upper.",
+    },
     infer=_solution,
     gradient=_solve_gradient,
     reads=_SOLVE_READS,
@@ -161,6 +167,7 @@ def _inverse_gradient(op: Record, g: Tensor) -> Any:
 factorization(
     "MatrixInverse(input): The inverse. A singular matrix is an error.",
     attrs={"adjoint": False},
+    attr_docs=attributes.ADJOINT,
     gradient=_inverse_gradient,
     reads=["outputs"],
     samples=lambda s: matrix_samples(s, adjoint=True),

@@ -9,6 +9,20 @@ from typing import Any
 from plugrad_core.extend import REQUIRED, PreparedKernel, Spec
 from plugrad_ops.define import EVERY_DTYPE, define, parse, plugin, require
 
+_ATTR_DOCS = {
+    "graph": "Graph: it takes the values.",
+    "branches": "tuple of Graphs: each takes all the values.",
+    "body": "Graph: one round, whose first outputs are the next carries.",
+    "carries": "int: how many of the first values are carried.",
+    "scanned": "int: how many values after the carries are taken row by row.",
+    "length": "int: the number of rounds.",
+    "reverse": "bool: the rounds run from the last row to the first.",
+    "forward": "Graph: `body`, with further outputs to save.",
+    "backward": "Graph: one round of the backward pass.",
+    "places": "tuple of ints: which of the loop's values get a gradient.",
+    "devices": "tuple of strs: the device of each output.",
+}
+
 meanings: dict[tuple[str, str], Callable[..., Any]] = {}
 """By an op's name and "kernel", "gradient" or "batch"."""
 
@@ -18,6 +32,7 @@ def _graph_op(heading: str, attrs: str, infer: Callable[..., list[Spec]], *reads
     define(
         heading,
         attrs=dict.fromkeys([*attrs.split(), "devices"], REQUIRED),
+        attr_docs=_ATTR_DOCS,
         dtypes=EVERY_DTYPE,
         own_dtype=["values"],
         traits=["holds_graphs"],

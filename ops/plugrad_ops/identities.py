@@ -15,7 +15,9 @@ from plugrad_core.extend import (
     errors,
 )
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops.define import EVERY_DTYPE, define, plugin
+from plugrad_ops.define import EVERY_DTYPE, as_integers, define, plugin
+
+_VARIABLE = {"variable": "object: a reference to the variable."}
 
 
 def identity(
@@ -47,6 +49,7 @@ identity(
     "The same values on `device`.",
     trait="moves",
     attrs={"device": REQUIRED},
+    attr_docs={"device": "str: the name of a device."},
     family="linear",
     gradient=_unchanged,  # The tape moves each gradient to where it belongs.
     batch=lambda inputs, batched, device: raw.Copy(*inputs, device=device),
@@ -57,6 +60,7 @@ identity(
     "Marks a read. `input` is the present value of `variable`.",
     trait="reads_variable",
     attrs={"variable": REQUIRED},
+    attr_docs=_VARIABLE,
     family="linear",
     stateful=True,
     gradient=_unchanged,
@@ -68,6 +72,7 @@ identity(
     inputs="value",
     trait="writes_variable",
     attrs={"variable": REQUIRED},
+    attr_docs=_VARIABLE,
     stateful=True,
     differentiable=False,
     samples=lambda s: [],
@@ -83,6 +88,7 @@ identity(
     "`input`, tied to `causes`. Differentiating it raises `message`.",
     inputs="input *causes",
     attrs={"message": "This value cannot be differentiated."},
+    attr_docs={"message": "str: the error's text."},
     own_dtype=["causes"],
     gradient=_refuse,
     batch=lambda inputs, batched, message: raw.PreventGradient(
@@ -104,9 +110,15 @@ def _with_rule(name: str, doc: str, **fields: Any) -> None:
     define(
         f"{name}(*values): The first `count` values, whose gradient is `rule`: {doc}",
         attrs={"count": REQUIRED, "rule": REQUIRED, "label": "a function"},
+        attr_docs={
+            "count": "int: the number of outputs.",
+            "rule": "object: the gradient rule.",
+            "label": "str: what errors call it.",
+        },
         dtypes=EVERY_DTYPE,
         own_dtype=["values"],
         traits=["identity", "carries_rule"],
+        normalize=lambda *values, count, **rest: as_integers(count=count),
         infer=lambda *values, count, **rest: list(values[:count]),
         gradient=lambda op, *upstream: op.get_attr("rule")(op, *upstream),
         samples=_custom_samples,

@@ -20,12 +20,14 @@ from plugrad_core.extend import (
     errors,
 )
 from plugrad_core.extend import raw_ops as raw
+from plugrad_ops import attributes
 from plugrad_ops.batching import all_batched
 from plugrad_ops.define import (
     BUT_STRINGS,
     EVERY_DTYPE,
     INDEX_DTYPES,
     NUMERIC,
+    as_integers,
     define,
     parse,
     require,
@@ -34,6 +36,8 @@ from plugrad_ops.define import (
 from plugrad_ops.measures import BATCH, LENGTH, TOKENS, WIDTH, no_flops, per_element, picked_bytes
 from plugrad_ops.shapes import Shape, as_shape
 from plugrad_ops.tensors import cast, move_axis, reshape
+
+_BATCH_DIMS = {"batch_dims": "int: how many first axes `params` and `indices` share, not negative."}
 
 
 def indexed(heading: str, **fields: Any) -> None:
@@ -144,6 +148,7 @@ def row_scatter(heading: str, **fields: Any) -> None:
     indexed(
         heading,
         attrs={"rows": REQUIRED},
+        attr_docs={"rows": "int: the size of the result's first axis."},
         normalize=lambda updates, indices, rows: {"rows": as_int(rows, "rows")},
         infer=_scatter_infer,
         batch=batch,
@@ -224,6 +229,7 @@ indexed(
     "GatherV2(params, indices): Gathers along `axis`, for each of the first `batch_dims` axes "
     "separately.",
     attrs={"axis": None, "batch_dims": 0},
+    attr_docs={**_BATCH_DIMS, "axis": "int: the axis of `params`, at least `batch_dims`."},
     normalize=_gather_v2_attrs,
     infer=lambda params, indices, axis, batch_dims: Spec(
         (*params.shape[:axis], *indices.shape[batch_dims:], *params.shape[axis + 1 :]), params.dtype
@@ -275,8 +281,10 @@ def points(s: Sampler, sizes: Sequence[int], *shape: int) -> Any:
 indexed(
     "GatherNd(params, indices): Gathers at the coordinates in the last axis of `indices`.",
     attrs={"batch_dims": 0},
+    attr_docs=_BATCH_DIMS,
+    normalize=as_integers,
     infer=lambda params, indices, batch_dims: Spec(
-        points_shape(params.shape, indices, as_int(batch_dims, "batch_dims")), params.dtype
+        points_shape(params.shape, indices, batch_dims), params.dtype
     ),
     decomposition=lambda params, indices, batch_dims: raw.Gather(
         *as_table(params, indices, batch_dims)
@@ -292,7 +300,7 @@ indexed(
 
 def _segment_sum_infer(data: Spec, ids: Spec, num_segments: Any) -> Spec:
     require_integers(ids, "segment_ids")
-    return _scatter_infer(data, Spec(ids.shape, dtypes.int64), as_int(num_segments, "num_segments"))
+    return _scatter_infer(data, Spec(ids.shape, dtypes.int64), num_segments)
 
 
 def segment_rows(segment_ids: Tensor, num_segments: int) -> Any:
@@ -312,6 +320,8 @@ indexed(
     "UnsortedSegmentSum(data, segment_ids): Sums the rows of each segment. Rows with a negative "
     "id are dropped.",
     attrs={"num_segments": REQUIRED},
+    attr_docs={"num_segments": "int: the size of the result's first axis."},
+    normalize=as_integers,
     dtypes=NUMERIC,
     own_dtype=["segment_ids"],
     infer=_segment_sum_infer,
@@ -343,6 +353,7 @@ indexed(
     "OneHot(indices, on_value, off_value): `on_value` at each index along a new axis. An index "
     "out of range gives only `off_value`.",
     attrs={"depth": REQUIRED, "axis": -1},
+    attr_docs={**attributes.NEW_AXIS, "depth": "int: the size of the new axis."},
     normalize=_one_hot_attrs,
     infer=lambda indices, on, off, depth, axis: Spec(
         (*indices.shape[:axis], depth, *indices.shape[axis:]), on.dtype

@@ -94,6 +94,7 @@ if hasattr(os, "register_at_fork"):
 define(
     "RandomKey(): The next key of the stream for `seed`.",
     attrs={"seed": None},
+    attr_docs={"seed": "int or None: which stream. None is the global one."},
     normalize=lambda seed: {"seed": None if seed is None else as_int(seed, "seed")},
     infer=lambda seed: KEY,
     stateful=True,
@@ -148,6 +149,7 @@ def _hash_kernel(call: Call) -> Callable[[NDArray[Any]], NDArray[Any]]:
 define(
     "SeedKey(seed): A key from the integers along the last axis. Each `salt` gives another.",
     attrs={"salt": ""},
+    attr_docs={"salt": "str: hashed with the seed."},
     dtypes=INDEX_DTYPES,
     normalize=lambda seed, salt: {"salt": str(salt)},
     infer=_hash_infer,

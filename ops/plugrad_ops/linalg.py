@@ -10,7 +10,6 @@ from plugrad_core.extend import (
     Sample,
     Spec,
     Tensor,
-    as_int,
     broadcast_shapes,
     dtypes,
     unbroadcast,
@@ -18,7 +17,7 @@ from plugrad_core.extend import (
 from plugrad_core.extend import raw_ops as raw
 from plugrad_ops import einsum
 from plugrad_ops.batching import batch_broadcasting
-from plugrad_ops.define import NUMERIC, as_flags, define, require
+from plugrad_ops.define import NUMERIC, as_flags, as_integers, define, require
 from plugrad_ops.measures import (
     BATCH,
     BY_HEAD,
@@ -89,6 +88,10 @@ define(
     "MatMul(a, b): The matrix product over the last two axes; the others broadcast. Half "
     "precision is summed in float32.",
     attrs={"transpose_a": False, "transpose_b": False},
+    attr_docs={
+        "transpose_a": "bool: the last two axes of `a` are swapped first.",
+        "transpose_b": "bool: likewise for `b`.",
+    },
     family="bilinear",
     dtypes=MULTIPLIABLE,
     normalize=as_flags,
@@ -119,6 +122,7 @@ define(
 define(
     "Einsum(*inputs): A sum of products in Einstein's notation.",
     attrs={"equation": REQUIRED},
+    attr_docs={"equation": "str: as the caller wrote it, perhaps with `...` and no `->`."},
     dtypes=MULTIPLIABLE,
     infer=einsum.infer,
     decomposition=einsum.evaluate,
@@ -148,8 +152,6 @@ def _diagonal(x: Tensor) -> Tensor:
 
 
 def _band_infer(x: Spec, num_lower: Any, num_upper: Any) -> Spec:
-    as_int(num_lower, "num_lower")
-    as_int(num_upper, "num_upper")
     return Spec(tuple(_with_axes(x, 2)), x.dtype)
 
 
@@ -185,6 +187,11 @@ matrix_part(
     "MatrixBandPart(input): Matrices with zeros outside a band. A negative count keeps that whole "
     "triangle.",
     attrs={"num_lower": REQUIRED, "num_upper": REQUIRED},
+    attr_docs={
+        "num_lower": "int: the diagonals kept below the main one, or negative for all.",
+        "num_upper": "int: likewise above it.",
+    },
+    normalize=as_integers,
     infer=_band_infer,
     decomposition=_band,
     gradient=lambda op, g: raw.MatrixBandPart(g, **op.attrs),

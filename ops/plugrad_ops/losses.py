@@ -16,6 +16,7 @@ from plugrad_core.extend import (
     unbroadcast,
 )
 from plugrad_core.extend import raw_ops as raw
+from plugrad_ops import attributes
 from plugrad_ops.define import INDEX_DTYPES, Function, define, require, require_dtype
 from plugrad_ops.precision import at_least_float32
 from plugrad_ops.shapes import with_size
@@ -136,6 +137,7 @@ def _dense_samples(s: Sampler) -> list[Sample]:
 define(
     "SoftmaxCrossEntropy(logits, labels): The sum of -labels * log_softmax(logits) along `axis`.",
     attrs={"axis": -1},
+    attr_docs=attributes.AXIS,
     own_dtype=["labels"],
     normalize=lambda logits, labels, axis: {"axis": as_axis(axis, len(logits.shape))},
     infer=_dense_infer,
@@ -149,6 +151,7 @@ define(
     "SoftmaxCrossEntropyGrad(dloss, logits, labels): The gradient of SoftmaxCrossEntropy's logits. "
     "The labels need not sum to 1.",
     attrs={"axis": -1},
+    attr_docs=attributes.AXIS,
     own_dtype=["labels"],
     normalize=lambda dloss, logits, labels, axis: {"axis": as_axis(axis, len(logits.shape))},
     infer=_backward_infer(_dense_infer),

@@ -7,6 +7,7 @@ import numpy as np
 
 from plugrad_core.extend import Sample, Sampler, Spec, Tensor, as_axis, errors
 from plugrad_core.extend import raw_ops as raw
+from plugrad_ops import attributes
 from plugrad_ops.batching import batch_along_axis
 from plugrad_ops.define import INEXACT, REAL, Function, as_flags, define, elementwise, require
 from plugrad_ops.measures import BATCH, HEADS, LENGTH
@@ -41,6 +42,7 @@ elementwise(
     lambda g, features, alpha: raw.SelectV2(features > 0, g, g * alpha),
     formula=in_float32(lambda x, alpha: raw.SelectV2(x > 0, x, x * alpha)),
     attrs={"alpha": 0.2},
+    attr_docs={"alpha": "float: the slope below 0, rounded to float32."},
     normalize=_alpha,
 )
 elementwise(
@@ -109,6 +111,7 @@ def _gelu_grad_samples(s: Sampler) -> list[Sample]:
 _GELU_FIELDS: dict[str, Any] = {
     "family": "elementwise",
     "attrs": {"approximate": False},
+    "attr_docs": {"approximate": "bool: the tanh form."},
     "normalize": as_flags,
 }
 define(
@@ -159,6 +162,7 @@ def normalizer(name: str, doc: str, formula: Function, vjp: Function) -> None:
     define(
         f"{name}Grad(dy, y): The gradient of {name}'s logits, given its output `y`.",
         attrs={"axis": -1},
+        attr_docs=attributes.AXIS,
         normalize=lambda dy, y, axis: {"axis": as_axis(axis, len(y.shape))},
         infer=_backward_infer,
         decomposition=in_float32(vjp),
@@ -171,6 +175,7 @@ def normalizer(name: str, doc: str, formula: Function, vjp: Function) -> None:
     define(
         f"{name}(logits): {doc}",
         attrs={"axis": -1},
+        attr_docs=attributes.AXIS,
         normalize=lambda logits, axis: {"axis": as_axis(axis, len(logits.shape))},
         decomposition=in_float32(formula),
         gradient=lambda op, g: getattr(raw, f"{name}Grad")(g, *op.outputs, **op.attrs),

@@ -14,6 +14,7 @@ import numpy as np
 
 from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, as_axes, as_axis, dtypes
 from plugrad_core.extend import raw_ops as raw
+from plugrad_ops import attributes
 from plugrad_ops.define import define, require
 from plugrad_ops.measures import IMAGES, ROWS, per_element
 from plugrad_ops.precision import at_least_float32, require_working, working_dtype, working_values
@@ -21,6 +22,8 @@ from plugrad_ops.shapes import reduced_shape
 from plugrad_ops.tensors import cast, reshape
 
 Axes = tuple[int, ...]
+_EPSILON = {"epsilon": "float: added to the variance."}
+_CHANNELS = {"axis": "int: that of the channels, not negative."}
 
 # In powers of two: a sum of magnitudes beyond which squares may leave the range, and the factor
 # that brings them back.
@@ -181,6 +184,7 @@ define(
     "LayerNorm(x, scale, offset): `x` standardized over `axis`, times `scale`, plus `offset`; then "
     "its mean and inverse deviation. For half precision, all but `x` and the result are float32.",
     attrs={"axis": -1, "epsilon": 1e-5},
+    attr_docs=attributes.AXES | _EPSILON,
     own_dtype=["scale", "offset"],
     normalize=lambda x, *rest, axis, epsilon: {
         "axis": as_axes(axis, len(x.shape)),
@@ -198,6 +202,7 @@ define(
     "LayerNormGrad(dy, dmean, dinverse, x, scale, mean, inverse): The gradients of LayerNorm's "
     "inputs, given those of its outputs.",
     attrs={"axis": -1},
+    attr_docs=attributes.AXES,
     own_dtype=["dmean", "dinverse", "scale", "mean", "inverse"],
     normalize=lambda dy, *rest, axis: {"axis": as_axes(axis, len(dy.shape))},
     infer=_layer_norm_grad_infer,
@@ -285,6 +290,7 @@ define(
     "BatchNorm(x, scale, offset): `x` standardized over all axes but `axis`, times `scale`, plus "
     "`offset`; then its mean, variance and inverse deviation. Dtypes are as for LayerNorm.",
     attrs={"axis": -1, "epsilon": 1e-5},
+    attr_docs=_CHANNELS | _EPSILON,
     own_dtype=["scale", "offset"],
     normalize=lambda x, *rest, axis, epsilon: {
         "axis": as_axis(axis, len(x.shape)),
@@ -302,6 +308,7 @@ define(
     "BatchNormGrad(dy, dmean, dvariance, dinverse, x, scale, mean, inverse): The gradients of "
     "BatchNorm's inputs, given those of its outputs.",
     attrs={"axis": -1},
+    attr_docs=_CHANNELS,
     own_dtype=_BATCH_VECTORS,
     normalize=lambda dy, *rest, axis: {"axis": as_axis(axis, len(dy.shape))},
     infer=_batch_norm_grad_infer,

@@ -7,7 +7,7 @@ from typing import Any
 
 from plugrad_core.extend import REQUIRED, Call, Sample, Sampler, Spec, Tensor, dtypes
 from plugrad_core.extend import raw_ops as raw
-from plugrad_ops import windows
+from plugrad_ops import attributes, windows
 from plugrad_ops.define import REAL, define, require
 from plugrad_ops.measures import elements
 from plugrad_ops.precision import in_float32
@@ -139,6 +139,10 @@ def _define_pools(suffix: str, rank: int, window: str) -> None:
     pooling = partial(
         define,
         attrs=_GEOMETRY,
+        attr_docs={
+            **attributes.WINDOW,
+            "ksize": "tuple of ints: the window's sizes, each above its padding.",
+        },
         flops=_flops,
         sizes=_sizes(rank, 1),
         normalize=lambda x, *others, **attrs: _geometry(rank, x.shape, **attrs),

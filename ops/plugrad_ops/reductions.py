@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, as_axis, dtypes
+from plugrad_core.extend import Record, Sample, Sampler, Spec, Tensor, as_axes, as_axis, dtypes
 from plugrad_core.extend import raw_ops as raw
+from plugrad_ops import attributes
 from plugrad_ops.batching import batch_along_axis
 from plugrad_ops.define import INDEX_DTYPES, NUMERIC, REAL, define, require, require_dtype
 from plugrad_ops.measures import per_element
@@ -35,6 +36,11 @@ def reduction(name: str, doc: str, **fields: Any) -> None:
         f"{name}(input): {doc}",
         family="reduction",
         attrs={"axis": None, "keep_dims": False},
+        attr_docs={**attributes.AXES, "keep_dims": "bool: the reduced axes stay, with size 1."},
+        normalize=lambda x, axis, keep_dims: {
+            "axis": as_axes(axis, len(x.shape)),
+            "keep_dims": bool(keep_dims),
+        },
         **fields,
     )
 
@@ -194,6 +200,7 @@ def _arg_extreme(name: str, doc: str) -> None:
     define(
         f"{name}(input): {doc}",
         attrs={"axis": 0, "output_type": dtypes.int64},
+        attr_docs={**attributes.AXIS, "output_type": "DType: that of the result, an integer."},
         dtypes=[dtypes.bool, *REAL],
         normalize=lambda x, axis, output_type: {
             "axis": as_axis(axis, len(x.shape)),

@@ -105,6 +105,12 @@ def _define(name: str, doc: str, transpose: str, dtypes: Any) -> None:
         f"{name}(x): {doc}",
         family="linear",
         attrs={"axes": REQUIRED, "sizes": REQUIRED, "method": "bilinear", "antialias": False},
+        attr_docs={
+            "axes": "tuple of ints: distinct and not negative, in any order.",
+            "sizes": "tuple of ints: the result's size along each of `axes`.",
+            "method": "str: one of those of `image.resize`.",
+            "antialias": "bool: when shrinking, the filter widens by the same factor.",
+        },
         dtypes=dtypes,
         normalize=_attrs,
         infer=_infer,

@@ -4,8 +4,9 @@ from typing import Any
 
 from plugrad_core.extend import Record, Sample, Sampler, Tensor, as_axis
 from plugrad_core.extend import raw_ops as raw
+from plugrad_ops import attributes
 from plugrad_ops.batching import batch_along_axis
-from plugrad_ops.define import NUMERIC, Function, define
+from plugrad_ops.define import NUMERIC, Function, as_flags, define
 from plugrad_ops.measures import ROWS, per_element
 from plugrad_ops.precision import in_float32
 from plugrad_ops.shapes import with_size
@@ -43,8 +44,16 @@ def scan(name: str, doc: str, combine: Function, unit: int, **fields: Any) -> No
     define(
         f"{name}(x): {doc}",
         attrs={"axis": 0, "exclusive": False, "reverse": False},
+        attr_docs={
+            **attributes.AXIS,
+            "exclusive": "bool: each result leaves out its own element.",
+            "reverse": "bool: it runs from the end.",
+        },
         dtypes=NUMERIC,
-        normalize=lambda x, axis, **flags: {"axis": as_axis(axis, len(x.shape))},
+        normalize=lambda x, axis, **flags: {
+            "axis": as_axis(axis, len(x.shape)),
+            **as_flags(**flags),
+        },
         decomposition=in_float32(formula),
         batch=batch_along_axis(name),
         samples=samples,

@@ -17,6 +17,7 @@ from plugrad_core.extend import (
     unbroadcast,
 )
 from plugrad_core.extend import raw_ops as raw
+from plugrad_ops import attributes
 from plugrad_ops.define import EVERY_DTYPE, define, require
 from plugrad_ops.measures import BY_HEAD, ROWS, TOKENS, WIDTH, no_flops
 from plugrad_ops.tensors import narrow, reshape
@@ -67,6 +68,7 @@ def _reshape_attrs(tensor: Spec, shape: Any) -> dict[str, Any]:
 movement(
     "Reshape(tensor): The elements, in row-major order, in another shape.",
     attrs={"shape": REQUIRED},
+    attr_docs=attributes.SHAPE,
     normalize=_reshape_attrs,
     infer=lambda tensor, shape: Spec(shape, tensor.dtype),
     gradient=_reshape_back,
@@ -89,6 +91,7 @@ def _expanded(shape: Shape, axis: int) -> Shape:
 movement(
     "ExpandDims(input): Inserts an axis of size 1.",
     attrs={"axis": REQUIRED},
+    attr_docs=attributes.NEW_AXIS,
     normalize=lambda x, axis: {"axis": as_axis(axis, len(x.shape) + 1)},
     infer=lambda x, axis: Spec(_expanded(x.shape, axis), x.dtype),
     decomposition=lambda x, axis: reshape(x, *_expanded(x.shape, axis)),
@@ -98,7 +101,7 @@ movement(
 
 
 def _squeeze_attrs(x: Spec, axis: Any) -> dict[str, Any]:
-    if axis is None or axis == ():
+    if axis is None or not as_ints(axis, "axis"):
         return {"axis": tuple(i for i, size in enumerate(x.shape) if size == 1)}
     axes = as_axes(axis, len(x.shape))
     require(all(x.shape[i] == 1 for i in axes), f"axis {axis} does not have size 1.")
@@ -108,6 +111,7 @@ def _squeeze_attrs(x: Spec, axis: Any) -> dict[str, Any]:
 movement(
     "Squeeze(input): Removes axes of size 1.",
     attrs={"axis": None},
+    attr_docs=attributes.AXES,
     normalize=_squeeze_attrs,
     infer=lambda x, axis: Spec(reduced_shape(x.shape, axis, False), x.dtype),
     decomposition=lambda x, axis: reshape(x, *reduced_shape(x.shape, axis, False)),
@@ -133,6 +137,7 @@ def _transpose_gradient(op: Record, g: Tensor) -> Any:
 movement(
     "Transpose(x): Reorders the axes: axis i of the result is axis `perm[i]`.",
     attrs={"perm": None},
+    attr_docs={"perm": "tuple of ints: each axis once, with none negative."},
     normalize=_transpose_attrs,
     infer=lambda x, perm: Spec(tuple(x.shape[axis] for axis in perm), x.dtype),
     gradient=_transpose_gradient,
@@ -162,6 +167,7 @@ def _broadcast_batch(inputs: list[Tensor], batched: list[bool], shape: Shape) ->
 movement(
     "BroadcastTo(input): Repeats along new leading axes and along axes of size 1.",
     attrs={"shape": REQUIRED},
+    attr_docs=attributes.SHAPE,
     normalize=lambda x, shape: {"shape": as_shape(shape)},
     infer=_broadcast_infer,
     traits=["broadcast"],
@@ -197,6 +203,7 @@ def _tile(x: Tensor, multiples: Shape) -> Tensor:
 movement(
     "Tile(input): Repeats the whole tensor along each axis.",
     attrs={"multiples": REQUIRED},
+    attr_docs={"multiples": "tuple of ints: a count for each axis, not negative."},
     normalize=_tile_attrs,
     infer=lambda x, multiples: Spec(_tiled(x.shape, multiples), x.dtype),
     decomposition=_tile,
@@ -208,6 +215,7 @@ movement(
 movement(
     "ReverseV2(tensor): Reverses along the axes in `axis`.",
     attrs={"axis": REQUIRED},
+    attr_docs=attributes.AXES,
     normalize=lambda x, axis: {"axis": as_axes(as_ints(axis, "axis"), len(x.shape))},
     decomposition=lambda x, axis: x[
         tuple(slice(None, None, -1 if i in axis else 1) for i in range(x.ndim))
@@ -233,6 +241,10 @@ def _roll(x: Tensor, shift: Shape, axis: Shape) -> Tensor:
 movement(
     "Roll(input): Shifts along axes, and brings what falls off the end back to the front.",
     attrs={"shift": REQUIRED, "axis": REQUIRED},
+    attr_docs={
+        "shift": "tuple of ints: one for each of `axis`, of any sign and size.",
+        "axis": "tuple of ints: not negative, in any order, and perhaps repeated.",
+    },
     normalize=_roll_attrs,
     decomposition=_roll,
     gradient=lambda op, g: raw.Roll(

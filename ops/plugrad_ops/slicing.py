@@ -21,6 +21,7 @@ from plugrad_core.extend import (
     dtypes,
 )
 from plugrad_core.extend import raw_ops as raw
+from plugrad_ops import attributes
 from plugrad_ops.batching import all_batched, batch_along_axis
 from plugrad_ops.define import BUT_STRINGS, NUMERIC, define, require
 from plugrad_ops.measures import BATCH, BY_HEAD, IMAGES, TOKENS, WIDTH, no_flops, picked_bytes
@@ -30,6 +31,11 @@ from plugrad_ops.tensors import cast, filled, move_axis, narrow, permuted, resha
 Ends = tuple[int | None, ...]
 _FEW_SLICES = 4  # So many dense gradients cost less than a scatter.
 _bounds = itemgetter("begin", "end", "strides")
+_SLICE_DOCS = {
+    "begin": "tuple of ints: for each axis the first index, in range, or 0 if there is none.",
+    "end": "tuple: for each axis the index left out, not negative, or None to go back through 0.",
+    "strides": "tuple of ints: for each axis the step, which may be negative but not 0.",
+}
 
 
 def _ranges(shape: Shape, begin: Any, end: Any, strides: Any) -> list[range]:
@@ -145,6 +151,7 @@ movement(
     "StridedSlice(input): `input[tuple(map(slice, begin, end, strides))]`. Kernels see `begin` in "
     "range, and an `end` that is None or not negative.",
     attrs={"begin": REQUIRED, "end": REQUIRED, "strides": None},
+    attr_docs=_SLICE_DOCS,
     normalize=lambda x, **attrs: _slice_attrs(_ranges(x.shape, **attrs)),
     infer=lambda x, **attrs: Spec(tuple(map(len, _ranges(x.shape, **attrs))), x.dtype),
     gradient=_slice_gradient,
@@ -190,6 +197,7 @@ def _into_zeros(dy: Tensor, shape: Shape, **attrs: Any) -> Tensor:
 define(
     "StridedSliceGrad(dy): Zeros of `shape`, with `dy` in the place of a slice.",
     attrs={"shape": REQUIRED, "begin": REQUIRED, "end": REQUIRED, "strides": None},
+    attr_docs=attributes.SHAPE | _SLICE_DOCS,
     family="linear",
     dtypes=BUT_STRINGS,
     normalize=lambda dy, shape, **attrs: {
@@ -241,6 +249,7 @@ def _padded(shape: Shape, paddings: tuple[Shape, ...]) -> Shape:
 define(
     "Pad(input): Adds zeros before and after each axis.",
     attrs={"paddings": REQUIRED},
+    attr_docs={"paddings": "tuple of pairs: (before, after) for each axis, not negative."},
     family="linear",
     dtypes=BUT_STRINGS,
     normalize=_pad_attrs,
@@ -277,6 +286,7 @@ def _concat_gradient(op: Record, g: Tensor) -> Any:
 movement(
     "ConcatV2(*values): Joins tensors along an axis.",
     attrs={"axis": REQUIRED},
+    attr_docs=attributes.AXIS,
     normalize=lambda *values, axis: _join_attrs(values, axis, 0),
     infer=_concat_infer,
     gradient=_concat_gradient,
@@ -307,6 +317,7 @@ def _split_attrs(value: Spec, size_splits: Any, axis: Any) -> dict[str, Any]:
 movement(
     "SplitV(value): Cuts along an axis into parts of the given sizes.",
     attrs={"size_splits": REQUIRED, "axis": 0},
+    attr_docs={**attributes.AXIS, "size_splits": "tuple of ints: each part's size, with no -1."},
     normalize=_split_attrs,
     infer=lambda x, size_splits, axis: [
         Spec(with_size(x.shape, axis, n), x.dtype) for n in size_splits
@@ -329,6 +340,7 @@ def _pack_infer(*values: Spec, axis: int) -> Spec:
 movement(
     "Pack(*values): Stacks tensors of one shape along a new axis.",
     attrs={"axis": 0},
+    attr_docs=attributes.NEW_AXIS,
     normalize=lambda *values, axis: _join_attrs(values, axis, 1),
     infer=_pack_infer,
     decomposition=lambda *values, axis: raw.ConcatV2(
@@ -356,6 +368,7 @@ def _unpack_gradient(op: Record, *parts: Tensor) -> Any:
 movement(
     "Unpack(value): The slices along an axis, each without that axis.",
     attrs={"num": None, "axis": 0},
+    attr_docs={**attributes.AXIS, "num": "int: the size of that axis."},
     normalize=_unpack_attrs,
     infer=lambda x, num, axis: [Spec(with_size(x.shape, axis), x.dtype)] * num,
     decomposition=lambda x, num, axis: [x[(*[slice(None)] * axis, i)] for i in range(num)],

@@ -25,6 +25,10 @@ define(
     "ArgSort(values): The positions of the first `k` elements in order along the last axis, by "
     "default of all. Equal elements keep their order, and NaN is the largest.",
     attrs={"k": None, "descending": False},
+    attr_docs={
+        "k": "int: from 0 to the size of the last axis.",
+        "descending": "bool: the largest comes first.",
+    },
     dtypes=REAL,
     normalize=_attrs,
     infer=lambda values, k, descending: Spec((*values.shape[:-1], k), dtypes.int32),
@@ -93,6 +97,7 @@ define(
     "SearchSorted(sorted_sequence, values): How many of a sequence lie below each value, or with "
     "`right` not above it. NaN is the largest. The axes before the last are a batch.",
     attrs={"right": False},
+    attr_docs={"right": "bool: equal elements count too."},
     dtypes=REAL,
     normalize=as_flags,
     infer=_search_infer,

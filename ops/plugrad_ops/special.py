@@ -89,6 +89,7 @@ def with_derivatives(
         in_float64(derivative),
         gradient,
         attrs={"orders": REQUIRED},
+        attr_docs={"orders": "tuple of ints: a count for each input, not all 0."},
         normalize=normalize,
         samples=samples,
     )

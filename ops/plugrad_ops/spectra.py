@@ -26,6 +26,10 @@ from plugrad_ops.define import complex_dtype, define, parse, require
 from plugrad_ops.measures import elements
 
 PARTS = (dtypes.float32, dtypes.float64)
+_FOURIER = {
+    "rank": "int: how many of the last axes are transformed, at least 1.",
+    "adjoint": "bool: it is scaled to be the adjoint of its inverse.",
+}
 TRANSPOSED_DCT = {1: 1, 2: 3, 3: 2, 4: 4}
 
 
@@ -73,6 +77,7 @@ _transform(
     "ComplexFFT(input): The discrete Fourier transform, or its `inverse`.",
     lambda x, **attrs: x,
     attrs={"rank": 1, "inverse": False, "adjoint": False},
+    attr_docs={**_FOURIER, "inverse": "bool: the inverse transform."},
     dtypes=dtypes.COMPLEX,
     gradient=lambda op, g: raw.ComplexFFT(g, inverse=not op.attrs["inverse"], **_opposite(op)),
     samples=lambda s: [
@@ -85,6 +90,7 @@ _transform(
     "last axis.",
     lambda x, adjoint: Spec((*x.shape[:-1], bins_of(x.shape[-1])), complex_dtype(x.dtype)),
     attrs={"rank": 1, "adjoint": False},
+    attr_docs=_FOURIER,
     dtypes=PARTS,
     gradient=lambda op, g: raw.InverseRealFFT(g, length=op.inputs[0].shape[-1], **_opposite(op)),
     samples=lambda s: [Sample(s.values(s.m, s.n), rank=2), Sample(s.values(s.m, s.n + 1))],
@@ -102,6 +108,7 @@ _transform(
     "InverseRealFFT(input): The inverse of RealFFT, with `length` samples in the last axis.",
     _inverse_real_infer,
     attrs={"length": REQUIRED, "rank": 1, "adjoint": False},
+    attr_docs={**_FOURIER, "length": "int: the size of the result's last axis."},
     dtypes=dtypes.COMPLEX,
     gradient=lambda op, g: raw.RealFFT(g, **_opposite(op)),
     samples=lambda s: [
@@ -138,6 +145,7 @@ _transform(
     "DCT(input): The discrete cosine transform of `type` 1 to 4.",
     _dct_infer,
     attrs={"type": 2, "orthonormal": False},
+    attr_docs={"type": "int: 1 to 4.", "orthonormal": "bool: it is scaled to be orthonormal."},
     dtypes=PARTS,
     gradient=_dct_gradient,
     samples=lambda s: [

@@ -14,6 +14,11 @@ from plugrad_ops.measures import WIDTH
 from plugrad_ops.precision import at_least_float32, require_working, working_values
 from plugrad_ops.tensors import cast
 
+_ATTR_DOCS = {
+    "decays": "bool: if false, the input `decay` is not read.",
+    "nesterov": "bool: Nesterov's momentum, if there is a velocity.",
+}
+
 
 def update(heading: str, formula: Function, counts: Sequence[int], **flags: bool) -> None:
     """Register an op of a variable, its gradient, `decay`, other scalars and the state.
@@ -50,6 +55,7 @@ def update(heading: str, formula: Function, counts: Sequence[int], **flags: bool
     define(
         heading,
         attrs=attrs,
+        attr_docs=_ATTR_DOCS,
         own_dtype=[*scalars, state[1:]],
         normalize=as_flags,
         infer=infer,

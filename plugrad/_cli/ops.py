@@ -1,6 +1,7 @@
 """List the ops: each one's gradient state, and how each device runs it.
 
 A device runs an op by its own kernel (native), by other ops (decomposed), or on the host.
+For a named op it also gives the inputs, and each attribute as a kernel gets it.
 """
 
 import argparse
@@ -48,6 +49,7 @@ def describe(name: str, devices: Sequence[Device]) -> dict[str, Any]:
             family=op.family,
             inputs=op.inputs,
             attrs=attrs,
+            attr_docs=dict(op.attr_docs),
             doc=op.doc,
         )
         row["devices"] = {device.name: _route(op, device) for device in devices}
@@ -85,4 +87,6 @@ def run(args: argparse.Namespace) -> int:
                 for key, value in row["attrs"].items()
             ]
             print(f"\n{row['name']}({', '.join([*row['inputs'], *attrs])}): {row['doc']}")
+            for key, text in row["attr_docs"].items():
+                print(f"  {key}: {text}")
     return 0

@@ -75,6 +75,12 @@ def _is_domain(domain: Any, count: int) -> bool:
     )
 
 
+def _describes(texts: Any, attrs: Mapping[str, Any]) -> bool:
+    return isinstance(texts, Mapping) and all(
+        name in attrs and isinstance(text, str) for name, text in texts.items()
+    )
+
+
 def _traits_problem(op: Op) -> str | None:
     for trait in sorted(op.traits):
         if trait not in get_args(Trait):
@@ -183,6 +189,7 @@ class Op:
         bytes_moved: `bytes_moved(call)` is the least that a `Call` reads and writes. By default
             that is each input and each output once.
         doc: One line for the op reference.
+        attr_docs: For the authors of kernels, a line on each attribute as `normalize` leaves it.
     """
 
     name: str
@@ -208,6 +215,7 @@ class Op:
     sizes: Mapping[str, tuple[int, int] | Callable[[Sampler], Sample]] | None = None
     flops: Callable[[Call], float] | None = None
     bytes_moved: Callable[[Call], float] | None = None
+    attr_docs: Mapping[str, str] = field(default_factory=dict)
 
     _call: ClassVar[Callable[[str, Sequence[Any], Mapping[str, Any]], Any]]  # From the frontend.
 
@@ -242,6 +250,8 @@ class Op:
             problem = f"inputs and attributes need distinct identifiers other than 'name': {names}"
         elif not set(self.own_dtype) <= set(self.input_names):
             problem = f"own_dtype {list(self.own_dtype)} must name inputs"
+        elif not _describes(self.attr_docs, self.attrs):
+            problem = f"attr_docs must map some of the attributes {list(self.attrs)} to strings"
         elif self.family == "reduction" and (len(self.inputs) != 1 or "axis" not in self.attrs):
             problem = "a reduction has one input and an attribute 'axis'"
         elif self.infer is None and not self.inputs:

@@ -38,6 +38,11 @@ def test_ops_gives_each_gradient_state_and_route(capsys, register):
     }
 
 
+def test_ops_shows_a_named_op_s_attributes_as_a_kernel_gets_them(capsys):
+    assert main(["ops", "Conv2D", "--device", "cpu"]) == 0
+    assert "\n  padding: tuple of pairs: (before, after) for" in capsys.readouterr().out
+
+
 def test_an_unknown_name_is_one_line_and_a_failure(capsys):
     assert main(["ops", "Tahn", "--device", "cpu"]) == 2
     assert "The closest spelling is" in capsys.readouterr().err
