@@ -17,11 +17,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 import plugrad as pg
-from plugrad._bench.suite.workloads import Workload
+from plugrad._bench.suite.work import functions, python_fold
+from plugrad._bench.suite.workloads import WORKLOADS, Workload
 
 Arrays = list[NDArray[Any]]
 Step = Callable[[], Sequence[Any]]
 """Returns the loss and then the gradients, once they are computed."""
+
+SMALL: dict[str, Callable[[], Workload]] = {
+    f"{kind}_{size}" if kind == "mlp" else kind: build for (kind, size), build in WORKLOADS.items()
+}
 
 
 class Pullback(Workload):
@@ -35,12 +40,6 @@ def _ops(*modules: Any, **others: Any) -> SimpleNamespace:
     return SimpleNamespace(**others)
 
 
-def _python_fold(advance: Any, items: Any, state: Any) -> Any:
-    for at in range(items.shape[0]):
-        state = advance(state, items[at])
-    return state
-
-
 def _normalize(mean: Any, rsqrt: Any, axes: Any, x: Any, scale: Any, offset: Any) -> Any:
     deviation = x - mean(x, axes, keepdims=True)
     variance = mean(deviation * deviation, axes, keepdims=True)
@@ -48,15 +47,7 @@ def _normalize(mean: Any, rsqrt: Any, axes: Any, x: Any, scale: Any, offset: Any
 
 
 def _plugrad(workload: Workload, compiled: bool = False) -> Step:
-    def conv(x: Any, filters: Any, stride: int) -> Any:
-        margin = [filters.shape[0] // 2] * 2
-        return pg.nn.conv2d(x, filters, stride, [[0, 0], margin, margin, [0, 0]])
-
-    ops = _ops(pg, pg.nn, pg.math, sum=pg.reduce_sum, mean=pg.reduce_mean, conv=conv)
-    ops.transpose, ops.concat = pg.transpose, pg.concat
-    ops.softmax, ops.gelu = pg.nn.softmax, pg.nn.gelu
-    ops.fold = pg.foldl if compiled else _python_fold
-    ops.layer_norm, ops.batch_norm = pg.nn.layer_norm, lambda *x: pg.nn.batch_norm(*x)[0]
+    ops = functions(compiled)
     variables, data = [*map(pg.Variable, workload.parameters)], [*map(pg.constant, workload.data)]
     upstream = data[-1] if isinstance(workload, Pullback) else None
 
@@ -90,7 +81,7 @@ def _torch(workload: Workload, compiled: bool = False) -> Step:
         return normalized.permute(0, 2, 3, 1)
 
     ops = _ops(torch, sum=torch.sum, mean=torch.mean, conv=conv, batch_norm=batch_norm)
-    ops.transpose, ops.concat, ops.fold = torch.permute, torch.cat, _python_fold
+    ops.transpose, ops.concat, ops.fold = torch.permute, torch.cat, python_fold
     ops.softmax, ops.gelu = partial(torch.softmax, dim=-1), functional.gelu
     ops.layer_norm = lambda x, *affine: functional.layer_norm(x, x.shape[-1:], *affine)
     device = torch.device(os.environ.get("PEER_DEVICE", "cpu"))

@@ -13,10 +13,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import peer_report
-from peer_steps import STEPS, Contestant, time_in_turns
-from peer_workloads import BLOCKS, SMALL
+from peer_steps import SMALL, STEPS, Contestant, time_in_turns
 
 import plugrad as pg
+from plugrad._bench.suite.blocks import BLOCKS
 
 ROOT = Path(__file__).resolve().parents[1]
 ROUNDS = 5

@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from plugrad._bench.suite import blocks
 from support.requirements import need_module, need_program
 
 ROOT = Path(__file__).parents[1]
@@ -49,7 +50,7 @@ SHRUNK = {
 
 @pytest.mark.parametrize("block", SHRUNK)
 def test_a_block_has_the_same_gradients_with_and_without_function(block, script):
-    steps, build = script("peer_steps"), partial(SHRUNK[block], script("peer_workloads"))
+    steps, build = script("peer_steps"), partial(SHRUNK[block], blocks)
     eager, traced = (steps.prepare(kind, build) for kind in ("plugrad", "plugrad.function"))
     assert len(eager) == 1 + len(build().parameters)
     assert steps.disagreement(traced, eager) < 1e-4

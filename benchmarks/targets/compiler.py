@@ -16,10 +16,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 from figures import ROUNDS, Figure, parse, ratio, report
-from peer_steps import STEPS, Contestant, Pullback, time_in_turns
-from peer_workloads import BLOCKS, SMALL
+from peer_steps import SMALL, STEPS, Contestant, Pullback, time_in_turns
 
 import plugrad as pg
+from plugrad._bench.suite.blocks import BLOCKS
 from plugrad._bench.suite.workloads import Workload, noise
 
 Build = Callable[[], Workload]

@@ -8,6 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+# Work that beats the bandwidth by this much did not move its bytes: its result is a view.
+_IMPOSSIBLE = 1.5
+
 
 @dataclass(frozen=True)
 class Facts:
@@ -75,6 +78,11 @@ class Peaks:
             tuple(sorted(pair for pair in pairs if pair[1])),
         )
 
+    def best(self, other: "Peaks") -> "Peaks":
+        """The higher of two measurements of each limit, since noise only lowers them."""
+        flops = sorted([*self.flops.items(), *other.flops.items()])
+        return Peaks(dict(flops), (*dict(sorted(self.bandwidths + other.bandwidths)).items(),))
+
     def bandwidth(self, size: float = math.inf) -> float | None:
         """The best rate for a working set of `size` bytes: by default, that of memory."""
         fits = sum(each <= size for each, _ in self.bandwidths)
@@ -93,12 +101,13 @@ def rates(facts: Facts | None, seconds: float, dtype: str, peaks: Peaks | None) 
     """None stands for what is unknown, and for a rate of work that the case does not do."""
     if facts is None:
         return Rates()
-    share = None
+    share, moved = None, facts.bytes
     if peaks and facts.flops is not None and facts.bytes is not None and facts.route != "host":
         limits = (facts.flops, peaks.flops.get(dtype)), (facts.bytes, peaks.bandwidth(facts.bytes))
         if all(peak for amount, peak in limits if amount):
-            share = max(amount / peak if peak else 0 for amount, peak in limits) / seconds
-    flops, moved = (amount / seconds if amount else None for amount in (facts.flops, facts.bytes))
+            shares = [amount / peak / seconds if peak else 0 for amount, peak in limits]
+            share, moved = (max(shares), moved) if shares[1] < _IMPOSSIBLE else (None, None)
+    flops, moved = (amount / seconds if amount else None for amount in (facts.flops, moved))
     return Rates(flops, moved, share or None)
 
 

@@ -1,45 +1,45 @@
-"""Runs the suite through asv, a case at a time, and stores each result as it comes."""
+"""Runs the suite a case at a time, and stores each result as it comes, in asv's format."""
 
-import json
 import math
 import os
 import re
 import secrets
+import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Collection
+import weakref
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from plugrad._bench import storage, suite
+from plugrad._bench import storage
 from plugrad._bench.commits import Commit
 from plugrad._bench.facts import Facts, Peaks
 from plugrad._bench.suite.cases import Case, parse
-from plugrad._bench.suite.functions import FALLS_BACK, REQUEST_VARIABLE
+from plugrad._bench.suite.functions import FALLS_BACK
+from plugrad._bench.workers import Worker
 from plugrad_core.types.errors import FailedPreconditionError, InvalidArgumentError
 
 try:
-    from asv import (  # type: ignore[import-untyped]
-        benchmarks,
-        config,
-        environment,
-        machine,
-        results,
-        runner,
-        util,
-    )
+    from asv import machine, results, runner  # type: ignore[import-untyped]
 except ImportError as error:
     raise FailedPreconditionError(
         f"Running benchmarks needs asv ({error}). Install plugrad's `bench` extra, as in "
         '`pip install "./plugrad[bench]"`.'
     ) from error
 
+_CASE_SECONDS, _MODEL_SECONDS = 180, 1800
+
 
 @dataclass
 class Record:
-    """What a case has given so far: each round's samples, or the reason that it gave none."""
+    """What a case has given so far: each round's samples, or the reason that it gave none.
+
+    `source` is a file with the arguments of a user's shape or model, and `models` as in `Facts`.
+    """
 
     case: Case
     entry: dict[str, Any]
@@ -47,6 +47,8 @@ class Record:
     rounds: list[list[float]] = field(default_factory=list)
     reason: str = ""
     facts: Facts | None = None
+    source: str = ""
+    models: Mapping[str, int] = field(default_factory=dict)
 
 
 class Session:
@@ -62,14 +64,15 @@ class Session:
         self.peaks: dict[str, Peaks] = {}
         self._out, self._commit = out, commit
         self._listed = storage.read_benchmarks(out)
-        self._config = config.Config()
-        self._config.benchmark_dir = str(Path(suite.__file__).parent)
-        self._config.branches = []
         search = [packages, *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
         path = os.pathsep.join(os.path.abspath(each) for each in search if each)
-        # asv takes PYTHONPATH's folders out of the search path, unless its own variable has them.
-        self._variables = {"PYTHONPATH": path, "ASV_PYTHONPATH": path} if path else {}
-        self._environment = self._make_environment(self._variables)
+        self._variables = {"PYTHONPATH": path} if path else {}
+        self._worker: Worker | None = None
+        self._served: set[str] = set()  # The cases that the worker has run.
+        self._process, self._scratch = ExitStack(), tempfile.mkdtemp(prefix="plugrad-bench-")
+        weakref.finalize(self, shutil.rmtree, self._scratch, ignore_errors=True)
+        weakref.finalize(self, self._process.close)
+        self._next_save = 0.0
 
         about = machine.Machine.get_defaults()
         about["machine"] = re.sub(r"[^\w.-]|^\.", "_", name or about["machine"] or "unnamed")
@@ -84,9 +87,20 @@ class Session:
         self.path: Path = out / self._relative
         self._installed: dict[str, Any] = {}
 
-    def _make_environment(self, variables: dict[str, str]) -> Any:
-        tagged = {("nobuild", name): value for name, value in variables.items()}
-        return environment.ExistingEnvironment(self._config, sys.executable, {}, tagged)
+    def close(self) -> None:
+        """Ends the process that measures. A later case starts another."""
+        self._process.close()
+        self._worker = None
+        self._served.clear()
+
+    def _ask(self, action: str, timeout: float, **arguments: Any) -> tuple[Any, str]:
+        """After a failure the device may be in any state, so its process ends."""
+        if self._worker is None:
+            self._worker = self._process.enter_context(closing(Worker(self._variables)))
+        answer, output = self._worker.ask(action, timeout, **arguments)
+        if answer is None:
+            self.close()
+        return answer, output
 
     def discover(
         self,
@@ -96,92 +110,108 @@ class Session:
         full: bool = False,
         patterns: Collection[str] = (),
         also: Collection[str] = (),
+        kernels: bool = False,
+        dtypes: Collection[str] = (),
+        shapes: Collection[str] = (),
+        attrs: Collection[str] = (),
+        models: Collection[str] = (),
     ) -> list[str]:
-        """Fill `records`. Returns a message for each bad name or pattern, and broken plugin."""
+        """Fill `records`. Returns a message for each bad choice, and each broken plugin."""
         try:
             wanted = [re.compile(pattern) for pattern in patterns or [""]]
         except re.error as error:
             raise InvalidArgumentError(f"{error.pattern!r} is no regex: {error}.") from error
-        asked = {"devices": [*devices], "ops": [*ops], "full": full, "also": [*also]}
-        with tempfile.TemporaryDirectory() as folder:
-            request = Path(folder, "request.json")
-            request.write_text(json.dumps(asked), "utf-8")
-            asking = self._make_environment({**self._variables, REQUEST_VARIABLE: str(request)})
-            try:
-                found = benchmarks.Benchmarks.discover(self._config, None, [asking], [None])
-            except util.UserError as error:
-                _pass_on_interruption(error)
-                raise FailedPreconditionError(
-                    "The benchmarks cannot be listed. asv's output, above, says why."
-                ) from error
-            self._installed = storage.read_json(request)
+        lists = {"devices": devices, "ops": ops, "also": also, "dtypes": dtypes}
+        lists |= {"shapes": shapes, "attrs": attrs, "models": models}
+        asked: dict[str, Any] = {name: [*values] for name, values in lists.items()}
+        asked |= {"full": full, "kernels": kernels, "folder": self._scratch}
+        answer, output = self._ask("list", _MODEL_SECONDS, **asked)
+        self.close()
+        if answer is None:
+            raise FailedPreconditionError(f"The benchmarks cannot be listed:\n{output}")
+        self._installed, found = answer["installed"], answer["cases"]
         self.records = [
-            Record(case, entry)
-            for name, entry in found.items()
-            if (case := parse(name)) and any(pattern.search(name) for pattern in wanted)
+            Record(case, _entry(case, each), source=each["source"], models=each["models"])
+            for each in found
+            if (case := parse(each["name"])) and any(p.search(case.name) for p in wanted)
         ]
-        return list(self._installed.pop("problems")) + [
+        return list(answer["problems"]) + [
             f"No benchmark matches --bench '{pattern}'. Without --full or --op, only common ops "
             "have any."
             for pattern in patterns
-            if found and not any(re.search(pattern, name) for name in found)
+            if found and not any(re.search(pattern, each["name"]) for each in found)
         ]
 
     def adopt(self, others: Collection[Record]) -> None:
         """Add the cases of another installation that this one did not list."""
         known = {(record.case.device, record.case.work) for record in self.records}
         self.records += [
-            Record(other.case, other.entry)
+            Record(other.case, other.entry, source=other.source, models=other.models)
             for other in others
             if (other.case.device, other.case.work) not in known
         ]
 
     def measure(self, record: Record) -> None:
-        """Add a round, in a new process. A case that once fails or is skipped stays so."""
+        """Add a round, in a process that has not run the case. One that fails or skips stays so."""
         if record.status in ("skipped", "failed"):
             return
-        value, samples, output = self._run(record.entry)
-        if f"skipped: {FALLS_BACK}" in output and not record.rounds:
+        answer, output = self._run(record)
+        if answer == {"skipped": FALLS_BACK} and not record.rounds:
             # Only running it shows that an op's decomposition or gradient leaves the device.
             case = record.case = replace(record.case, on_host=True)
             record.entry = {**record.entry, "name": case.name, "pretty_name": str(case)}
-            value, samples, output = self._run(record.entry)
-        if value is None:
-            record.status, record.reason = "failed", output[-4000:]
-        elif math.isnan(value):
-            reasons = re.findall(r"^skipped: (.*)", output, re.MULTILINE)
-            record.status, record.reason = "skipped", " ".join(reasons)
+            answer, output = self._run(record)
+        result: tuple[Any, ...]
+        if answer is None:
+            record.status, record.reason, result = "failed", output[-4000:], (None, None, None)
+        elif "skipped" in answer:
+            record.status, record.reason = "skipped", answer["skipped"]
+            result = (math.nan, None, None)
         else:
             record.status = "measured"
-            record.rounds.append(samples or [value])
-        every = [sample for each in record.rounds for sample in each]
-        result = (True, every, 1) if record.status == "measured" else (value, None, None)
+            record.rounds.append(answer["samples"])
+            result = (True, [sample for each in record.rounds for sample in each], 1)
+            if answer["facts"]:
+                record.facts = Facts.from_json({**answer["facts"], "models": record.models})
         self._results.add_result(
             record.entry,
             runner.BenchmarkResult(*([each] for each in result), 0, "", None),
             record_samples=True,
         )
-        self.save(finished=False)
+        if (start := time.perf_counter()) >= self._next_save:
+            self.save(finished=False)
+            # A file with thousands of cases takes longer to write than a case to measure.
+            self._next_save = start + 10 * (time.perf_counter() - start)
 
-    def _run(self, entry: dict[str, Any]) -> tuple[float | None, list[float] | None, str]:
-        name = entry["name"]
-        try:
-            done = runner.run_benchmarks(
-                benchmarks.Benchmarks(self._config, [entry]),
-                self._environment,
-                extra_params={"rounds": 1},
-                record_samples=True,
-                launch_method="spawn",
-            )
-        except util.UserError as error:
-            _pass_on_interruption(error)
-            raise
-        (value,), (samples,) = done.get_result_value(name, []), done.get_result_samples(name, [])
-        output = done.stderr[name] or f"exit status {done.errcode[name]}"
-        if done.errcode[name] == runner.JSON_ERROR_RETCODE:  # The process wrote no result.
-            output = re.sub(r"asv: failed to parse benchmark result.*", "", output).strip()
-            output = f"{output}\nits process exited early, with status 0 and no result".strip()
-        return value, samples, output
+    def _run(self, record: Record) -> tuple[Any, str]:
+        case = record.case
+        if case.is_once or case.name in self._served:
+            self.close()
+        self._served.add(case.name)
+        asked = {"name": case.name, "source": record.source, "observes": not record.rounds}
+        answer = self._ask("measure", _MODEL_SECONDS if record.source else _CASE_SECONDS, **asked)
+        if case.is_once:
+            self.close()
+        return answer
+
+    def measure_peaks(self) -> list[str]:
+        """Measure the limits that the results so far need, and keep the best of every call.
+
+        Returns a message for each device on which that fails.
+        """
+        needed: dict[str, set[str]] = {}
+        for record in self.records:
+            if (facts := record.facts) and facts.bytes and facts.route != "host":
+                dtypes = needed.setdefault(record.case.device, set())
+                dtypes.update([record.case.dtype] if facts.flops else [])
+        failures = []
+        for device, dtypes in needed.items():
+            answer, output = self._ask("peaks", _MODEL_SECONDS, device=device, dtypes=[*dtypes])
+            if answer is None:
+                failures.append(f"The limits of {device} cannot be measured:\n{output[-2000:]}")
+            else:
+                self.peaks[device] = self.peaks.get(device, Peaks()).best(Peaks.from_json(answer))
+        return failures
 
     def save(self, *, finished: bool) -> None:
         done = [record for record in self.records if record.status != "waiting"]
@@ -218,6 +248,15 @@ class Session:
                 beside.unlink(missing_ok=True)
 
 
-def _pass_on_interruption(error: Exception) -> None:
-    if isinstance(error.__context__, KeyboardInterrupt):  # asv turns it into an error of its own.
-        raise KeyboardInterrupt from None
+def _entry(case: Case, listed: Mapping[str, Any]) -> dict[str, Any]:
+    """The case as asv's list of benchmarks has it."""
+    return {
+        "name": case.name,
+        "pretty_name": str(case),
+        "code": f"# {case}\n{listed['about']}",
+        "params": [],
+        "param_names": [],
+        "type": "peakmemory" if case.measure == "peakmem" else "time",
+        "unit": case.unit,
+        "version": listed["version"],
+    }

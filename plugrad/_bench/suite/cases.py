@@ -1,6 +1,7 @@
 """`Case`: what one benchmark measures. Its name in asv says all of it, and is a stored format."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 OP_PASSES = ("forward", "backward")
@@ -20,7 +21,7 @@ class Case:
     """`subject` is an op or a workload, and `phase` its pass. `measure` is asv's prefix.
 
     `size` is "small", "large", the name of a size from a real model, or for any other call its
-    shapes and a digest of the rest, as in "8x64~64x16~3fa2c1". A result's `Facts` say it in full.
+    shapes and a digest of the rest, as in "8x64~64x16~3fa2c1d0". A result's `Facts` say it in full.
 
     `on_host` marks work that the device leaves to the host, in whole or in part.
     """
@@ -43,11 +44,18 @@ class Case:
     def title(self) -> str:
         """The case in words, without its device."""
         memory = ", peak memory" * (self.measure == "peakmem")
-        return f"{self.subject} {self.phase.replace('_', ' ')} {self.size} {self.dtype}{memory}"
+        *shapes, size = self.size.split("~")
+        size = f"{','.join(shapes)} #{size}" if shapes else size
+        return f"{self.subject} {self.phase.replace('_', ' ')} {size} {self.dtype}{memory}"
 
     @property
     def unit(self) -> str:
         return "bytes" if self.measure == "peakmem" else "seconds"
+
+    @property
+    def is_once(self) -> bool:
+        """Whether it measures what happens only once in a process."""
+        return self.measure != "time" or self.phase.endswith("first_call")
 
     @property
     def work(self) -> "Case":
@@ -56,6 +64,13 @@ class Case:
 
     def __str__(self) -> str:
         return f"{self.title} on {self.device}{' (falls back to the host)' * self.on_host}"
+
+
+def size_label(shapes: Sequence[Sequence[int]], digest: str) -> str:
+    """asv names a file after each benchmark, so only the first shapes fit."""
+    words = ["x".join(map(str, shape)) or "scalar" for shape in shapes] or ["none"]
+    kept = [word for at, word in enumerate(words, 1) if len("~".join(words[:at])) <= 60]
+    return "~".join([*kept, *["more"] * (kept != words), digest])
 
 
 def parse(name: str) -> Case | None:

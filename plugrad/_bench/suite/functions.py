@@ -10,6 +10,8 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 import plugrad as pg
 from plugrad.errors import (
     DeviceError,
@@ -20,14 +22,14 @@ from plugrad.errors import (
 
 from . import work
 from .cases import OP_PASSES, Case, parse
-from .internals import placement, registry
+from .internals import forget_fallbacks, placement, registry
 
-REQUEST_VARIABLE = "_PLUGRAD_BENCH_REQUEST"
 FALLS_BACK = "it falls back to the host"
 
 # Samples are short, so that on a busy machine some of them get a core to themselves.
 _SAMPLE_SECONDS = 0.002
 _WARM_UP_SECONDS = 0.03
+_LARGEST_REUSED_BYTES = 31 << 20
 
 
 def suite(plugin: str | None = None) -> dict[str, Callable[..., Any]]:
@@ -36,8 +38,8 @@ def suite(plugin: str | None = None) -> dict[str, Callable[..., Any]]:
         globals().update(plugrad.benchmarks.suite("rmsnorm"))
 
     With a plugin's entry-point name, they cover its ops, gradients and kernels on every device,
-    and the default selection on its own devices. With None, they cover all that is installed.
-    `PLUGRAD_BENCH=full` in the environment asks for the full selection.
+    and on its own devices the default selection and each kernel in each dtype. With None, they
+    cover all that is installed. `PLUGRAD_BENCH=full` in the environment asks for every case.
     """
     if Path(sys.argv[0]).name == "benchmark.py" and sys.argv[1:2] == ["run"]:
         # asv starts a process for each benchmark. Making just the one that it names opens no other
@@ -45,14 +47,12 @@ def suite(plugin: str | None = None) -> dict[str, Callable[..., Any]]:
         case = parse(sys.argv[3])
         return {case.name: benchmark(case)} if case else {}
 
-    from . import request, selection
+    from . import selection
 
     wanted = os.environ.get("PLUGRAD_BENCH") or "default"
-    if path := os.environ.get(REQUEST_VARIABLE):
-        cases = request.answer(Path(path))
-    elif wanted not in ("default", "full"):
+    if wanted not in ("default", "full"):
         raise InvalidArgumentError(f"PLUGRAD_BENCH is default or full, not {wanted!r}.")
-    elif plugin is None:
+    if plugin is None:
         cases = selection.select(placement.all_devices(), full=wanted == "full")
     else:
         cases = selection.select_for_plugin(plugin, full=wanted == "full")
@@ -64,14 +64,14 @@ def suite(plugin: str | None = None) -> dict[str, Callable[..., Any]]:
     return functions
 
 
-def benchmark(case: Case) -> Any:
-    """A function with the attributes that asv reads."""
+def benchmark(case: Case, source: Any = None) -> Any:
+    """A function with the attributes that asv reads. `source` is as for `work.prepare`."""
     if case.measure == "timeraw":
         function, attributes = _start_up(case)
-    elif case.measure == "peakmem" or case.phase.endswith("first_call"):
+    elif case.is_once:
         function, attributes = _first_call(case)
     else:
-        function, attributes = _steady(case)
+        function, attributes = _steady(case, source)
     vars(function).update(
         {"benchmark_name": case.name, "pretty_name": str(case), "pretty_source": str(case)},
         **{"timeout": 180.0, "rounds": 2, "number": 1, "warmup_time": 0, **attributes},
@@ -82,7 +82,7 @@ def benchmark(case: Case) -> Any:
 Made = tuple[Callable[[], Any], dict[str, Any]]
 
 
-def _steady(case: Case) -> Made:
+def _steady(case: Case, source: Any) -> Made:
     """Times many calls, after compilation, and waits for the device after each.
 
     asv_runner repeats `setup` before every call that it times, so `setup` works only once, a call
@@ -92,7 +92,7 @@ def _steady(case: Case) -> Made:
     batch = 1
 
     def run() -> None:
-        (call,), wait, device = calls, pg.synchronize, case.device
+        call, wait, device = calls[0].run, pg.synchronize, case.device
         with pg.device(device):
             for _ in range(batch):
                 call()
@@ -102,8 +102,11 @@ def _steady(case: Case) -> Made:
         nonlocal batch
         if calls:
             return
+        # glibc maps each large block afresh until it has freed a larger one. After this, no
+        # case's time depends on which others its process has run.
+        np.empty(_LARGEST_REUSED_BYTES, np.uint8)
         with _on_device(case):
-            calls.append(work.prepare(case))
+            calls.append(work.prepare(case, source))
             run()
         times: list[float] = []
         while sum(times) < _WARM_UP_SECONDS:
@@ -112,7 +115,14 @@ def _steady(case: Case) -> Made:
             times.append(perf_counter() - start)
         batch = max(1, round(_SAMPLE_SECONDS / min(times)))
 
-    return run, {"setup": setup, "timer": lambda: perf_counter() / batch, "repeat": (3, 50, 0.15)}
+    def facts() -> dict[str, Any]:
+        from .observing import facts_of
+
+        with _on_device(case, runs=False):
+            return facts_of(case, calls[0], is_model=isinstance(source, tuple))
+
+    attributes = {"setup": setup, "facts": facts, "timer": lambda: perf_counter() / batch}
+    return run, {**attributes, "repeat": (3, 50, 0.15)}
 
 
 def _first_call(case: Case) -> Made:
@@ -137,7 +147,7 @@ def _first_call(case: Case) -> Made:
 
     def run() -> None:
         with _on_device(case):
-            calls[0]()
+            calls[0].run()
 
     attributes = {"setup": setup, "teardown": lambda: cleanup.close()}
     return run, {**attributes, "repeat": 1, "min_run_count": 1}
@@ -170,6 +180,7 @@ def _on_device(case: Case, runs: bool = True) -> Iterator[None]:
     except (NotFoundError, DeviceError) as error:
         raise skip(error) from None
     os.environ["PLUGRAD_FALLBACK"] = "warn"
+    forget_fallbacks()
     try:
         with warnings.catch_warnings(record=True) as caught, pg.device(case.device):
             warnings.simplefilter("always", FallbackWarning)

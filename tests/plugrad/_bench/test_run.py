@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from plugrad._bench import storage
+from plugrad._bench.workers import Worker
 from support.requirements import need_module
 
 PLUGIN = """
@@ -61,16 +62,15 @@ def test_each_trouble_is_named_and_the_rest_is_measured(bench, tmp_path):
 
 def test_an_interrupted_run_keeps_what_it_finished_and_all_before(bench, store, monkeypatch):
     earlier = store("a", {"cpu.Exp": 1e-3})
-    before, spawner, calls = earlier.read_bytes(), need_module("asv.runner").Spawner, []
-    spawn = spawner.run
+    before, ask, calls = earlier.read_bytes(), Worker.ask, []
 
     def interrupt_the_second(*args, **kwargs):
-        calls.append(kwargs["name"])
+        calls.extend([kwargs["name"]] if "name" in kwargs else [])
         if len(calls) == 2:
             raise KeyboardInterrupt
-        return spawn(*args, **kwargs)
+        return ask(*args, **kwargs)
 
-    monkeypatch.setattr(spawner, "run", interrupt_the_second)
+    monkeypatch.setattr(Worker, "ask", interrupt_the_second)
     status, out = bench("run", "--device", "cpu", "--op", "Tanh", "--out", "a")
     assert status == 130 and "Interrupted" in out and earlier.read_bytes() == before
     _, run = storage.read_runs(earlier.parents[1], [])

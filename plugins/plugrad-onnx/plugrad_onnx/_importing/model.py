@@ -47,6 +47,19 @@ class Model(pg.Module):
         self.output_names = self._program.outputs
         self.weights = translator.weights
 
+    @property
+    def input_specs(self) -> dict[str, tuple[pg.DType, list[Any] | None]]:
+        """The dtype and sizes of each tensor among `input_names`, as the file declares them.
+
+        A size is a number, an axis's name, or None. The sizes are None if the rank is open too.
+        """
+        kinds = {name: self._types[name] for name in self.input_names}
+        return {
+            name: (protos.dtype_of(kind.tensor_type.elem_type), protos.sizes_of(kind.tensor_type))
+            for name, kind in kinds.items()
+            if kind.HasField("tensor_type")
+        }
+
     def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, Any]:
         given = self._by_name(inputs, named)
         with pg.device(self._device(given)):

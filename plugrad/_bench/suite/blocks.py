@@ -1,4 +1,4 @@
-"""Blocks of real models, written for any library: `ops` has its functions, from peer_steps.py.
+"""Blocks of real models, written for any library: `ops` has its functions.
 
 Images are NHWC, and filters HWIO.
 """
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plugrad._bench.suite.workloads import WORKLOADS, Workload, noise
+from .workloads import Workload, noise
 
 
 def _affine(seed: int, width: int) -> list[Any]:
@@ -137,7 +137,4 @@ BLOCKS: dict[str, Callable[[], Workload]] = {
     "lstm": lstm,
     "layer_norm": layer_norm,
     "wave": wave,
-}
-SMALL: dict[str, Callable[[], Workload]] = {
-    f"{kind}_{size}" if kind == "mlp" else kind: build for (kind, size), build in WORKLOADS.items()
 }

@@ -1,0 +1,67 @@
+"""The process that lists and measures cases for a `Session`, which never opens a device itself."""
+
+import faulthandler
+import gc
+import json
+import os
+import sys
+import traceback
+from typing import Any
+
+from . import calls, functions
+from .cases import parse
+from .internals import placement
+
+
+def main() -> None:
+    """Answers each line of JSON with one. All that is printed goes to stderr."""
+    questions, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    faulthandler.enable(all_threads=False)
+    for line in questions:
+        action, arguments = json.loads(line)
+        try:
+            answer = {"list": _list, "measure": _measure, "peaks": _peaks}[action](**arguments)
+        except Exception:
+            traceback.print_exc()
+            answer = None
+        sys.stderr.flush()
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+def _list(**asked: Any) -> dict[str, Any]:
+    from .request import answer
+
+    return answer(asked)
+
+
+def _peaks(device: str, dtypes: list[str]) -> dict[str, Any]:
+    from .peaks import measure
+
+    os.environ["PLUGRAD_FALLBACK"] = "warn"
+    return measure(placement.find_device(device), dtypes)
+
+
+def _measure(name: str, source: str, observes: bool) -> dict[str, Any]:
+    """One round, by asv's own runner. A skipped case has a reason in place of samples."""
+    from asv_runner.benchmarks import benchmark_types  # type: ignore[import-untyped]
+    from asv_runner.benchmarks.mark import SkipNotImplemented  # type: ignore[import-untyped]
+
+    case = parse(name)
+    assert case is not None
+    function = functions.benchmark(case, calls.load(source) if source else None)
+    kind = next(each for each in benchmark_types if each.name_regex.match(name.split(".")[-1]))
+    benchmark = kind(name, function, [function])
+    try:
+        function.setup()
+        result = benchmark.do_run()
+        facts = function.facts() if observes and hasattr(function, "facts") else {}
+    except SkipNotImplemented as reason:
+        return {"skipped": str(reason)}
+    finally:
+        benchmark.do_teardown()
+        del benchmark, function
+        gc.collect()
+    return {"samples": result["samples"] if isinstance(result, dict) else [result], "facts": facts}
