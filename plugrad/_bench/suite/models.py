@@ -193,7 +193,7 @@ def survey(model: Model) -> Survey:
     followed = {
         outputs[0]._id
         for plan, _, outputs in trace.steps
-        if "reads_variable" in plan.op.traits and getattr(plan.attrs["variable"], "trainable", 0)
+        if "reads_variable" in plan.op.traits and plan.attrs["variable"].deref().trainable
     }
     by_inputs = not followed
     followed = followed or {x._id for x in floats_in(inputs)}
