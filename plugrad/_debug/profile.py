@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -30,6 +31,11 @@ def _seconds(spans: list[Span]) -> float:
 
 def _inputs(span: Span) -> list[str]:
     return [str(type_.spec) for type_ in span.inputs]
+
+
+def _listed(inputs: list[str]) -> str:
+    runs = [(len([*same]), spec) for spec, same in groupby(inputs)]
+    return ", ".join(f"{n} of {spec}" if n > 2 else ", ".join([spec] * n) for n, spec in runs)
 
 
 def _totals(spans: list[Any]) -> dict[str, Any]:
@@ -122,7 +128,7 @@ class Profile:
         def lines(entry: dict[str, Any]) -> Iterator[list[Any]]:
             first = [entry[key] for key in ("op", "device", "route", "calls")]
             first += [f"{entry['seconds'] * 1e3:.3f}", f"{entry['share']:.0%}"]
-            shapes = [*dict.fromkeys(", ".join(each["inputs"]) for each in entry["signatures"])]
+            shapes = [*dict.fromkeys(_listed(each["inputs"]) for each in entry["signatures"])]
             if len(shapes) > _MOST_SIGNATURES + 1:
                 shapes[_MOST_SIGNATURES:] = [f"and {len(shapes) - _MOST_SIGNATURES} more"]
             for index, each in enumerate(shapes):

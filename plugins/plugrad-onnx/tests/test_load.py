@@ -233,3 +233,14 @@ def test_equal_parameters_that_pytorch_stores_once_train_apart():
     assert sorted(model.weights) == ["bias", "gain", "scale"]
     model.weights["scale"].assign([2, 3])
     np.testing.assert_allclose(model([[1, 1]])["y"], [[2, 3]], 1e-4)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, pg.function], ids=["eager", "function"])
+def test_a_profile_ranks_a_model_s_ops_that_have_no_kernel(wrap):
+    text = 'g (float[2,3] a) => (y) { b = Softmax(a) y = Einsum<equation="ij,kj->ik">(b, b) }'
+    model, a = wrap(plugrad_onnx.load(parsed(text))), pg.ones([2, 3])
+    model(a)
+    with pg.profile() as p:
+        model(a)
+    (entry,) = [each for each in p.ranking() if each["op"] == "Einsum"]
+    assert (entry["calls"], entry["signatures"][0]["inputs"]) == (1, ["float32[2, 3]"] * 2)
