@@ -11,9 +11,9 @@ from plugrad._graph.libraries import register_library as register_library
 from plugrad_core.extend import *  # noqa: F403
 from plugrad_core.host.plugin import script as _script
 from plugrad_devices.compiler.dialect import Dialect as Dialect
+from plugrad_devices.compiler.dialect import KernelSource as KernelSource
 from plugrad_devices.compiler.expression_kernel import expression_kernel as expression_kernel
 from plugrad_devices.compiler.kernel_compiler import KernelCompiler as KernelCompiler
-from plugrad_devices.compiler.kernel_compiler import KernelSource as KernelSource
 from plugrad_ops import PRIMITIVES as _PRIMITIVES
 
 PRIMITIVES = tuple(sorted(_PRIMITIVES))

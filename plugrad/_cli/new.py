@@ -15,8 +15,8 @@ from plugrad_core.host import registry
 from plugrad_core.host.loading import manager
 from plugrad_core.types.errors import FailedPreconditionError, InvalidArgumentError
 
-# A package is every `.tmpl` file under `all` and under the folder of its kind. In their paths and
-# their text, `{{key}}` stands for an entry of `_placeholders`.
+# A package is every `.tmpl` file under `all`, its kind's folder and perhaps `compiled`. In their
+# paths and their text, `{{key}}` stands for an entry of `_placeholders`.
 _TEMPLATES = Path(__file__).with_name("_templates")
 _LONGEST = 32  # The templates' lines leave room for this.
 _FOLDERS = ("benchmarks", "build", "conftest", "dist", "src", "tests")
@@ -26,9 +26,16 @@ _DEVICE_WORDS = ("gpu", "device")  # They mean something else in TensorFlow's de
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("kind", choices=["op", "device"])
     parser.add_argument("name", metavar="NAME", help="of the folder, the package and the plugin")
+    parser.add_argument(
+        "--compiled",
+        action="store_true",
+        help="a device whose kernels plugrad's compiler writes, built by the system's C compiler",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.compiled and args.kind != "device":
+        raise InvalidArgumentError("--compiled is for a device. An op takes an `expression` in C.")
     names = _placeholders(args.kind, args.name)
     folder = Path(args.name)
     if os.path.lexists(args.name):
@@ -40,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
             f"{args.name!r} cannot name a package: {problem}. Try one like my_{args.kind}."
         )
     try:
-        _write(folder, _render(names))
+        _write(folder, _render(names, args.compiled))
     except OSError as error:
         raise FailedPreconditionError(f"Cannot write {args.name!r}: {error}.") from error
     selector = "--plugin" if args.kind == "op" else "--device"
@@ -113,7 +120,7 @@ def _taken(names: Mapping[str, str]) -> str | None:
     return None
 
 
-def _render(names: Mapping[str, str]) -> dict[str, str]:
+def _render(names: Mapping[str, str], compiled: bool) -> dict[str, str]:
     """The text of each file, by its path in the package."""
 
     def fill(text: str) -> str:
@@ -121,10 +128,10 @@ def _render(names: Mapping[str, str]) -> dict[str, str]:
 
     files = {
         fill(str(path.relative_to(root).with_suffix(""))): fill(path.read_text("utf-8"))
-        for root in (_TEMPLATES / "all", _TEMPLATES / names["kind"])
+        for root in map(_TEMPLATES.joinpath, ["all", names["kind"], *["compiled"] * compiled])
         for path in sorted(root.rglob("*.tmpl"))
     }
-    if names["kind"] == "device":  # The reference device, which the wheel carries, under its name.
+    if names["kind"] == "device" and not compiled:  # The reference device, from the wheel.
         source = metadata.distribution("plugrad").read_text("extra_metadata/refdevice.py")
         if source is None:
             raise FailedPreconditionError("This plugrad lacks its reference device. Reinstall it.")

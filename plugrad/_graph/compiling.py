@@ -12,7 +12,7 @@ from plugrad._graph.in_place import write_in_place
 from plugrad_core.engine import execution, scope
 from plugrad_core.engine.plan import Plan
 from plugrad_core.host import registry
-from plugrad_core.host.compilers import Answer, Compilers
+from plugrad_core.host.compilers import Answer, Compilers, ask_compiler
 from plugrad_core.types import locations
 from plugrad_core.types.dtypes import ALL_DTYPES
 from plugrad_core.types.ops import Call
@@ -179,8 +179,9 @@ class _Fuser:
     def ask_device(self, run: Sequence[Placed], part: Graph) -> Answer:
         compiler, plugin = self.plugins.of(run[0].site.device)
         assert compiler is not None
-        is_worthwhile = len(run) > 1 or run[0].graphs
-        return compiler.compile(_region(self._bodies, part)) if is_worthwhile else None, plugin
+        if len(run) == 1 and not run[0].graphs:
+            return None, plugin
+        return ask_compiler(compiler, plugin, _region(self._bodies, part)), plugin
 
     def replace(
         self,

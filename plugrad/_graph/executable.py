@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from types import FunctionType
 from typing import Any
 
-from plugrad._graph import compiling, profiling, state
+from plugrad._graph import compiling, profiling, state, verifying
 from plugrad._graph.draft import Draft
 from plugrad._graph.graph import FUSED, Graph, Placed
 from plugrad_core.engine import execution, scope
@@ -159,7 +159,7 @@ def _raise_op_by_op(part: Graph, buffers: list[Any], error: Exception) -> None:
 
 
 def _first_call(owner: "weakref.ref[Executable]", name: str, node: Placed, *buffers: Any) -> Any:
-    """Checks a kernel's results, and steps aside once the kernel has proved itself."""
+    """Checks a kernel's results, and steps aside unless each call is to be verified."""
     self = owner()
     assert self is not None
     if node.op is not FUSED:
@@ -178,5 +178,8 @@ def _first_call(owner: "weakref.ref[Executable]", name: str, node: Placed, *buff
             f"buffers of {', '.join(str(type_.spec) for type_ in types)}, and it returned "
             f"{', '.join(map(str, got)) if got else repr(results)[:60]}."
         )
-    self._names[name] = node.attrs["kernel"]
+    if verifying.is_on():
+        verifying.verify(node, buffers, results)
+    else:
+        self._names[name] = node.attrs["kernel"]
     return results

@@ -4,7 +4,10 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
-from plugrad_core.extend import Call, Op, PreparedKernel
+from plugrad_core.extend import Call, Op, PreparedKernel, errors
+from plugrad_core.host import registry
+from plugrad_core.host.spelling import suggestion
+from plugrad_core.types import locations
 from plugrad_core.types.regions import CONTROL_FLOW, Compiler
 from plugrad_ops import PRIMITIVES
 
@@ -35,13 +38,19 @@ class GraphCompiler(Compiler):
 
     def kernel(self, op: Op) -> PreparedKernel | None:
         """The kernel for eager calls of a primitive or a kept op. It compiles each signature."""
-        is_whole = op.name in PRIMITIVES or op.name in self._kept
+        is_whole = op.name in self._kept or op.name in PRIMITIVES
         return self._kernel if is_whole and not (op.stateful or op.data_dependent) else None
 
     @cached_property
     def _kept(self) -> set[str]:
         listed = [self.keep] if isinstance(self.keep, str | Op) else self.keep
-        return {getattr(each, "name", each) for each in listed} - {*CONTROL_FLOW}
+        names = {each.name if isinstance(each, Op) else each for each in listed}
+        known = {name: repr(name) for name in registry.current().op_names()}
+        for name in sorted(names - known.keys()):
+            if hint := suggestion(name, known, 0.8):  # Else its plugin may just not be installed.
+                message = f"{type(self).__name__}.keep has {name!r}, which is no op. {hint}"
+                locations.warn(message, errors.PluginWarning)
+        return names - {*CONTROL_FLOW}
 
     @cached_property
     def _kernel(self) -> PreparedKernel:

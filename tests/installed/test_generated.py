@@ -27,3 +27,13 @@ def test_a_new_package_installs_and_passes(kind, name, selector, tmp_path_factor
     readme = (environment.work / name / "README.md").read_text()
     example = re.search(r"```python\n(.*?)```", readme, re.S)[1]
     environment.run("python", "-Werror", "-c", f"{example}\nfrom {module} import plugin")
+
+
+def test_a_new_compiled_device_installs_and_passes(tmp_path_factory):
+    environment = clean_environment(tmp_path_factory)
+    environment.run("plugrad", "new", "device", "chip", "--compiled")
+    environment.pip("install", "./chip")
+    # Each kernel is a build. Those of the other ops are as on the CPU, which has the same C.
+    ops = ["device", "Conv2D", "FloorDiv", "Gather", "Reshape", "ScatterAddRows", "Softmax"]
+    environment.run("plugrad", "check", "--device=chip", "--quick", *(f"--op={op}" for op in ops))
+    environment.run("pytest", "-q", "-Werror", "chip", "-k", "gradient_is_computed")

@@ -34,6 +34,30 @@ def compilers_of(device: Device) -> Iterator[tuple[Compiler, str]]:
             )
 
 
+def ask_compiler(compiler: Compiler, plugin: str, region: Region) -> Callable[..., Any] | None:
+    """Its kernel for `region`. If it fails, that is None, with a warning."""
+    try:
+        return _as_kernel(compiler.compile(region))
+    except (MemoryError, Warning):
+        raise
+    except Exception as error:
+        _warn_of_failure(f"The compiler of plugin {plugin!r}", error)
+        return None
+
+
+def _as_kernel(answer: Any) -> Any:
+    if not (answer is None or callable(answer)):
+        raise PluginError(f"it must return a kernel or None, not {answer!r:.80}")
+    return answer
+
+
+def _warn_of_failure(what: str, error: Exception) -> None:
+    locations.warn(
+        f"{what} failed, so this function runs without it: {type(error).__name__}: {error}",
+        PluginWarning,
+    )
+
+
 class Compilers:
     """The hooks' implementations for one trace. One that fails is not asked again."""
 
@@ -79,17 +103,10 @@ class Compilers:
         others = [each.plugin for each in self._all if each not in impls]
         try:
             caller = manager.subset_hook_caller("plugrad_compile", others)
-            kernel = caller.call_extra(inner, {"region": region, "device": device})
-            if not (kernel is None or callable(kernel)):
-                raise PluginError(f"it must return a kernel or None, not {kernel!r:.80}")
+            return _as_kernel(caller.call_extra(inner, {"region": region, "device": device}))
         except Exception as error:
             for asked in (self._plain, self._wrappers):
                 asked[:] = [each for each in asked if each not in impls]
             names = " or ".join(repr(impl.plugin_name) for impl in impls)
-            locations.warn(
-                f"plugrad_compile of plugin {names} failed, so this function runs without it: "
-                f"{type(error).__name__}: {error}",
-                PluginWarning,
-            )
+            _warn_of_failure(f"plugrad_compile of plugin {names}", error)
             return None
-        return kernel

@@ -90,8 +90,8 @@ class Plugin:
     def add_compiler(self, backend: str, compiler: Callable[[Any], Compiler]) -> None:
         """Register `compiler(device)`, which is called once for each device of `backend`.
 
-        What it returns compiles the graphs of `function`, and gives a kernel for each op that it
-        can. This plugin's own kernels come before those. This is provisional.
+        What it returns compiles the graphs of `function`. If the backend is this plugin's, it also
+        runs the eager calls that the plugin's own kernels do not. This is provisional.
         """
         if not (isinstance(backend, str) and ":" not in backend and callable(compiler)):
             raise ArgumentTypeError(
@@ -219,7 +219,7 @@ class Plugin:
         shared = [
             d for d, name in zip(dtypes, op.input_names, strict=False) if name not in op.own_dtype
         ]
-        compiler = self.plugrad_compiler(device)
+        compiler = self.plugrad_compiler(device) if device.backend in self._backends else None
         compiled = compiler.kernel(op) if isinstance(compiler, Compiler) else None
         for backend, dtype in product((device.backend, None), (*(shared or dtypes)[:1], None)):
             if kernel := self._kernels.get((op.name, backend, dtype)):

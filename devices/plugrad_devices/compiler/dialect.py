@@ -1,4 +1,4 @@
-"""`Dialect`: what differs between the kinds of C, and the processors, that the compiler serves."""
+"""What differs between the kinds of C that the compiler writes, and a kernel in one of them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -93,3 +93,20 @@ class Dialect:
         from plugrad_devices.compiler import c_dialect
 
         return cls(**c_dialect.fields() | changes)
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    """What `KernelCompiler.build` is given: `text`, which defines the kernel `name`.
+
+    Attributes:
+        buffers: How many parameters the kernel has. Each is a pointer to a buffer's memory.
+        threads: The threads of each of its groups.
+        has_plugin_text: Whether it holds C from a plugin, which may call any function.
+    """
+
+    text: str
+    name: str
+    buffers: int
+    threads: int
+    has_plugin_text: bool

@@ -8,33 +8,15 @@ from __future__ import annotations
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from plugrad_core.extend import Call, Compiler, Device, DType, Op, PreparedKernel, Region, errors
 from plugrad_devices.compiler.affine import Layout, Shape, row_major
-from plugrad_devices.compiler.dialect import Dialect
+from plugrad_devices.compiler.dialect import Dialect, KernelSource
 
 if TYPE_CHECKING:
     from plugrad_devices.compiler.queues import Queue
-
-
-@dataclass(frozen=True)
-class KernelSource:
-    """What `KernelCompiler.build` is given: `text`, which defines the kernel `name`.
-
-    Attributes:
-        buffers: How many parameters the kernel has. Each is a pointer to a buffer's memory.
-        threads: The threads of each of its groups.
-        has_plugin_text: Whether it holds C from a plugin, which may call any function.
-    """
-
-    text: str
-    name: str
-    buffers: int
-    threads: int
-    has_plugin_text: bool
 
 
 class KernelCompiler(Compiler):
@@ -157,5 +139,7 @@ class KernelCompiler(Compiler):
     def _queue(self) -> Queue:
         from plugrad_devices.compiler.queues import Queue
 
-        queue: Queue = vars(self).setdefault("_queue", Queue(self))  # One, whichever thread asks.
+        has_views = type(self).view is not KernelCompiler.view
+        # There must be one, whichever threads ask.
+        queue: Queue = vars(self).setdefault("_queue", Queue(self, has_views))
         return queue

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from plugrad_devices.compiler.dialect import Dialect
-from plugrad_devices.compiler.kernel_compiler import KernelSource
+from plugrad_devices.compiler.dialect import Dialect, KernelSource
 from plugrad_devices.compiler.render import block
 from plugrad_devices.compiler.scalars import STORED
 from plugrad_devices.compiler.schedule import SMALL, Launch

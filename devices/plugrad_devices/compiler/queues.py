@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,12 +12,14 @@ from plugrad_core.extend import Call, Device, Op, Region, Spec, errors
 from plugrad_devices.compiler import failures, launches, lowering, regions, values
 from plugrad_devices.compiler.affine import Layout, is_row_major
 from plugrad_devices.compiler.deferred import DeferredErrors
-from plugrad_devices.compiler.dialect import GROUP_SIZES, Dialect
-from plugrad_devices.compiler.kernel_compiler import KernelCompiler, KernelSource
+from plugrad_devices.compiler.dialect import GROUP_SIZES, Dialect, KernelSource
 from plugrad_devices.compiler.regions import Formula, Kernel
 from plugrad_devices.compiler.schedule import Launch, Program, schedule
 from plugrad_devices.compiler.values import Constant, Input, Value
 from plugrad_devices.memo import Memo
+
+if TYPE_CHECKING:
+    from plugrad_devices.compiler.kernel_compiler import KernelCompiler
 
 _SLICED = ("SplitV", "Unpack")  # Their formulas give views.
 
@@ -25,8 +27,8 @@ _SLICED = ("SplitV", "Unpack")  # Their formulas give views.
 class Queue:
     """The work behind one `KernelCompiler`."""
 
-    def __init__(self, compiler: KernelCompiler) -> None:
-        self._compiler, self._device = compiler, compiler.device
+    def __init__(self, compiler: "KernelCompiler", has_views: bool) -> None:
+        self._compiler, self._device, self._has_views = compiler, compiler.device, has_views
         self.faults = DeferredErrors(compiler.device)
         self._built: dict[KernelSource, Any] = {}
         self._copiers = Memo[Spec, Kernel](lambda x: self._alone(lambda _, xs: xs, [x], x, False))
@@ -49,7 +51,7 @@ class Queue:
         formula = regions.of_call(call, text)
         if call.op.name in lowering.WINDOWS:
             return self._with_fallback(formula, call.inputs, call.outputs, True) or NotImplemented
-        return self._alone(formula, call.inputs, call.outputs[0], True)
+        return self._alone(formula, call.inputs, call.outputs[0], self._has_views)
 
     def contiguous(self, buffer: Any) -> Any:
         spec = self._device.describe(buffer)
@@ -129,10 +131,10 @@ class Queue:
 
     def _viewer(self, memories: Sequence[Value], results: Sequence[Value]) -> Kernel | None:
         """A kernel that launches nothing, if the result is an input's elements or one number."""
-        compiler, result = self._compiler, results[0]
-        if len(results) > 1 or not result.size or type(compiler).view is KernelCompiler.view:
+        result = results[0]
+        if len(results) > 1 or not result.size:
             return None
-        (source, place), view = values.layout(result), compiler.view
+        (source, place), view = values.layout(result), self._compiler.view
         shape, layout = result.shape, (place.offset, place.strides)
         if isinstance(source, Constant):
             scalar = self._device.upload(np.array(source.value, source.dtype.dtype))

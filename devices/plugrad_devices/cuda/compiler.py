@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from plugrad_core.extend import Call, DType
 from plugrad_devices.compiler.affine import Layout, Shape
-from plugrad_devices.compiler.kernel_compiler import KernelCompiler, KernelSource
+from plugrad_devices.compiler.dialect import KernelSource
+from plugrad_devices.compiler.kernel_compiler import KernelCompiler
 from plugrad_devices.cuda.dialect import CUDA, OPTIONS
 
 if TYPE_CHECKING:

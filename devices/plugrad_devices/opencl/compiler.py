@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from plugrad_core.extend import Call, DType, Op, PreparedKernel
 from plugrad_devices.compiler.affine import Layout, Shape, row_major
-from plugrad_devices.compiler.dialect import Dialect
-from plugrad_devices.compiler.kernel_compiler import KernelCompiler, KernelSource
+from plugrad_devices.compiler.dialect import Dialect, KernelSource
+from plugrad_devices.compiler.kernel_compiler import KernelCompiler
 from plugrad_devices.memo import Memo
 from plugrad_devices.opencl.buffers import Buffer
 

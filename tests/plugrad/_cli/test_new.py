@@ -42,9 +42,18 @@ def test_the_device_has_the_name_and_every_primitive(name, register):
     assert lacking == []
 
 
+def test_only_a_device_is_compiled(capsys):
+    assert main(["new", "op", "mine", "--compiled"]) != 0
+    assert "--compiled is for a device" in capsys.readouterr().err
+    assert not os.listdir()
+
+
 def test_the_packages_pass_ruff_with_the_shortest_and_the_longest_names():
     for kind in ("op", "device"):
         assert main(["new", kind, kind[1]]) == main(["new", kind, kind[1] * 32]) == 0
+    for name in ("c", "c" * 32):
+        assert main(["new", "device", name, "--compiled"]) == 0
+        assert len(Path(name, "src", name, "__init__.py").read_text().splitlines()) <= 200
     for command in (["check"], ["format", "--diff"]):
         ruff = [sys.executable, "-m", "ruff", *command, "--no-cache", "."]
         result = subprocess.run(ruff, capture_output=True, text=True, check=False)
