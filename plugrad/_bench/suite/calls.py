@@ -46,7 +46,12 @@ def given_attrs(plan: Any) -> dict[str, Any]:
 
 
 def in_words(attrs: Mapping[str, Any]) -> dict[str, str]:
-    return {name: re.sub(r" at 0x\w+", "", repr(value)) for name, value in attrs.items()}
+    return {name: stable_repr(value) for name, value in attrs.items()}
+
+
+def stable_repr(value: object) -> str:
+    """Without addresses, which differ in each process."""
+    return re.sub(r" at 0x\w+", "", repr(value))
 
 
 def digest(text: str) -> str:

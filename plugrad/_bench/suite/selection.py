@@ -12,6 +12,7 @@ from plugrad.errors import NotFoundError
 from plugrad.extend import PRIMITIVES, Device, Op, Sample, hookimpl
 
 from .arguments import model_sizes, sample_at, side_for, typical_dtype
+from .calls import stable_repr
 from .cases import OP_PASSES, SIZES, Case
 from .internals import dispatch, execution, loading, placement, registry
 from .work import STEPS, functions
@@ -132,12 +133,12 @@ def describe(case: Case) -> str:
     try:
         op = registry.current().op(case.subject)
         if case.size not in SIZES:
-            return f"{op.name}({sample_at(op, case.dtype, case.size, zeros=True)})"
+            return f"{op.name}({stable_repr(sample_at(op, case.dtype, case.size, zeros=True))})"
         sample, side = sample_at(op, case.dtype, "small"), side_for(op, case.dtype, case.size)
     except Exception:  # The benchmark will meet the same error, and report it.
         return ""
     larger = f", drawn with sides of {side}" if case.size == "large" else ""
-    return f"{op.name}({sample}){larger}"
+    return f"{op.name}({stable_repr(sample)}){larger}"
 
 
 def has_gradient(name: str) -> bool:

@@ -54,3 +54,13 @@ def test_there_is_no_share_of_an_unknown_limit_or_for_unknown_work():
     assert rates(Facts(flops=4, bytes=4), 1, "float16", PEAKS) == Rates(4, 4, None)
     assert rates(Facts(bytes=4), 1, "float32", PEAKS) == Rates(None, 4, None)
     assert rates(Facts(flops=4, bytes=4, route="host"), 1, "float32", PEAKS).share is None
+
+
+def test_bytes_that_cannot_have_been_moved_give_no_rate():
+    assert rates(Facts(flops=0, bytes=2000), 1, "float32", PEAKS) == Rates()
+
+
+def test_two_measurements_of_the_limits_give_the_higher_of_each():
+    other = Peaks({"float32": 90.0, "int32": 5.0}, ((100, 30.0), (1000, 5.0)))
+    best = Peaks({"float32": 100, "int32": 5}, ((10, 40), (100, 30), (1000, 10)))
+    assert PEAKS.best(other) == other.best(PEAKS) == best

@@ -22,6 +22,7 @@ plugin.formula_op("Hidden", family="elementwise")(lambda x: root(x))
 plugin.numpy_op("Raises", family="elementwise")(lambda x: 1 // 0)
 plugin.numpy_op("Crashes", family="elementwise")(lambda x: os._exit(7))
 plugin.numpy_op("Leaves", family="elementwise")(lambda x: os._exit(0))
+plugin.numpy_op("Hangs", family="elementwise")(lambda x: __import__("time").sleep(600))
 """
 TOY = "from support.toy_device import Toy\nplugin = Toy()"
 
@@ -130,3 +131,65 @@ def test_two_devices_are_measured_and_compared(bench, tmp_path):
     status, out = bench("compare", "cpu", "toy", "--html", "r.html")
     assert status == 0 and "toy:0 in toy, over cpu in cpu" in out
     assert (tmp_path / "r.html").read_text().count("<circle") == 3
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--full --kernels",
+        "--full --model a.onnx",
+        "--full --op Tanh --dtype float16",
+        "--kernels --op Tanh",
+        "--shape 3",
+        "--shape 3 --op Tanh --model a.onnx",
+        "--attr axis=1 --op Sum",
+    ],
+)
+def test_an_option_that_would_be_ignored_is_refused(bench, tmp_path, options):
+    status, out = bench("run", *options.split(), "--out", "a")
+    assert status == 2 and options.split()[0] in out and not (tmp_path / "a").exists()
+
+
+@pytest.mark.slow
+def test_a_kernel_that_hangs_fails_its_case(bench, monkeypatch):
+    monkeypatch.setattr("plugrad._bench.session._CASE_SECONDS", 3)
+    status, out = bench("run", "--device", "cpu", "--op", "Hangs", "--bench", "forward_small")
+    assert status == 1 and "FAILED Hangs" in out and "took over 3 s" in out
+
+
+SLOWED = """
+import time
+from support.toy_device import Box
+
+@plugin.kernel("Conv2D", "toy")
+def conv(x, w, **attrs):
+    time.sleep(0.05 * (x.shape[3] > 32 and "SLOW" in os.environ))
+    return Box(np.zeros((*x.shape[:3], w.shape[3]), x.dtype))
+"""
+NET = """
+import plugrad as pg
+def net():
+    filters = [pg.Variable(pg.ones([1, 1, a, b])) for a, b in [(32, 33), (33, 2)]]
+    return lambda x: pg.nn.conv2d(pg.nn.conv2d(x, filters[0], 1, "SAME"), filters[1], 1, "SAME")
+"""
+
+
+@pytest.mark.slow
+def test_a_slower_model_is_traced_to_its_op_and_shape(bench, tmp_path, monkeypatch):
+    (tmp_path / "site" / "mine.py").write_text(PLUGIN + SLOWED)
+    (tmp_path / "nets.py").write_text(NET)
+    choice = ["--device", "toy", "--model", "nets.py:net", "--shape", "1x4x4x32"]
+    for out in ("before", "after"):
+        status, table = bench("run", *choice, "--bench", "time_(eager_)?forward", "--out", out)
+        assert status == 0 and "GFLOP/s" in table and "The limits of toy:0" in table
+        monkeypatch.setenv("SLOW", "1")
+    status, out = bench("compare", "before", "after", "--fail-above", 20)
+    slower = " ".join(line for line in out.splitlines() if line.startswith("SLOWER"))
+    assert status == 1 and "Conv2D forward 1x4x4x33,1x1x33x2" in slower and "net eager" in slower
+    assert "Conv2D forward 1x4x4x32" not in slower
+    (run,) = storage.read_runs(tmp_path / "after", [])
+    facts = [o.facts for case, o in run.outcomes.items() if case.subject == "Conv2D"]
+    assert [(f.route, f.models, f.flops) for f in facts] == [
+        ("native", {"net": 1}, 2 * 16 * a * b) for a, b in [(32, 33), (33, 2)]
+    ]
+    assert run.peaks["toy:0"].flops["float32"] > 0 < run.peaks["toy:0"].bandwidth()

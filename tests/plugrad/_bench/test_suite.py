@@ -3,6 +3,7 @@
 import os
 import sys
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -11,9 +12,10 @@ import plugrad as pg
 from plugrad._bench.suite import arguments, functions, selection
 from plugrad._bench.suite.cases import Case, parse
 from plugrad.benchmarks import suite
-from plugrad.extend import Plugin, Sample
+from plugrad.extend import PRIMITIVES, Plugin, Sample, Spec
 from plugrad_core.host import placement, registry
 from plugrad_core.host.loading import BUILT_IN
+from plugrad_core.types import signature
 from support.requirements import need_module
 from support.toy_device import Toy
 
@@ -203,3 +205,57 @@ def test_samples_that_grow_quickly_are_drawn_smaller_and_change_the_version(plug
         assert arguments.side_for(plugin.add_op(op), "float32", "large") == side
         versions.add(selection.version(case))
     assert len(versions) == 2
+
+
+def test_unchanged_work_keeps_the_version_that_stored_results_have():
+    stored = {
+        "cpu.Conv2D.time_backward_large_float32": "3bacb19267bbc0f0",
+        "cpu.Tanh.time_forward_small_float32": "b89f3656eed2359b",
+        "cpu.mlp.time_function_large_float32": "efe96214433afe09",
+    }
+    assert {name: selection.version(parse(name)) for name in stored} == stored
+    assert " at 0x" not in selection.describe(Case("cpu", "CustomGradient", "forward", "small"))
+
+
+def test_the_default_has_every_primitive_half_precision_and_the_blocks(devices):
+    cases = selection.select(devices, full=False)
+    host, toy = ({(c.subject, c.dtype) for c in cases if c.device == d.name} for d in devices)
+    assert sum(case.device == "cpu" for case in cases) <= 200
+    assert set(PRIMITIVES) <= {subject for subject, _ in host}
+    assert {("Gather", "float16"), ("MatMul", "bfloat16"), ("Conv2D", "float16")} <= host
+    for name, dtype in product(set(PRIMITIVES) - {"Iota"}, devices[1].dtypes):
+        assert ((name, dtype.name) in toy) == (dtype in registry.current().op(name).dtypes)
+    for block, mode in product(("transformer", "resnet", "lstm"), ("eager", "function")):
+        assert Case("toy:0", block, mode, "large") in cases
+
+
+def test_a_devices_kernels_are_those_that_it_has(plugin, devices):
+    plugin.kernel("Cosh", "toy", dtypes=["float16"])(lambda x: x)
+    cases = [*selection.kernel_cases(devices[1])]
+    assert {case.subject for case in cases} == {*PRIMITIVES, "Cosh"}
+    assert [case.dtype for case in cases if case.subject == "Cosh"] == ["float16"]
+
+
+def test_every_size_from_a_model_is_a_call_that_its_op_takes():
+    found, count = registry.current(), 0
+    for op in map(found.op, found.op_names()):
+        for size, dtype in product(op.sizes or (), {op.dtypes[0], op.dtypes[-1]}):
+            sample = arguments.sample_at(op, dtype.name, size, zeros=True)
+            specs = [Spec(x.shape, pg.as_dtype(x.dtype)) for x in sample.inputs]
+            count += len(signature.check(op, specs, sample.attrs)[1]) > 0
+    assert count > 100
+    assert arguments.sample_at(found.op("Conv2D"), "float32", "resnet").inputs[0].shape[3] == 64
+
+
+@pytest.mark.parametrize("sizes", [[1], {"large": (1, 1)}, {"a_b": (1, 1)}, {"a": (1, 0)}])
+def test_sizes_that_could_not_be_named_or_drawn_are_refused(sizes):
+    with pytest.raises(pg.errors.InvalidArgumentError, match=r"Mine: .*size"):
+        pg.extend.Op("Mine", sizes=sizes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("block", ["transformer", "resnet", "lstm"])
+def test_a_block_runs_in_half_precision_and_is_counted(block):
+    function = functions.benchmark(Case("cpu", block, "eager", "large", "bfloat16"))
+    function.setup()
+    assert function.facts()["flops"] > 1e8
