@@ -32,6 +32,7 @@ except ImportError as error:
     ) from error
 
 _CASE_SECONDS, _MODEL_SECONDS = 180, 1800
+_DENSE = 10  # Operations for each byte.
 
 
 @dataclass
@@ -204,14 +205,21 @@ class Session:
             if (facts := record.facts) and facts.bytes and facts.route != "host":
                 dtypes = needed.setdefault(record.case.device, set())
                 dtypes.update([record.case.dtype] if facts.flops else [])
+                if facts.route == "native" and (facts.flops or 0) > _DENSE * facts.bytes:
+                    # A convolution may beat the probes, and a rate that was reached is no limit.
+                    rate = (facts.flops or 0) / min(map(min, record.rounds))
+                    self._raise_peaks(record.case.device, Peaks({record.case.dtype: rate}))
         failures = []
         for device, dtypes in needed.items():
             answer, output = self._ask("peaks", _MODEL_SECONDS, device=device, dtypes=[*dtypes])
             if answer is None:
                 failures.append(f"The limits of {device} cannot be measured:\n{output[-2000:]}")
             else:
-                self.peaks[device] = self.peaks.get(device, Peaks()).best(Peaks.from_json(answer))
+                self._raise_peaks(device, Peaks.from_json(answer))
         return failures
+
+    def _raise_peaks(self, device: str, peaks: Peaks) -> None:
+        self.peaks[device] = self.peaks.get(device, Peaks()).best(peaks)
 
     def save(self, *, finished: bool) -> None:
         done = [record for record in self.records if record.status != "waiting"]

@@ -138,7 +138,8 @@ def _load_function(model: Model) -> Loaded:
             "--dtype would be ignored: the function has no parameter `dtype`, and no input "
             "takes it."
         )
-    made = function(**told) if _accepts(function, [], told) else None
+    takes_any = any(each.kind is each.VAR_POSITIONAL for each in signature.parameters.values())
+    made = function(**told) if _accepts(function, [], told) and not takes_any else None
     if isinstance(made, tuple) and len(made) == 2 and _is_model(made[0]):
         if given:
             raise InvalidArgumentError("--shape would be ignored: the function gives its inputs.")

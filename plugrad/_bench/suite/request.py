@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import plugrad as pg
-from plugrad.errors import InvalidArgumentError, PlugradError
+from plugrad.errors import InvalidArgumentError, PlugradError, UnimplementedError
 from plugrad.extend import Device
 
 from . import calls, selection
@@ -147,8 +147,12 @@ class _Listing:
     def _add_model(self, model: Any, what: str) -> None:
         from .models import survey
 
-        with pg.device("cpu"):  # So that every device gets the same calls, with the same values.
-            found = survey(model)
+        try:
+            with pg.device("cpu"):  # So that every device gets the same calls and values.
+                found = survey(model)
+        except UnimplementedError:  # It may use an op that only a device has a kernel for.
+            with pg.device(self.devices[-1].name):
+                found = survey(model)
         floats = [c.dtype for c, _ in found.calls if pg.as_dtype(c.dtype).is_floating]
         dtype = model.dtype or max(floats or [found.calls[0][0].dtype], key=floats.count)
         note = "" if model.dtype else what

@@ -31,6 +31,9 @@ def plain(x, y):
 def branchy(x):
     return x + x if pg.reduce_sum(x).numpy() > 0 else x
 
+def several(*inputs):
+    return pg.raw_ops.Special(inputs[0])
+
 def broken():
     raise RuntimeError("no weights")
 
@@ -195,3 +198,12 @@ def test_an_onnx_model_needs_sizes_for_its_open_axes(ask, tmp_path, monkeypatch,
     ]:
         cases, problems = ask(**{"models": "my-layer.onnx", **asked})
         assert not cases and words in problems
+
+
+def test_a_model_may_use_an_op_that_only_its_device_has(ask, register):
+    plugin = register(pg.extend.Plugin(), "mine")
+    plugin.add_op(pg.extend.Op("Special"))
+    plugin.no_gradient("Special")
+    plugin.kernel("Special", "toy")(lambda x: x)
+    cases, problems = ask(models="nets.py:several", shapes="3", devices="toy")
+    assert not problems and {case.subject for case in cases} == {"several", "Special"}
