@@ -145,7 +145,7 @@ class Executable:
         if node.op is FUSED:
             error.add_note(f"Raised in a kernel that plugin {node.attrs['plugin']!r} compiled.")
         else:
-            execution.blame(self._plans.of(node), error)
+            execution.blame(self._plans.of(node), error, node.site.within)
         node = node.attrs["members"][-1] if node.op is FUSED else node
         error.add_note(f"{node.op.name} was traced at {locations.describe(node.site.location)}.")
 

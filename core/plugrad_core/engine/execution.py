@@ -9,7 +9,9 @@ from plugrad_core.engine.plan import Plan, Route
 from plugrad_core.types.devices import Device
 from plugrad_core.types.dtypes import DType
 from plugrad_core.types.errors import PlugradError, ResourceExhaustedError, UnimplementedError
+from plugrad_core.types.locations import name_the_caller
 from plugrad_core.types.ops import Op, PreparedKernel
+from plugrad_core.types.profiling import Within, outermost
 from plugrad_core.types.transfers import move
 from plugrad_core.types.values import Value, tensor_type
 
@@ -60,13 +62,17 @@ def execute(plan: Plan, inputs: Sequence[Value], is_timed: bool = False) -> Sequ
     ]
 
 
-def blame(plan: Plan, error: Exception) -> None:
+def blame(plan: Plan, error: Exception, within: Within = ()) -> None:
     """Say which op and plugin an error came from. Others' errors keep their type."""
     where = f"{plan.op.name}({', '.join(str(t.spec) for t in plan.inputs)}) on {plan.device}"
     if isinstance(error, MemoryError) and not isinstance(error, PlugradError):
         raise ResourceExhaustedError(
             f"{where} ran out of memory: {error}. Free tensors or tapes, or use smaller ones."
         ) from error
+    # An op that waits for its device may raise the deferred error of any other.
+    may_wait = plan.op.data_dependent or plan.op.stateful or "moves" in plan.op.traits
+    if plan.route == "native" and isinstance(error, PlugradError) and not may_wait:
+        name_the_caller(error, plan.op.name, outermost(within or scope.current().decomposing))
     if plan.plugin:
         error.add_note(f"Raised in {where} ({plan.route}, from plugin {plan.plugin!r}).")
 

@@ -12,8 +12,9 @@ from plugrad_core.types import signature
 from plugrad_core.types.devices import Device
 from plugrad_core.types.dtypes import ALL_DTYPES
 from plugrad_core.types.errors import DeviceError, PluginError, PlugradError, UnimplementedError
+from plugrad_core.types.locations import name_the_caller
 from plugrad_core.types.ops import Call, Kernel, Op
-from plugrad_core.types.profiling import Expansion
+from plugrad_core.types.profiling import Expansion, outermost
 from plugrad_core.types.values import TensorType, Value, tensor_type
 
 _DEEPEST_DECOMPOSITION = 24
@@ -79,6 +80,7 @@ class Plan:
                 described += f" of plugin {self.owner!r}"
             if isinstance(error, PlugradError):
                 error.args = (f"{described}: {error}",)
+                name_the_caller(error, op.name, outermost(scope.current().decomposing))
             else:
                 error.add_note(f"Raised while the arguments of {described} were checked.")
             raise

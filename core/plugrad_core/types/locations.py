@@ -48,6 +48,28 @@ def here(skip: int = 1) -> Location:
     return frame.f_code, frame.f_lasti
 
 
+def _called_function() -> str | None:
+    """The name of the function of plugrad's that the user's code is calling, if it is public."""
+    frame = sys._getframe()
+    user = _user_frame(frame)
+    while frame.f_back is not user and frame.f_back is not None:
+        frame = frame.f_back
+    name, package = frame.f_code.co_qualname, str(frame.f_globals.get("__name__")).partition(".")[0]
+    return name if package == "plugrad" and name.isidentifier() and name[0] != "_" else None
+
+
+def name_the_caller(error: Exception, op: str, formula: str | None) -> None:
+    """Start the message of an error in `op` with what the user called, if that has another name.
+
+    `formula` is the outermost op that `op` is a part of.
+    """
+    caller = _called_function() or formula or op
+    ours, theirs = op.lower(), caller.lower().replace("_", "")
+    if ours not in theirs and theirs not in ours:
+        message = str(error)
+        error.args = (f"{caller}{', in' if message.startswith(op) else ':'} {message}",)
+
+
 def line_number(location: Location) -> int:
     code, offset = location
     lines = (line for start, end, line in code.co_lines() if start <= offset < end)

@@ -42,6 +42,10 @@ Within = tuple[Expansion, ...]
 """The calls that an op is a part of, outermost first."""
 
 
+def outermost(within: Within) -> str | None:
+    return within[0].op.name if within else None
+
+
 def backward_of(within: Within) -> Within:
     return tuple([each if each.forward else each._backward for each in within])
 
