@@ -155,7 +155,7 @@ def test_a_misspelt_op_and_an_object_that_is_no_compiler_are_named(vendor):
     with pytest.warns(errors.PluginWarning, match=r"'Conv2d', which is no op.*'Conv2D'"):
         pg.exp(*on("vendor", 1.0))
     vendor.plugin.add_compiler("cpu", lambda device: "XLA")
-    with pytest.raises(errors.PluginError, match="GraphCompiler or None.*'XLA'"):
+    with pytest.raises(errors.PluginError, match=r"GraphCompiler or None.*'XLA'"):
         replayed(lambda x: x * x + x, pg.constant(2.0))
 
 
