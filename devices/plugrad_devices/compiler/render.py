@@ -14,7 +14,7 @@ from plugrad_devices.compiler.affine import Affine, Shape, coalesce, row_major
 from plugrad_devices.compiler.dialect import Dialect
 from plugrad_devices.compiler.nests import Apply, Load, Nest, Position, Store
 from plugrad_devices.compiler.scalars import STORED, Writer, c_type, literal
-from plugrad_devices.compiler.tasks import Task
+from plugrad_devices.compiler.tasks import Task, each_unit
 from plugrad_devices.compiler.values import Constant, Value
 
 # A sum adds so many terms plainly, and then adds that to a compensated total.
@@ -346,8 +346,7 @@ class _ForGroups(_Form):
         dialect, units = self.dialect, math.prod(self.extents[axis] for axis in self.kept)
         threads, thread, here = dialect.threads, dialect.thread, counters("unit", self.kept)
         if not self.totals:
-            head = f"for (long unit = first + {thread}; unit < last; unit += {threads})"
-            return block(head, here, self.body()), units, threads
+            return block(each_unit(dialect), here, self.body()), units, threads
         terms = math.prod(self.extents[axis] for axis in self.reduced)
         self.writer.numbers.name_all({"terms": terms, "width": self._width()})
         each_term = block(

@@ -89,9 +89,9 @@ class Program:
             for step in self.steps
         ]
         last = {value: index for index, each in enumerate(operands) for value in each}
-        for each in operands[self.invariant :] if self.invariant else ():
-            lasting = {value for early in operands[: self.invariant] for value in early} & {*each}
-            last |= dict.fromkeys(lasting, len(operands) - 1)
+        for value in {value for each in operands[: self.invariant] for value in each}:
+            if last[value] >= self.invariant:  # Each round needs it.
+                last[value] = len(operands) - 1
         seen, outputs = set[Value](), {*self.outputs}
         for index, (step, each) in enumerate(zip(self.steps, operands, strict=True)):
             own = [v for v in each if not isinstance(v, Input) and v not in outputs]
@@ -114,19 +114,20 @@ def schedule(
             result = Map(result.shape, result.dtype, (result,), code=Code("x"))
         outputs[result] = None
     steps = _in_order(_steps([value for value in outputs if value.size], dialect), None)
-    varies, once = {*changing, *outputs}, list[Launch | Control]()
-    for step in steps if changing else ():
-        if isinstance(step, Launch) and not step.can_fault and varies.isdisjoint(step.operands):
+    varies, once, rest = {*changing, *outputs}, list[Launch | Control](), []
+    for step in steps:
+        if (
+            changing
+            and isinstance(step, Launch)
+            and not step.can_fault
+            and varies.isdisjoint(step.operands)
+        ):
             once.append(step)
         else:
+            rest.append(step)
             varies.update(step.writes if isinstance(step, Launch) else step.results)
     first = _in_order(once, dialect)
-    return Program(
-        inputs,
-        [*outputs],
-        first + _in_order([s for s in steps if s not in once], dialect),
-        len(first),
-    )
+    return Program(inputs, [*outputs], first + _in_order(rest, dialect), len(first))
 
 
 def _steps(outputs: Sequence[Value], dialect: Dialect) -> list[Launch | Control]:
