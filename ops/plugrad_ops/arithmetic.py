@@ -107,6 +107,7 @@ define(
     numpy=lambda x, DstT: x.astype(DstT.dtype),
     gradient=_cast_gradient,
     samples=_cast_samples,
+    traits=["correctly_rounded"],
     primitive=True,
     flops=no_flops,
     sizes={
@@ -117,7 +118,14 @@ define(
 )
 
 elementwise(
-    "AddV2(x, y): x + y.", np.add, "x + y", lambda g: g, lambda g: g, dtypes=NUMERIC, primitive=True
+    "AddV2(x, y): x + y.",
+    np.add,
+    "x + y",
+    lambda g: g,
+    lambda g: g,
+    dtypes=NUMERIC,
+    primitive=True,
+    traits=["correctly_rounded"],
 )
 elementwise(
     "Mul(x, y): x * y.",
@@ -127,6 +135,7 @@ elementwise(
     lambda g, x: g * x,
     dtypes=NUMERIC,
     primitive=True,
+    traits=["correctly_rounded"],
 )
 elementwise(
     "Neg(x): -x.",
@@ -146,6 +155,7 @@ elementwise(
     formula=lambda x, y: x + y * (int(y.dtype.max) if y.dtype.is_unsigned else -1),
     algebraic=True,
     dtypes=NUMERIC,
+    traits=["correctly_rounded"],
 )
 elementwise(
     "RealDiv(x, y): x / y.",
@@ -156,6 +166,7 @@ elementwise(
     dtypes=INEXACT,
     domain=[ANY, POSITIVE],
     primitive=True,
+    traits=["correctly_rounded"],
 )
 elementwise(
     "DivNoNan(x, y): x / y, and 0 where y is 0.",
@@ -167,6 +178,7 @@ elementwise(
     algebraic=True,
     dtypes=INEXACT,
     domain=[ANY, POSITIVE],
+    traits=["correctly_rounded"],
 )
 # The rules of Reciprocal, Sqrt and Rsqrt divide with this. As in TensorFlow, an element that the
 # target does not use then gets a gradient of 0, even where the derivative is infinite or NaN.
@@ -180,6 +192,7 @@ elementwise(
     algebraic=True,
     dtypes=INEXACT,
     domain=[ANY, POSITIVE],
+    traits=["correctly_rounded"],
 )
 
 
@@ -191,6 +204,7 @@ elementwise(
     formula=lambda x: x * x,
     algebraic=True,
     dtypes=NUMERIC,
+    traits=["correctly_rounded"],
 )
 
 
@@ -221,6 +235,7 @@ elementwise(
     algebraic=True,
     dtypes=INEXACT,
     domain=POSITIVE,
+    traits=["correctly_rounded"],
 )
 elementwise(
     "Sqrt(x): The square root.",
@@ -230,6 +245,7 @@ elementwise(
     dtypes=INEXACT,
     domain=POSITIVE,
     primitive=True,
+    traits=["correctly_rounded"],
 )
 elementwise(
     "Rsqrt(x): 1 / sqrt(x).",

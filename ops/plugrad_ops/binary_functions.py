@@ -19,6 +19,7 @@ elementwise(
     lambda g, x: raw.MulNoNan(x, g),
     formula=lambda x, y: raw.SelectV2(y == 0, 0, x * y),
     dtypes=INEXACT,
+    traits=["correctly_rounded"],
 )
 elementwise(
     "Xlogy(x, y): x * log(y), and 0 where x is 0.",

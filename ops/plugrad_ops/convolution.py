@@ -122,12 +122,13 @@ def _gradient(name: str, roles: str, op: Record, g: Tensor) -> list[Tensor | Non
 def _layouts(rank: int, s: Sampler) -> Iterator[tuple[Shape, Shape, Shape, dict[str, Any]]]:
     """The shapes of the input, the filter and the output, with the attributes."""
     uneven = {"strides": (1, 1, 2), "dilations": (2, 1, 1), "padding": ((1, 0), (0, 0), (0, 1))}
+    one, two, three = s.tile, 2 * s.tile, 3 * s.tile  # Channels.
     calls: list[tuple[Shape, Shape, dict[str, Any]]] = [
-        ((1, s.m, s.n, 2), (3, 3, 2, 3), {"padding": "SAME"}),
-        ((1, s.m + 2, s.n + 1, 2), (3, 2, 1, 4), {"strides": 2}),
-        ((s.m, 3, 4, 1), (2, 2, 1, 2), {"dilations": (1, 2), "padding": ((1, 0), (2, 1))}),
-        ((1, 2, s.m, s.n, 2), (2, 1, 2, 2, 3), {"padding": "SAME"}),
-        ((s.m, 3, 2, 3, 2), (2, 2, 1, 1, 2), uneven),
+        ((1, s.m, s.n, two), (3, 3, two, three), {"padding": "SAME"}),
+        ((1, s.m + 2, s.n + 1, two), (3, 2, 1, 2 * two), {"strides": 2}),
+        ((s.m, 3, 4, one), (2, 2, one, two), {"dilations": (1, 2), "padding": ((1, 0), (2, 1))}),
+        ((1, 2, s.m, s.n, two), (2, 1, 2, two, three), {"padding": "SAME"}),
+        ((s.m, 3, 2, 3, two), (2, 2, 1, one, two), uneven),
     ]
     for images, filter, attrs in calls:
         if len(images) == rank + 2:

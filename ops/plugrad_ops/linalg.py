@@ -102,9 +102,14 @@ define(
     batch=_matmul_batch,
     samples=lambda s: [
         Sample(s.values(s.m, s.n), s.values(s.n, s.m)),
-        Sample(s.values(s.n, s.m), s.values(s.n, 2), transpose_a=True),
-        Sample(s.values(2, s.m, s.n), s.values(3, s.n), transpose_b=True),
-        Sample(s.values(2, 1, s.n, s.m), s.values(3, 2, s.n), transpose_a=True, transpose_b=True),
+        Sample(s.values(s.n, s.m), s.values(s.n, 2 * s.tile), transpose_a=True),
+        Sample(s.values(2, s.m, s.n), s.values(3 * s.tile, s.n), transpose_b=True),
+        Sample(
+            s.values(2, 1, s.n, s.m),
+            s.values(3, 2 * s.tile, s.n),
+            transpose_a=True,
+            transpose_b=True,
+        ),
         Sample(s.values(s.n, s.m), s.values(8, s.n), transpose_a=True, transpose_b=True),
     ],
     primitive=True,
@@ -127,7 +132,7 @@ define(
     infer=einsum.infer,
     decomposition=einsum.evaluate,
     samples=lambda s: [
-        Sample(s.values(2, s.m, s.n), s.values(2, s.n, 3), equation="bij,bjk->bki"),
+        Sample(s.values(2, s.m, s.n), s.values(2, s.n, 3 * s.tile), equation="bij,bjk->bki"),
         Sample(s.values(s.m, s.n), s.values(s.n), s.values(s.m), equation="...j,j,...->..."),
         Sample(s.values(s.n, s.n), equation="ii"),
     ],

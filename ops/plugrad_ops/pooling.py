@@ -109,10 +109,10 @@ def _backprop_infer(x: Spec, g: Spec, **geometry: Any) -> Spec:
 def _layouts(rank: int, s: Sampler) -> Iterator[tuple[Shape, Shape, dict[str, Any]]]:
     """The shapes of the input and the output, with the attributes."""
     calls: list[tuple[Shape, dict[str, Any]]] = [
-        ((1, s.m + 2, s.n + 2, 2), {"ksize": 2, "strides": 2, "padding": "VALID"}),
+        ((1, s.m + 2, s.n + 2, 2 * s.tile), {"ksize": 2, "strides": 2, "padding": "VALID"}),
         ((1, s.m, s.n, 1), {"ksize": 3, "strides": (2, 1), "padding": "SAME"}),
         ((s.m, 3, 4, 1), {"ksize": (2, 3), "strides": 1, "padding": ((1, 0), (0, 2))}),
-        ((1, 2, s.m + 2, s.n + 2, 1), {"ksize": 2, "strides": 2, "padding": "VALID"}),
+        ((1, 2, s.m + 2, s.n + 2, s.tile), {"ksize": 2, "strides": 2, "padding": "VALID"}),
         ((s.m, 3, 2, 3, 2), {"ksize": (3, 1, 2), "strides": (2, 1, 1), "padding": "SAME"}),
     ]
     for images, attrs in calls:
@@ -134,6 +134,13 @@ def _flops(call: Call) -> int:
     return elements(windowed) * math.prod(call.attrs["ksize"])
 
 
+def _samples(rank: int, s: Sampler) -> list[Sample]:
+    """Those for tiled kernels start with one window over all, as ends a CNN."""
+    whole = (2, s.m, s.n)[-rank:]
+    found = [Sample(s.values(1, *whole, 2 * s.tile), ksize=whole)] if s.tile > 1 else []
+    return found + [Sample(s.values(*x), **attrs) for x, _, attrs in _layouts(rank, s)]
+
+
 def _define_pools(suffix: str, rank: int, window: str) -> None:
     layouts, backprop = partial(_layouts, rank), f"MaxPool{suffix}Backprop"
     pooling = partial(
@@ -146,7 +153,7 @@ def _define_pools(suffix: str, rank: int, window: str) -> None:
         flops=_flops,
         sizes=_sizes(rank, 1),
         normalize=lambda x, *others, **attrs: _geometry(rank, x.shape, **attrs),
-        samples=lambda s: [Sample(s.values(*x), **attrs) for x, _, attrs in layouts(s)],
+        samples=partial(_samples, rank),
     )
     pooling(
         f"MaxPool{suffix}(input): The maximum of each {window}, and NaN if it has one. At a tie "

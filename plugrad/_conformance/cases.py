@@ -12,11 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plugrad._conformance import declared
 from plugrad._conformance.device_checks import DEVICE_CHECKS
 from plugrad._conformance.diagnosis import diagnosis
 from plugrad._conformance.expected import matches, read_patterns
+from plugrad._conformance.function_check import has_compiler, is_replayed_in_full
 from plugrad._conformance.op_checks import CHECKS, Check
-from plugrad._conformance.quick import is_quick
+from plugrad._conformance.quick import has_own_compiler, quick_cases
+from plugrad._conformance.rewrites import rewrites
+from plugrad._conformance.training import MODELS, training
 from plugrad._conformance.trial import (
     CRASHES,
     ConformanceError,
@@ -196,7 +200,9 @@ def cases_of(
 ) -> list[Case]:
     """An op's cases on a device. There is always one, if only to say why there are no more."""
     try:
-        bodies = list(_device_bodies(device) if name == DEVICE else _op_bodies(name, device, quick))
+        bodies = list(
+            _device_bodies(device, quick) if name == DEVICE else _op_bodies(name, device, quick)
+        )
     except CRASHES as error:
         bodies = [("samples", partial(_raise, error))]
     ids = [f"{name}/{rest}" for rest, _ in bodies]
@@ -216,14 +222,21 @@ def _claimed(device: Device) -> list[DType]:
     return [d for d in checked if d in device.dtypes and d is not dtypes.string]
 
 
-def _device_bodies(device: Device) -> Iterator[tuple[str, Body]]:
-    def run(name: str, dtype: DType, routes: list[str]) -> None:
+def _device_bodies(device: Device, quick: bool) -> Iterator[tuple[str, Body]]:
+    def run(check: Callable[[Device, DType], None], dtype: DType, routes: list[str]) -> None:
         with scope.Changed(device=device):
-            DEVICE_CHECKS[name](device, dtype)
+            check(device, dtype)
 
-    for name in DEVICE_CHECKS:
+    for name, check in DEVICE_CHECKS.items():
         for dtype in _claimed(device) if name == "round-trip" else [dtypes.float32]:
-            yield f"{name}/{dtype}", partial(run, name, dtype)
+            yield f"{name}/{dtype}", partial(run, check, dtype)
+    models = ["mlp"] if quick and not has_own_compiler(device) else list(MODELS)
+    for dtype in (each for each in _claimed(device) if each in dtypes.FLOATS):
+        if not dtype._is_half and has_compiler(device):
+            yield f"rewrites/{dtype}", partial(run, rewrites, dtype)
+        for name, compiled in product(models, (False, True)):
+            body = partial(run, partial(training, MODELS[name], compiled), dtype)
+            yield f"{'compiled-' * compiled}training/{dtype}/{name}", body
 
 
 def _op_bodies(name: str, device: Device, quick: bool) -> Iterator[tuple[str, Body]]:
@@ -238,12 +251,12 @@ def _op_bodies(name: str, device: Device, quick: bool) -> Iterator[tuple[str, Bo
     taken = [dtype for dtype in taken if _samples(op, dtype, PLAIN)]
     if not taken:
         raise UncheckedError("it has no samples. Give the op a `samples` function")
+    is_quick = quick_cases(op, device) if quick else lambda check, dtype, variant: True
     for dtype, variant in product(taken, VARIANTS):
         checks = [
             check
             for check in (CHECKS if variant.is_for(op, dtype) else ())
-            if check.wanted(op, device, dtype, variant)
-            and (not quick or is_quick(op, device, check.name, dtype, variant))
+            if is_quick(check.name, dtype, variant) and check.wanted(op, device, dtype, variant)
         ]
         if checks and not _is_void(op, dtype, variant):
             for check in checks:
@@ -270,6 +283,10 @@ def _run_check(
     check: Check, op: Op, device: Device, dtype: DType, variant: Variant, routes: list[str]
 ) -> None:
     samples = _samples(op, dtype, variant)
+    if check.name == "function" and not is_replayed_in_full(op, dtype):
+        samples = samples[:1]
+    if check.name in ("values", "function") and variant.name != "huge":
+        samples += declared.uncuttable(op, device, samples)
     unchecked: UncheckedError | None = None
     idle: UncheckedError | None = UncheckedError("it has no samples of this size")
     others = iter(_samples(op, dtype, variant, draw=1) if variant.twice else ())

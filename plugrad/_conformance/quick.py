@@ -1,11 +1,78 @@
-"""The quick tier: the cases that find the most for their time."""
+"""The quick tier: the cases that find the most for their time.
 
-from plugrad._conformance.variants import PLAIN, Variant, is_exact, usual_dtype
-from plugrad_core.extend import Device, DType, Op
-from plugrad_ops import PRIMITIVES
+Each op runs once. The rest of the time goes to what a plugin's author wrote by hand, and little to
+the kernels that plugrad generates, each of which costs a build.
+"""
+
+from collections.abc import Callable
+
+from plugrad._conformance.variants import (
+    PLAIN,
+    Variant,
+    input_dtypes,
+    is_exact,
+    is_primitive,
+    usual_dtype,
+)
+from plugrad_core.engine import execution
+from plugrad_core.extend import Device, DType, Op, dtypes
+from plugrad_core.host import placement, registry
+from plugrad_core.host.compilers import Compilers
+from plugrad_core.host.loading import BUILT_IN, manager
+
+Filter = Callable[[str, DType, Variant], bool]
+"""Takes a case's check, dtype and kind of input."""
+
+_SLOW = ("very-wide", "very-tall", "wide", "tall", "large-transposed")
+_HARD = ("nan", "huge", "tiny", "ties", "index-past-end", "tiled")
+_IN_EACH_FLOAT = ("plain", "halfway", "long-rows")
 
 
-def is_quick(op: Op, device: Device, check: str, dtype: DType, variant: Variant) -> bool:
-    if check == "values" and (op.name in PRIMITIVES or not is_exact(op)):
-        return variant is PLAIN or (dtype is usual_dtype(op) and max(variant.size) < 100)
-    return check in ("values", "gradient") and dtype is usual_dtype(op) and variant is PLAIN
+def has_own_compiler(device: Device) -> bool:
+    """Whether a plugin compiles its graphs in a way of its own."""
+    compilers = Compilers()
+    compiler = compilers.of(device)[0]
+    return compilers.take_regions or (compiler is not None and compiler.keep is not None)
+
+
+def _is_handwritten(op: Op, device: Device) -> bool:
+    """Whether a plugin gives the op, gives it a kernel, or has its own compiler keep it whole."""
+    compiler = Compilers().of(device)[0]
+    given = compiler and compiler.kernel(op)
+    if not is_exact(op) or (given and has_own_compiler(device)):
+        return True
+    routes = (next(execution.routes(op, device, input_dtypes(op, d)), None) for d in op.dtypes)
+    return any(
+        route.kernel is not given and manager.infos[route.plugin].tier != BUILT_IN
+        for route in routes
+        if route and route.kind == "native"
+    )
+
+
+def quick_cases(op: Op, device: Device) -> Filter:
+    is_handwritten, is_compiled = _is_handwritten(op, device), has_own_compiler(device)
+    rule_from = manager.infos.get(registry.current().gradient(op.name).plugin)
+    has_own_rule = rule_from is not None and rule_from.tier != BUILT_IN
+
+    def is_quick(check: str, dtype: DType, variant: Variant) -> bool:
+        is_usual, name = dtype is usual_dtype(op), variant.name
+        if check == "function":
+            is_whole = is_handwritten or is_primitive(op)
+            wanted = (*_IN_EACH_FLOAT, "tiny", "tiled", "long-tiles") if is_whole else ("tiny",)
+            return is_compiled and name in wanted
+        if check == "gradient":
+            is_cheap = is_handwritten or device is placement.host()
+            return variant is PLAIN and is_usual and is_cheap
+        if check != "values":
+            return (
+                check in ("rule", "decomposition")
+                and variant is PLAIN
+                and (is_handwritten or has_own_rule)
+            )
+        if is_handwritten:
+            return name not in _SLOW and (is_usual or name != "large")
+        if is_primitive(op) and dtype in dtypes.FLOATS and name in _IN_EACH_FLOAT:
+            return True
+        return is_usual and (variant is PLAIN or (is_primitive(op) and name in _HARD))
+
+    return is_quick

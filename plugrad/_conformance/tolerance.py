@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from plugrad._conformance import rounding
 from plugrad._conformance.variants import Array
 from plugrad_core.extend import dtypes
 
@@ -59,6 +60,11 @@ class Reference:
         steps: How many kernels' errors may add up.
         floor: The size of the intermediate values, where those may be larger than the result.
         sensitive: What a few roundings of the inputs would do is allowed too.
+        terms: The length of the longest sum. By default, the size of the largest input.
+        half_roundings: How many each step may have in half precision.
+        rounds_once: Half precision is computed in float32, and so is not rounded all one way.
+        ulps: For a correctly rounded op, the error that the device declares for it.
+        lowered: The results with the lower precision that the device declares for products.
     """
 
     compute: Callable[[Sequence[Array]], list[Array]]
@@ -68,6 +74,11 @@ class Reference:
     steps: int = 1
     floor: float = 0.0
     sensitive: bool = True
+    terms: int | None = None
+    half_roundings: float = _HALF_ROUNDINGS
+    rounds_once: bool = False
+    ulps: float | None = None
+    lowered: Callable[[], Sequence[Sequence[Array]]] = list
 
     def mismatch(self, results: Sequence[Array], names: Sequence[str]) -> str | None:
         """The first wrong element, in words."""
@@ -76,15 +87,33 @@ class Reference:
         for index, (got, wanted) in enumerate(zip(results, self.results, strict=True)):
             if got.shape != wanted.shape:
                 return f"{names[index]} has shape {got.shape}, and the CPU gives {wanted.shape}"
-            wrong = self._wrong(got, index)
+            wrong, remark = self._wrong(got, index), ""
+            if not wrong.any():
+                wrong, remark = self._misrounded(got, wanted) or (wrong, "")
             if wrong.any():
                 place = np.unravel_index(int(np.argmax(wrong)), wrong.shape)
                 return (
                     f"{names[index]} is wrong at element {[int(i) for i in place]}"
                     f"{self._inputs_at(place, got.shape)}: it is {_text(got[place])}, and the "
                     f"reference is {_text(wanted[place])} ({wrong.sum()} of {wrong.size} differ)"
+                    f"{remark}"
                 )
         return None
+
+    def _misrounded(self, got: Array, wanted: Array) -> tuple[Array, str] | None:
+        if not is_float(got) or got.dtype.kind == "c":
+            return None
+        if self.ulps is not None:
+            rule = "It must be the nearest float, with ties to even"
+            if self.ulps > 0.5:
+                rule = f"The device declares {self.ulps} units in the last place of float32"
+            return rounding.misrounded(got, wanted, self.inputs, self.ulps), f". {rule}"
+        if not (self.rounds_once and got.itemsize == 2):
+            return None
+        found = rounding.one_sided(got, _wide(wanted))
+        if found is None or np.any(self._deviations):
+            return None
+        return found[0], f". The results are rounded {found[1]}, and not to nearest"
 
     def _inputs_at(self, place: tuple[Any, ...], shape: tuple[int, ...]) -> str:
         if not (self.pointwise and self.inputs):
@@ -108,15 +137,19 @@ class Reference:
                 return np.asarray(misrounded)
         size = self._spread(np.abs(exact)) + self.floor
 
-        def outside(scale: Array) -> Array:
-            # A device may flush subnormal numbers to zero.
-            allowed = self._relative_error(name) * scale + _SMALLEST[name]
+        # A device may flush subnormal numbers to zero: a result, or any on the way to it.
+        flushed: Any = _SMALLEST[name]
+        if self.half_roundings < _HALF_ROUNDINGS:
+            flushed = np.where(np.abs(exact) < 1.01 * flushed, 1.01 * flushed, 0)
+
+        def outside(scale: Array, declared: float = 0.0) -> Array:
+            allowed = self._relative_error(name) * scale + flushed + declared
             return np.asarray(differs & ~((error <= allowed) & np.isfinite(error)))
 
         wrong = outside(size)
-        return (
-            outside(size + self._sensitivities[index]) if self.sensitive and wrong.any() else wrong
-        )
+        if wrong.any() and self.sensitive:
+            wrong = outside(size := size + self._sensitivities[index])
+        return outside(size, self._deviations[index]) if wrong.any() else wrong
 
     def _specified(self, dtype: np.dtype[Any]) -> Any:
         """No integer is the right one for a NaN, or for a float outside the integer's range."""
@@ -130,13 +163,26 @@ class Reference:
     def _relative_error(self, name: str) -> float:
         # The errors of a long sum grow as the root of its length, in whatever order it is added.
         terms = 0 if self.pointwise else max([x.size for x in self.inputs], default=0)
+        terms = terms if self.terms is None else self.terms
         wide = (self.steps * _ROUNDINGS + math.sqrt(terms)) * min(_EPSILON[name], 2.0**-23)
         is_half = dtypes.as_dtype(name)._is_half
-        return wide + (self.steps * _HALF_ROUNDINGS * _EPSILON[name] if is_half else 0)
+        return wide + (self.steps * self.half_roundings * _EPSILON[name] if is_half else 0)
 
     def _spread(self, sizes: Array) -> Array:
         sizes = np.where(np.isfinite(sizes), sizes, 0)
         return sizes if self.pointwise else np.asarray(sizes.max(initial=0))
+
+    @cached_property
+    def _deviations(self) -> list[float]:
+        """How far the device's declared precision may move each result."""
+        found = [0.0] * len(self.results)
+        for results in self.lowered():
+            for index, (moved, wanted) in enumerate(zip(results, self.results, strict=True)):
+                gaps = np.abs(_wide(moved) - _wide(wanted))
+                # The largest of a few errors says less about the next than that of many.
+                margin = 2 if gaps.size >= 64 else 8
+                found[index] = max(found[index], margin * gaps[np.isfinite(gaps)].max(initial=0))
+        return found
 
     @cached_property
     def _sensitivities(self) -> list[Array]:

@@ -4,11 +4,13 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
+from plugrad._conformance import declared
 from plugrad._conformance.tolerance import Reference, is_float, widened
-from plugrad._conformance.variants import Array, Variant, dense
+from plugrad._conformance.variants import LONGEST_SUM, TILED, Array, Variant, dense
 from plugrad_core.engine import dispatch, scope
 from plugrad_core.extend import Device, Op, Sample, Spec, Tensor, dtypes
 from plugrad_core.host import placement
@@ -59,6 +61,13 @@ def fallback(policy: str) -> Iterator[None]:
             del os.environ["PLUGRAD_FALLBACK"]
         else:
             os.environ["PLUGRAD_FALLBACK"] = before
+
+
+@contextmanager
+def on_reference() -> Iterator[Device]:
+    """The CPU's block. NumPy computes what it can there: that saves builds, and is independent."""
+    with scope.Changed(device=placement.host()), Device._first_call(True):
+        yield placement.host()
 
 
 def read(tensor: Tensor) -> Array:
@@ -158,7 +167,8 @@ class Trial:
             # NumPy's complex `log1p` cancels, so the CPU's own kernels are the better reference.
             is_complex = self.exact and any(x.dtype.is_complex for x in tensors)
             if self.op.numpy is None or computation != self.call or is_complex:
-                return [read(y) for y in computation(tensors, host)]
+                with on_reference():
+                    return [read(y) for y in computation(tensors, host)]
             plan = dispatch.find_plan(self.op.name, tensors, self.sample.attrs, host)
             wide = [
                 x.astype(np.float32) if is_float(x) and x.itemsize < 4 else x.copy() for x in arrays
@@ -179,12 +189,29 @@ class Trial:
             raise kind(f"the CPU reference fails: {in_words(error)}") from error
         pointwise = self.op.family == "elementwise" and steps == 1
         exact = steps == 1 and (self.exact or self.variant.name == "tiny")
+        is_own = self.exact and steps == 1
         if not (self.exact and pointwise):
             steps *= 2 if self.exact else 4
         # Log1p, Expm1 and what builds on them divide by a logarithm near 1, however small it is.
         sensitive = not (self.op.name == "Log" and pointwise)
         floor = 0.0 if exact else 1.0
-        return Reference(compute, inputs, results, pointwise, steps, floor, sensitive)
+        found = Reference(compute, inputs, results, pointwise, steps, floor, sensitive)
+        found.rounds_once = is_own
+        if pointwise and "correctly_rounded" in self.op.traits:
+            found.ulps = declared.ulps(self.op, self.device)
+        if is_own and self.variant.is_long_sum:  # One rounding, and one of a factor on the way.
+            found.half_roundings = 1 / steps
+        if self.variant.is_long_sum and any(
+            is_float(x) and x.itemsize == 2 for x in self.sample.inputs
+        ):
+            found.terms = (LONGEST_SUM // 4) ** 2  # The errors of equal terms do not cancel.
+        if self.variant is TILED:  # Each sum runs over one axis. TF32 would hide in the usual room.
+            found.terms = max((x.size for x in inputs), default=0) // 64
+        if not any(x.dtype in (np.float64, np.complex128) for x in self.sample.inputs):
+            found.lowered = partial(
+                declared.with_cut_factors, self.device, partial(compute, inputs)
+            )
+        return found
 
     def _widest_inputs(self) -> Sequence[Array]:
         """In double precision, unless the op lacks that, or its shapes depend on the width."""

@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plugrad._conformance import corners, high_rank
+from plugrad._conformance.arithmetic import accumulates, has_tiles
+from plugrad._conformance.rounding import significant_bits
 from plugrad_core.extend import Device, DType, Op, Sample, Sampler, Spec, Tensor, raw_ops
 from plugrad_core.frontend import conversion
 from plugrad_core.types import dtypes, signature
@@ -19,6 +21,8 @@ from plugrad_ops import PRIMITIVES
 Array = NDArray[Any]
 
 MOST_ELEMENTS = 1 << 20
+LONGEST_SUM = 16384
+_MOST_IN_CALL = 1_300_000  # Inputs and outputs together, where the size is free to shrink.
 _FAR = 2**31 - 1
 _EDGES = (0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -3.0)
 
@@ -48,7 +52,7 @@ class _Sampler(Sampler):
         if self.dtype.is_integer and self.change in (_huge, _close):
             # A divisor or a power stays valid.
             other = np.where(usual == 0, usual, np.abs(other) if low >= 0 else other)
-        if self.fenced and (low, high) != (-2.0, 2.0):
+        if (self.fenced or self.change is _one_sign) and (low, high) != (-2.0, 2.0):
             wide = other.real.astype(np.float64)
             other = np.where(np.isnan(wide) | ((low <= wide) & (wide <= high)), other, usual)
         return other
@@ -58,7 +62,7 @@ class _Sampler(Sampler):
         if self.bad_index is not None and drawn.size:
             self.changed = True
             drawn.flat[-1] = self.bad_index(bound)
-        return drawn
+        return np.asarray(drawn % 2) if self.change is _one_sign else drawn
 
 
 def _sprinkled(*specials: float) -> Callable[[_Sampler, Array], Array]:
@@ -117,6 +121,38 @@ def _close(s: _Sampler, usual: Array) -> Array:
     return np.asarray(np.where(usual < 0, -sizes, sizes))
 
 
+def _one_sign(s: _Sampler, usual: Array) -> Array:
+    """Adding one number again and again, a half-precision sum errs the same way each time.
+
+    So would an honest float32 sum, were its terms as wide as itself: those get no repeats.
+    """
+    drawn = s.rng.uniform(0.5, 1.0, usual.shape)
+    return np.where(drawn < 0.95, 0.71, drawn) if s.dtype._is_half else drawn
+
+
+def _halfway(s: _Sampler, usual: Array) -> Array:
+    """Few significant bits, so that sums, products and casts often lie on a tie, or just off it."""
+    most = significant_bits(s.dtype) if s.dtype.is_floating else 8 * s.dtype.size - 4
+    ties = [significant_bits(each) + 1 for each in dtypes.EVERY_DTYPE if each.is_floating]
+    widths = [width for width in (*ties, 2, most // 2, most // 2 + 1, most) if width <= most]
+    bits = s.rng.choice(widths, usual.shape)
+    odd = s.rng.integers(1 << (bits - 1), 1 << bits) | 1
+    sign = np.where(usual < 0, -1, 1)
+    if s.dtype.is_integer:
+        return np.asarray(sign * odd << s.rng.integers(0, 3, usual.shape))
+    # The last bit that float32 holds decides a cast to half precision, and so on.
+    last = np.where(bits < 24, min(most, 24), most)
+    nudge = np.where(bits < last, s.rng.choice([0, 0, -1, 1], usual.shape), 0)
+    fraction = np.ldexp(odd, -bits) + np.ldexp(nudge.astype(np.float64), -last)
+    return np.asarray(sign * np.ldexp(fraction, s.rng.integers(0, 3, usual.shape)))
+
+
+def _many_inputs(op: Op, first: Sample) -> list[Sample]:
+    fixed = len(op.inputs) - 1
+    repeated = [x.copy() for x in (first.inputs[fixed:] * 100)[:100]]
+    return [Sample(*first.inputs[:fixed], *repeated, **first.attrs)]
+
+
 def dense(array: Array, device: Device) -> Tensor:
     """`array` on `device`, or on the host if the device lacks its dtype."""
     return conversion.convert(array, device=device)
@@ -160,6 +196,8 @@ class Variant:
         extreme: A formula may overflow on the way to a result that is in range.
         twice: Each call is followed by one with the same shapes and other values.
         derive: Makes the variant's samples from the op's first.
+        tile: The sampler's. With it, a size may be too large for an op.
+        smaller: The sizes to try then, in turn.
     """
 
     name: str
@@ -173,11 +211,20 @@ class Variant:
     extreme: bool = False
     twice: bool = False
     derive: Callable[[Op, Sample], list[Sample]] | None = None
+    tile: int = 1
+    smaller: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def is_long_sum(self) -> bool:
+        return self.change is _one_sign
 
     @property
     def may_be_void(self) -> bool:
         """Whether an op may have samples, and yet none of this kind."""
-        return bool(self.change or self.bad_index) or max(self.size) ** 2 > MOST_ELEMENTS
+        return (
+            bool(self.change or self.bad_index or self.smaller)
+            or max(self.size) ** 2 > MOST_ELEMENTS
+        )
 
     def is_for(self, op: Op, dtype: DType) -> bool:
         is_rare = not (dtype in dtypes.ALL_DTYPES or dtype.is_complex or dtype is usual_dtype(op))
@@ -185,10 +232,16 @@ class Variant:
 
     def samples(self, op: Op, dtype: DType, draw: int = 0) -> list[Sample]:
         """The same on every run. Unless the op is exact, values keep to its bounds."""
+        drawn = (self._samples(op, dtype, draw, size) for size in (self.size, *self.smaller))
+        return next(filter(None, drawn), [])
+
+    def _samples(self, op: Op, dtype: DType, draw: int, size: tuple[int, int]) -> list[Sample]:
         elementwise, fenced = op.family == "elementwise", not is_exact(op)
-        m, n = (23, 29) if self.change and elementwise else self.size
+        m, n = (23, 29) if self.change and elementwise else size
         rng = np.random.default_rng(zlib.crc32(self.name.encode()) + draw)
-        sampler = _Sampler(dtype, m, n, rng, self.change, self.bad_index, elementwise, fenced)
+        sampler = _Sampler(
+            dtype, m, n, rng, self.tile, self.change, self.bad_index, elementwise, fenced
+        )
         try:
             drawn = op.draw_samples(sampler)
         except _TooLargeError:
@@ -197,6 +250,9 @@ class Variant:
             return []
         drawn = self.derive(op, drawn[0]) if self.derive else drawn
         samples = [Sample(*map(self._adapted, each.inputs), **each.attrs) for each in drawn]
+        if self.smaller:
+            fit = [sample for sample in samples if sum(_sizes(op, sample)) <= _MOST_IN_CALL]
+            return fit if fit[:1] == samples[:1] else []
         return [sample for sample in samples if max(m, n) < 100 or _fits(op, sample)]
 
     def _adapted(self, drawn: Array) -> Array:
@@ -212,12 +268,18 @@ class Variant:
         return (self.layout if array.ndim else dense)(array, device)
 
 
-def _fits(op: Op, sample: Sample) -> bool:
+def _sizes(op: Op, sample: Sample) -> list[int]:
+    """Of the inputs, and then of the outputs."""
+    sizes = [x.size for x in sample.inputs]
     with suppress(Exception):  # Running the sample reports it.
         specs = [Spec(x.shape, dtypes.as_dtype(x.dtype)) for x in sample.inputs]
         outputs = signature.check(op, specs, sample.attrs)[1]
-        return all(math.prod(spec.shape) <= MOST_ELEMENTS for spec in outputs)
-    return True
+        sizes += [math.prod(spec.shape) for spec in outputs]
+    return sizes
+
+
+def _fits(op: Op, sample: Sample) -> bool:
+    return all(size <= MOST_ELEMENTS for size in _sizes(op, sample)[len(sample.inputs) :])
 
 
 def is_exact(op: Op) -> bool:
@@ -266,21 +328,21 @@ def _structural(op: Op, dtype: DType) -> bool:
     return _usual(op, dtype) or op.family != "elementwise"
 
 
-def _is_primitive(op: Op) -> bool:
+def is_primitive(op: Op) -> bool:
     """Another author's op may replace a primitive, and have other samples."""
     return op.name in PRIMITIVES and is_exact(op)
 
 
 def _aligned(op: Op, dtype: DType) -> bool:
-    return _usual(op, dtype) or _is_primitive(op) or not is_exact(op)
+    return _usual(op, dtype) or is_primitive(op) or not is_exact(op)
 
 
 def _ranked(op: Op, dtype: DType) -> bool:
-    return _usual(op, dtype) and _is_primitive(op) and high_rank.has_call(op)
+    return _usual(op, dtype) and is_primitive(op) and high_rank.has_call(op)
 
 
 def _cornered(op: Op, dtype: DType) -> bool:
-    return _is_primitive(op) and corners.has_calls(op, dtype)
+    return is_primitive(op) and corners.has_calls(op, dtype)
 
 
 def _long(op: Op, dtype: DType) -> bool:
@@ -292,6 +354,41 @@ def _very_long(op: Op, dtype: DType) -> bool:
     return op.family != "elementwise" and _usual(op, dtype) and is_exact(op)
 
 
+def _large_aligned(op: Op, dtype: DType) -> bool:
+    is_worthwhile = _usual(op, dtype) or (dtype._is_half and is_primitive(op))
+    return is_worthwhile and not has_tiles(op)
+
+
+def _tiled(op: Op, dtype: DType) -> bool:
+    return (dtype in dtypes.FLOATS or dtype is dtypes.complex64) and has_tiles(op)
+
+
+def _summed(op: Op, dtype: DType) -> bool:
+    return (dtype is dtypes.float32 or dtype._is_half) and accumulates(op)
+
+
+def _summed_in_tiles(op: Op, dtype: DType) -> bool:
+    return _summed(op, dtype) and has_tiles(op)
+
+
+def _summed_across(op: Op, dtype: DType) -> bool:
+    return dtype._is_half and op.family == "elementwise" and op.variadic and is_exact(op)
+
+
+def _rounded(op: Op, dtype: DType) -> bool:
+    return (
+        "correctly_rounded" in op.traits
+        and (dtype.is_floating or dtype.size >= 4)
+        and not dtype.is_complex
+    )
+
+
+_IMAGES = ((32, 32), (16, 16))
+TILED = Variant("tiled", (512, 512), _tiled, tile=128, smaller=((256, 256), *_IMAGES))
+LONG_ROWS = Variant("long-rows", (2, LONGEST_SUM), _summed, _one_sign)
+LONG_TILES = Variant(
+    "long-tiles", (128, 4096), _summed_in_tiles, _one_sign, tile=64, smaller=((64, 1024), *_IMAGES)
+)
 PLAIN = Variant("plain", for_rare=True, valid=True, twice=True)
 VARIANTS = (
     PLAIN,
@@ -300,18 +397,25 @@ VARIANTS = (
     Variant("no-columns", (3, 0), _usual),
     Variant("large", (259, 257), valid=True),
     Variant("aligned", (64, 128), _aligned, valid=True, twice=True),
+    Variant("large-aligned", (256, 256), _large_aligned, valid=True),
+    TILED,
     Variant("rank-6", high_rank.SIZE, _ranked, valid=True, derive=high_rank.at_rank_6),
     Variant("corners", serves=_cornered, valid=True, derive=corners.calls),
     Variant("wide", (2, 4099), _long),
     Variant("tall", (4099, 2), _long),
     Variant("very-wide", (2, 65539), _very_long),
     Variant("very-tall", (65539, 2), _very_long),
+    LONG_ROWS,
+    Variant("long-columns", (LONGEST_SUM, 2), _summed, _one_sign),
+    LONG_TILES,
+    Variant("many-inputs", serves=_summed_across, change=_one_sign, derive=_many_inputs),
     Variant("large-transposed", (259, 257), _usual, layout=_transposed, valid=True),
     Variant("transposed", serves=_structural, layout=_transposed, valid=True),
     Variant("strided", serves=_usual, layout=_strided, valid=True),
     Variant("offset", serves=_usual, layout=_offset, valid=True),
     Variant("broadcast", serves=_usual, layout=_broadcast),
     Variant("ties", serves=_numbers, change=_ties),
+    Variant("halfway", serves=_rounded, change=_halfway),
     Variant(
         "nan",
         serves=_floats,

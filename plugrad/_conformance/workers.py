@@ -4,6 +4,7 @@ The first process opens no device and calls no plugin, so it can be forked safel
 """
 
 import atexit
+import ctypes
 import faulthandler
 import multiprocessing
 import os
@@ -70,6 +71,14 @@ def _results(selection: Selection, device: str, op: str, skipped: int) -> Iterat
     yield None
 
 
+def _limit_blas() -> None:
+    """The threads of NumPy's OpenBLAS spin while they wait, on cores that other workers need."""
+    for name in ("scipy_openblas_set_num_threads64_", "openblas_set_num_threads"):
+        with suppress(AttributeError, KeyError, OSError):  # Another BLAS is left as it is.
+            module = sys.modules["numpy._core._multiarray_umath"]
+            ctypes.CDLL(module.__file__)[name](1)
+
+
 def _serve(connection: Connection, log: Path, inherited: Sequence[Connection]) -> None:
     """A worker's life: it calls each generator function that it is sent, and sends the items."""
     for each in inherited:  # Or the pipes would stay open after the first process has died.
@@ -82,6 +91,7 @@ def _serve(connection: Connection, log: Path, inherited: Sequence[Connection]) -
     sys.stdout = sys.stderr = os.fdopen(2, "w", 1, "utf-8", "backslashreplace", closefd=False)
     faulthandler.enable(all_threads=False)
     atexit._clear()
+    _limit_blas()
     try:
         with suppress(EOFError, ConnectionError):
             while True:

@@ -22,6 +22,7 @@ Family = Literal["elementwise", "linear", "bilinear", "reduction", "other"]
 Trait = Literal[
     "broadcast",  # Its output only repeats the elements of its input.
     "compilable",  # `plugrad_compile` may be offered it whole.
+    "correctly_rounded",  # It is elementwise, and gives the float nearest to the exact result.
     "exact",  # Its kernels and formula lose no digits, and its own rule is the true derivative.
     "identity",  # Its outputs are its first inputs, unchanged.
     "random",  # Its input is a key, from which each device may draw numbers of its own.

@@ -34,6 +34,8 @@ class Sampler:
     m: int = 3
     n: int = 4
     rng: "np.random.Generator" = field(default_factory=lambda: np.random.default_rng(0))
+    tile: int = 1
+    """A factor for sizes that are otherwise small, such as channels. It reaches tiled kernels."""
 
     def values(self, *shape: int, low: float = -2.0, high: float = 2.0) -> NDArray[Any]:
         """An array of `dtype` between `low` and `high`. Integers span four times that range.

@@ -1,5 +1,6 @@
 """One GPU. Its buffers are CuPy arrays from CuPy's memory pool, which may be strided views."""
 
+import os
 import threading
 import weakref
 from collections.abc import Callable, Collection, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plugrad_core.extend import Device, DType, MemoryStats, Spec, as_ints, dtypes, errors
+from plugrad_core.extend import Device, DType, MemoryStats, Precision, Spec, as_ints, dtypes, errors
 from plugrad_devices.cuda import building
 from plugrad_devices.cuda.compiler import CudaCompiler
 from plugrad_devices.cuda.context import Context
@@ -31,6 +32,8 @@ class CudaDevice(Device):
     def __init__(self, cupy: Any, index: int, driver: str, held: Collection[DType]) -> None:
         self.name, self.driver, self.dtypes = f"cuda:{index}", driver, held
         self.dlpack_device = (_DLPACK_CUDA, index)
+        if os.environ.get("CUPY_TF32", "").strip("0 "):
+            self.precision = Precision(products="tf32")
         self._cupy = cupy
         self._compiler = CudaCompiler(self)
         self._gpu, self._context = cupy.cuda.Device(index), Context(cupy, index)

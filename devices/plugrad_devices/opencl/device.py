@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from plugrad_core.extend import Device, MemoryStats, Spec, as_ints, dtypes, errors
+from plugrad_core.extend import Device, MemoryStats, Precision, Spec, as_ints, dtypes, errors
 from plugrad_devices.compiler.scalars import STORED
 from plugrad_devices.opencl import arguments
 from plugrad_devices.opencl.buffers import Buffer
@@ -28,6 +28,9 @@ class OpenClDevice(Device):
         self.is_gpu = bool(device.type & cl.device_type.GPU)
         lacking = () if "cl_khr_fp64" in device.extensions else (dtypes.float64,)
         self.dtypes = tuple(dtype for dtype in STORED if dtype not in lacking)
+        if not device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            division, sqrt = (3, 4) if device.profile == "EMBEDDED_PROFILE" else (2.5, 3)
+            self.precision = Precision(division=division, sqrt=sqrt)  # What the standard allows.
         self._device = device
         self._tiled = not device.type & cl.device_type.CPU if tiled is None else tiled
         dialect = dialect_for(device, self._tiled)

@@ -1,0 +1,63 @@
+"""What the lower precision that a device declares may do to a result."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from plugrad._conformance import arithmetic
+from plugrad._conformance.rounding import Array, Direction, away, rounded
+from plugrad_core.engine import dispatch, scope
+from plugrad_core.engine.plan import Plan
+from plugrad_core.extend import Device, Op, Sample, Tensor
+from plugrad_core.frontend import conversion
+
+_FACTOR_BITS = {"tf32": 11, "bfloat16": 8}
+
+
+class _CutsFactors(scope.Interpreter):
+    """Runs ops as they are, but for the factors of each matrix product and convolution."""
+
+    def __init__(self, bits: int, direction: Direction) -> None:
+        self._bits, self._direction = bits, direction
+
+    def _process(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        if plan.op.family == "bilinear":
+            return dispatch.proceed(plan, [*map(self._cut, inputs)])
+        can_decompose = plan.op._decomposes(x.dtype for x in inputs)
+        if can_decompose and arithmetic.multiplies_matrices(plan.op):
+            return plan.decompose(inputs, (self,))
+        return dispatch.proceed(plan, inputs)
+
+    def _cut(self, x: Tensor) -> Tensor:
+        if not x.dtype.is_differentiable:
+            return x
+        device = x._type.device  # Unlike a read of the tensor, a download cuts off no gradient.
+        cut = rounded(device.download(x._buffer), self._bits, self._direction)
+        return conversion.convert(cut, device=device)
+
+
+def with_cut_factors(device: Device, compute: Callable[[], list[Array]]) -> list[list[Array]]:
+    """What `compute` gives for each way to cut factors as the device may. Nothing if it may not."""
+    bits, found = _FACTOR_BITS.get(device.precision.products), []
+    for direction in (np.trunc, np.rint, away) if bits else ():
+        with scope.Changed(interpreters=(_CutsFactors(bits or 0, direction),)):
+            found.append(compute())
+    return found
+
+
+def uncuttable(op: Op, device: Device, samples: Sequence[Sample]) -> list[Sample]:
+    """The samples with no more bits than the device keeps of a factor, so that it has no excuse."""
+    bits = _FACTOR_BITS.get(device.precision.products)
+    if not (bits and arithmetic.multiplies_matrices(op)):
+        return []
+    return [
+        Sample(*(rounded(x, bits) if x.dtype == np.float32 else x for x in s.inputs), **s.attrs)
+        for s in samples
+        if any(x.dtype == np.float32 for x in s.inputs)
+    ]
+
+
+def ulps(op: Op, device: Device) -> float:
+    """The error that an op may have in float32 if it is to be correctly rounded."""
+    declared = {"RealDiv": device.precision.division, "Sqrt": device.precision.sqrt}
+    return max(error if arithmetic.uses(op, name) else 0.5 for name, error in declared.items())
