@@ -9,6 +9,7 @@ import numpy as np
 
 from plugrad._conformance.trial import ConformanceError, fill_free_memory, identical, read
 from plugrad._conformance.variants import Array, dense
+from plugrad_core.engine import scope
 from plugrad_core.extend import Device, DType, MemoryStats, Sampler, Spec, Tensor, raw_ops
 from plugrad_core.frontend.variable import Variable
 from plugrad_core.host import placement
@@ -214,12 +215,14 @@ def peer_copy(device: Device, dtype: DType) -> None:
     for peer in [each for each in peers if dtype in each.dtypes][:1]:
         for array in _arrays(dtype):
             x = dense(array, peer)
-            busy = _queue_work(peer, 192)
-            made = [x + x, raw_ops.Transpose(x), x[1:], x[::-1, 1::2], x[:0], x[1, 2]]
+            with scope.Changed(device=peer):
+                busy = _queue_work(peer, 192)
+                made = [x + x, raw_ops.Transpose(x), x[1:], x[::-1, 1::2], x[:0], x[1, 2]]
             copies = [device.copy_from_peer(peer, each._buffer) for each in made]
             wanted = [np.array(read(each)) for each in made]
             del x, made
-            others = [other + other for other in fill_free_memory(peer, [array] * 2)]
+            with scope.Changed(device=peer):
+                others = [other + other for other in fill_free_memory(peer, [array] * 2)]
             for copy, values in zip(copies, wanted, strict=True):
                 _require(
                     identical(device.download(copy), values),

@@ -18,7 +18,6 @@ from plugrad_core.types.profiling import Expansion, outermost
 from plugrad_core.types.values import TensorType, Value, tensor_type
 
 _DEEPEST_DECOMPOSITION = 24
-_LARGE = 1 << 15  # Elements.
 
 
 class Route(NamedTuple):
@@ -153,7 +152,7 @@ class Plan:
     def is_large(self) -> bool:
         """Whether compiling several ops of this size into one is worth a build."""
         types = () if self.op.data_dependent else (*self.inputs, *self.outputs)
-        return any(math.prod(type_.spec.shape) >= _LARGE for type_ in types)
+        return any(math.prod(t.spec.shape) >= self.device.fusion_threshold for t in types)
 
     def accepts(self, specs: Sequence[Any]) -> bool:
         """Whether `specs` describe the outputs that the op's definition promises."""

@@ -94,6 +94,8 @@ class Device(ABC):
     """Where its arithmetic is less exact than IEEE 754's, as in `Precision(products="tf32")`."""
     is_gpu: bool = False
     """Whether TensorFlow's name `/GPU:N` may mean this device."""
+    fusion_threshold: int = 1 << 15
+    """From so many elements on, an eager call of a formula goes to the device's compiler whole."""
     dlpack_device: tuple[int, int] | None = None
     """DLPack's device type and number, if the device has `to_dlpack` and `from_dlpack`.
 

@@ -10,7 +10,6 @@ from plugrad_core.extend import Call, errors
 from plugrad_devices.arrays.elementwise import Function, widened
 
 Prepare = Callable[[Any, Call], Function]
-IndexCheck = Callable[[str, Any, int], None]
 Preparer = TypeVar("Preparer", bound=Prepare)
 KERNELS: dict[str, Prepare] = {}
 
@@ -116,7 +115,7 @@ def index_error(name: str, low: int, high: int, size: int) -> Exception:
 
 
 def check_indices(name: str, indices: Any, size: int) -> None:
-    """NumPy wraps negative indices around, and CuPy all of them."""
+    """NumPy wraps negative indices around."""
     if indices.size:
         low, high = int(indices.min()), int(indices.max())
         if low < 0 or high >= size:
@@ -124,32 +123,27 @@ def check_indices(name: str, indices: Any, size: int) -> None:
 
 
 @kernel("Gather")
-def gather(xp: Any, call: Call, check: IndexCheck = check_indices) -> Function:
+def gather(xp: Any, call: Call) -> Function:
     (rows, *_), (shape, _) = call.inputs[0].shape, call.outputs[0]
 
     def run(params: Any, indices: Any) -> Any:
-        check("Gather", indices, rows)
+        check_indices("Gather", indices, rows)
         return params[indices.reshape(-1)].reshape(shape)
-
-    return run
-
-
-def scatter_add_by(xp: Any, call: Call, check: IndexCheck) -> Function:
-    """The kernel of ScatterAddRows, which adds in the dtype of the updates that it is given."""
-    shape = call.outputs[0].shape
-
-    def run(updates: Any, indices: Any) -> Any:
-        check("ScatterAddRows", indices, shape[0])
-        out = xp.zeros(shape, updates.dtype)
-        xp.add.at(out, indices.reshape(-1), updates.reshape(indices.size, *shape[1:]))
-        return out
 
     return run
 
 
 @kernel("ScatterAddRows")
 def scatter_add(xp: Any, call: Call) -> Function:
-    return widened(scatter_add_by(xp, call, check_indices), call)
+    shape = call.outputs[0].shape
+
+    def run(updates: Any, indices: Any) -> Any:
+        check_indices("ScatterAddRows", indices, shape[0])
+        out = xp.zeros(shape, updates.dtype)
+        xp.add.at(out, indices.reshape(-1), updates.reshape(indices.size, *shape[1:]))
+        return out
+
+    return widened(run, call)
 
 
 def scatter_unit(call: Call) -> Any:

@@ -49,6 +49,8 @@ class Dialect:
         max_generic_size: Up to so many elements, a short nest has one source for any strides.
         max_serial_work: Up to so much work, any tasks join a launch for one group.
         max_operands: The buffers of one kernel. Many more also take long to build.
+        max_joined_groups: Independent launches of up to so many groups each become one.
+        max_scratch_bytes: A program's temporaries of up to so many bytes each lie in one buffer.
     """
 
     prelude: str
@@ -73,6 +75,8 @@ class Dialect:
     max_generic_size: int = 1 << 10
     max_serial_work: int = 1 << 18
     max_operands: int = 96
+    max_joined_groups: int = 0
+    max_scratch_bytes: int = 0
 
     def __post_init__(self) -> None:
         if self.threads not in (0, *GROUP_SIZES):

@@ -12,9 +12,9 @@ from plugrad_core.extend import Call, Device, Op, Region, Spec, errors
 from plugrad_devices.compiler import failures, launches, lowering, regions, values
 from plugrad_devices.compiler.affine import Layout, is_row_major
 from plugrad_devices.compiler.deferred import DeferredErrors
-from plugrad_devices.compiler.dialect import GROUP_SIZES, Dialect, KernelSource
+from plugrad_devices.compiler.dialect import GROUP_SIZES, KernelSource
 from plugrad_devices.compiler.regions import Formula, Kernel
-from plugrad_devices.compiler.schedule import Launch, Program, schedule
+from plugrad_devices.compiler.schedule import Program, schedule
 from plugrad_devices.compiler.values import Constant, Input, Value
 from plugrad_devices.memo import Memo
 
@@ -120,10 +120,11 @@ class Queue:
             if views and (viewer := self._viewer(memories, results)):
                 return viewer
             program = schedule(memories, results, dialect)
+            calls = launches.calls_of(program, dialect, self._compiler.target_groups)
             with failures.naming_origins(program):
-                kernels = self._build(program, dialect)
+                kernels = self._build([call.source for call in calls])
             if all(kernel is not None for kernel in kernels):
-                return self._runner(program, kernels, outputs, is_alone, dialect)
+                return self._runner(program, calls, kernels, outputs, is_alone)
         raise errors.PluginError(
             f"{type(self._compiler).__name__}.build returned None even for a group of one thread. "
             "It must return the built kernel."
@@ -145,12 +146,8 @@ class Queue:
         index = memories.index(source)
         return lambda *buffers: view(buffers[index], shape, layout)
 
-    def _build(self, program: Program, dialect: Dialect) -> list[Any]:
-        """The kernel of each step."""
+    def _build(self, sources: Sequence[KernelSource]) -> list[Any]:
         compiler = self._compiler
-        sources = [
-            launches.kernel_source(s, dialect) for s in program.steps if isinstance(s, Launch)
-        ]
         missing = [source for source in dict.fromkeys(sources) if source not in self._built]
         if min(len(missing), compiler.parallel_builds) > 1:
             with ThreadPoolExecutor(compiler.parallel_builds) as pool:
@@ -162,10 +159,10 @@ class Queue:
     def _runner(
         self,
         program: Program,
+        calls: Sequence[launches.KernelCall],
         kernels: Sequence[Any],
         outputs: Sequence[Spec],
         is_alone: bool,
-        dialect: Dialect,
     ) -> Kernel:
         """Python with a line for each launch. A buffer is dropped after its last use.
 
@@ -187,14 +184,14 @@ class Queue:
                     lines.append(f"{own} = allocate({tuple(map(int, shape))}, type_{own})")
             return names[value]
 
-        for index, (step, _, dying) in enumerate(program.lifetimes()):
-            assert isinstance(step, Launch)
-            groups, numbers = launches.grid_of(step, dialect, compiler.target_groups)
-            scope[f"launch{index}"] = self._launch_failing if step.can_fault else compiler.launch
-            scope[f"kernel{index}"], scope[f"numbers{index}"] = kernels[index], upload(numbers)
-            operands = ", ".join([f"numbers{index}", *map(name, step.operands)])
-            lines.append(f"launch{index}(kernel{index}, {groups}, ({operands},))")
-            lines += [f"del {names[value]}" for value in dying]
+        last = {value: call for call in calls for value in call.operands}
+        for index, call in enumerate(calls):
+            scope[f"launch{index}"] = self._launch_failing if call.can_fault else compiler.launch
+            scope[f"kernel{index}"], scope[f"n{index}"] = kernels[index], upload(call.numbers)
+            operands = ", ".join([f"n{index}", *map(name, call.operands)])
+            lines.append(f"launch{index}(kernel{index}, {call.groups}, ({operands},))")
+            dying = [v for v in call.operands if last[v] is call and v not in specs]
+            lines += [f"del {names[value]}" for value in dying if not isinstance(value, Input)]
         results = ", ".join(map(name, specs))
         lines.append(f"return {results}" if is_alone else f"return [{results}]")
         exec(compile("\n    ".join(lines), "<plugrad program>", "exec"), scope)

@@ -7,6 +7,7 @@ other values lie in the arena, where those whose lifetimes do not overlap share 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from plugrad_devices.compiler.arena import Arena
 from plugrad_devices.compiler.schedule import SMALL, Launch, Program
 from plugrad_devices.compiler.tasks import Function
 from plugrad_devices.compiler.values import Control, Input, Value
@@ -22,27 +23,6 @@ def _bytes(value: Value) -> int:
     return value.size * value.dtype.size
 
 
-class _Arena:
-    """Gives out the first gap that fits."""
-
-    def __init__(self) -> None:
-        self.size = 0
-        self._used: dict[int, int] = {}
-
-    def take(self, size: int) -> Address:
-        size, start = (size // 64 + 1) * 64, 0
-        for first, end in sorted(self._used.items()):
-            if first - start >= size:
-                break
-            start = end
-        self._used[start] = start + size
-        self.size = max(self.size, start + size)
-        return _ARENA, start
-
-    def free(self, address: Address) -> None:
-        del self._used[address[1]]
-
-
 class Assembly:
     """A program for calls with a scratch array of `scratch_bytes`, its inputs and its outputs.
 
@@ -53,7 +33,7 @@ class Assembly:
 
     def __init__(self, program: Program, addresses: Mapping[Function, int], threads: int) -> None:
         self.words, self.constants = [0] * _HEADER, list[Any]()
-        self._addresses, self._threads, self._arena = addresses, threads, _Arena()
+        self._addresses, self._threads, self._arena = addresses, threads, Arena(64)
         self._registers = _ARRAYS
         self._program(program, [(self._register(), 0) for _ in (*program.inputs, *program.outputs)])
         self.words.append(_END)
@@ -90,14 +70,14 @@ class Assembly:
         if not program.invariant:
             start_round()
         for count, (step, born, dying) in enumerate(program.lifetimes(), 1):
-            places |= {value: self._arena.take(_bytes(value)) for value in born}
+            places |= {value: (_ARENA, self._arena.take(_bytes(value))) for value in born}
             if isinstance(step, Launch):
                 self._launch(step, {value: place(value) for value in step.operands})
             else:
                 write = self._branch if step.kind == "Cond" else self._loop
                 write(step, [*map(place, step.args)], [*map(place, step.results)])
             for value in dying:
-                self._arena.free(places.pop(value))
+                self._arena.free(places.pop(value)[1])
             if count == program.invariant:
                 start_round()
 
@@ -138,7 +118,7 @@ class Assembly:
         buffers, outputs, advance, finish = [], list[Address](), list[int](), list[int]()
         for i, result in zip(changing, results, strict=False):
             size = _bytes(control.results[len(outputs)])
-            buffers += [self._arena.take(size), self._arena.take(size)]
+            buffers += [(_ARENA, self._arena.take(size)) for _ in range(2)]
             old, new = map(self._register, buffers[-2:])
             self.words += [_COPY, old, 0, *args[i], size]
             inputs[i] = old, 0
@@ -173,5 +153,5 @@ class Assembly:
         self.words += [*advance, _JUMP, top]
         self.words[leave] = len(self.words)
         self.words += finish
-        for buffer in buffers:
-            self._arena.free(buffer)
+        for _, start in buffers:
+            self._arena.free(start)

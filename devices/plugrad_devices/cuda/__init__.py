@@ -1,6 +1,5 @@
 """The CUDA backend. Its library is imported only when its devices are asked for."""
 
-from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -16,20 +15,11 @@ def plugrad_backends() -> list[Backend]:
 def plugrad_kernel(op: Op, device: Device) -> PreparedKernel | None:
     if device.backend != "cuda":
         return None
-    from plugrad_devices.cuda import factorizations, kernels
+    from plugrad_devices.cuda import kernels
     from plugrad_devices.cuda.device import CudaDevice
 
     # Another plugin may have overridden the backend, with buffers of its own.
-    if not isinstance(device, CudaDevice):
-        return None
-    if op.name in kernels.COMPILED:
-        return device._compiler.kernel(op)
-    if own := factorizations.KERNELS.get(op.name):  # Not direct, as they decline some values.
-        return PreparedKernel(partial(own, device))
-    if op.name in kernels.NAMES:
-        return PreparedKernel(kernels.prepare, direct=True)
-    is_elementwise = op.expression or op.name in kernels.ELEMENTWISE
-    return PreparedKernel(kernels.elementwise, direct=True) if is_elementwise else None
+    return kernels.kernel_for(op, device) if isinstance(device, CudaDevice) else None
 
 
 @hookimpl

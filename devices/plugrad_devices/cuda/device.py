@@ -28,6 +28,7 @@ class CudaDevice(Device):
     """All work goes to one stream of its own, in order, whichever stream CuPy has current."""
 
     is_gpu = True
+    fusion_threshold = 1  # A launch costs the host as much for one element as for a million.
 
     def __init__(self, cupy: Any, index: int, driver: str, held: Collection[DType]) -> None:
         self.name, self.driver, self.dtypes = f"cuda:{index}", driver, held
@@ -42,8 +43,12 @@ class CudaDevice(Device):
         self._lending = threading.Lock()
 
     @cached_property
+    def _properties(self) -> Any:
+        return self._cupy.cuda.runtime.getDeviceProperties(self._gpu.id)
+
+    @cached_property
     def hardware(self) -> str:  # type: ignore[override]
-        return str(self._cupy.cuda.runtime.getDeviceProperties(self._gpu.id)["name"].decode())
+        return str(self._properties["name"].decode())
 
     def _call(self, function: Callable[..., Any], *args: Any) -> Any:
         """`function(*args)` with this GPU and its stream current, and CUDA's errors as ours."""

@@ -41,6 +41,8 @@ typedef uwide_ ulong;
     threads=256,
     max_generic_size=1 << 16,
     max_serial_work=1 << 14,
+    max_joined_groups=1 << 10,  # About as many as a large GPU runs at once.
+    max_scratch_bytes=1 << 22,
     group="blockIdx.x",
     thread="threadIdx.x",
     shared="__shared__",

@@ -10,7 +10,7 @@ import numpy as np
 from plugrad_core.extend import FLOATS, dtypes, errors
 from plugrad_devices.cuda.device import INSTALL, CudaDevice
 
-_OLDEST_CUPY = "14.2.0"  # In 14.0, `add.at` refuses int64, and the sign of NaN is 0.
+_OLDEST_CUPY = "14.2.0"  # In 14.0, the sign of NaN is 0, and `add.at` refuses int64.
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100
 
 

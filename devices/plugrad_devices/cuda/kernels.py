@@ -1,4 +1,7 @@
-"""CUDA's kernels: those shared with the CPU, mended where CuPy's results differ from NumPy's."""
+"""Which kernel an op has on CUDA: one call of CuPy where that does it all, and else the compiler's.
+
+So reductions are compiled. CuPy's would give a sum along a leading axis to a single block.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,176 +10,108 @@ from typing import Any
 
 import numpy as np
 
-from plugrad_core.extend import Call, dtypes
+from plugrad_core.extend import Call, Op, PreparedKernel
 from plugrad_devices.arrays import structural
-from plugrad_devices.arrays.elementwise import Function, widened
-from plugrad_devices.compiler import lowering
-from plugrad_devices.cuda import complex, spectra
+from plugrad_devices.arrays.elementwise import HALVES
+from plugrad_devices.cuda import complex, factorizations, products, spectra
 from plugrad_devices.cuda.device import CudaDevice
 
-_MOVES = {"BooleanMask", "ConcatV2", "Gather", "Pack", "SelectV2", "StridedSliceGrad"}
-_NEEDS_VALUES = {"BooleanMask", "Gather", "ScatterAddRows"}
+Prepare = Callable[[CudaDevice, Call], Any]
+"""Gives a function of CuPy's arrays, or NotImplemented."""
 
 
-def prepare(call: Call) -> Any:
-    """The kernel for a call of an op in `NAMES`."""
-    device, name = call.device, call.op.name
-    assert isinstance(device, CudaDevice)
-    if name not in _NEEDS_VALUES and not any(math.prod(spec.shape) for spec in call.outputs):
+def kernel_for(op: Op, device: CudaDevice) -> PreparedKernel | None:
+    if factorize := factorizations.KERNELS.get(op.name):  # Not direct, as they decline some values.
+        return PreparedKernel(partial(factorize, device))
+    compiled = device._compiler.kernel(op)
+    if op.name in ON_CUPY or op.name in complex.NAMES or op.expression:
+        return PreparedKernel(partial(_prepare, device, compiled), direct=True)
+    return compiled
+
+
+def _prepare(device: CudaDevice, compiled: PreparedKernel | None, call: Call) -> Any:
+    name, is_empty = call.op.name, all(0 in spec.shape for spec in call.outputs)
+    is_complex = any(spec.dtype.is_complex for spec in (*call.inputs, *call.outputs))
+    if name in complex.LINEAR:  # Some of these check indices, even for an empty result.
+        function = complex.by_parts(device, call) if is_complex else NotImplemented
+    elif is_empty and not call.op.data_dependent:
         function = _nothing(device, call)
-    elif name in _OWN:
-        function = _OWN[name](device, call)
+    elif name in ON_CUPY:
+        function = ON_CUPY[name](device, call)
     else:
-        function = structural.KERNELS[name](device._cupy, call)
-    if function is NotImplemented:
-        return function
-    if name in _MOVES and call.outputs[0].dtype is dtypes.bfloat16:
-        function = _on_bits(function)
-    return partial(device._call, function)
+        function = (complex.kernel if is_complex else _ufunc)(device, call)
+    if function is not NotImplemented:
+        return partial(device._call, function)
+    return compiled.prepare(call) if compiled else NotImplemented
 
 
-def _nothing(device: CudaDevice, call: Call) -> Function:
+def _nothing(device: CudaDevice, call: Call) -> Any:
     """Results with no elements never reach CuPy's routines, not all of which expect them."""
     if call.op.name in ("SplitV", "Unpack"):
         return lambda x: [device.empty(*spec) for spec in call.outputs]
     return lambda *arrays: device.empty(*call.outputs[0])
 
 
-def _on_bits(function: Function) -> Function:
-    """CuPy's bfloat16 is experimental, so it is trusted only to store, copy and cast it."""
-    bfloat16 = dtypes.bfloat16.dtype
-    return lambda *arrays: function(
-        *(x.view("uint16") if x.dtype == bfloat16 else x for x in arrays)
-    ).view(bfloat16)
+def _has_halves(call: Call) -> bool:
+    """CuPy's bfloat16 is experimental. For float16 it would take two casts more than the op."""
+    return any(spec.dtype in HALVES for spec in (*call.inputs, *call.outputs))
 
 
-def _constant(device: CudaDevice, call: Call, value: float) -> Function:
-    shape, dtype = call.outputs[0]
-    scalar = np.array(value, dtype.dtype)
-    return lambda x: device._cupy.broadcast_to(device.upload(scalar), shape)
-
-
-def _constant_like(device: CudaDevice, call: Call) -> Function:
-    if call.outputs[0].dtype is dtypes.bfloat16:
-        return _constant(device, call, call.op.name == "OnesLike")
-    return structural.constant_like(device._cupy, call)
-
-
-def elementwise(call: Call) -> Any:
-    """CuPy's twin of an exact op's NumPy ufunc, or else a kernel from its C expression."""
-    device, name = call.device, getattr(call.op.numpy, "__name__", "")
-    assert isinstance(device, CudaDevice)
+def _ufunc(device: CudaDevice, call: Call) -> Any:
+    """CuPy's twin of an exact op's NumPy ufunc."""
+    name = getattr(call.op.numpy, "__name__", "")
     is_ufunc = isinstance(call.op.numpy, np.ufunc) and call.op.numpy is getattr(np, name, None)
-    if not math.prod(call.outputs[0].shape):
-        return partial(device._call, _nothing(device, call))
-    if any(spec.dtype.is_complex for spec in (*call.inputs, *call.outputs)):
-        function = complex.elementwise(device, call)
-        return function if function is NotImplemented else partial(device._call, function)
-    if is_ufunc and "exact" in call.op.traits and hasattr(device._cupy, name):
-        return partial(device._call, widened(getattr(device._cupy, name), call))
-    compiled = device._compiler.kernel(call.op)
-    return compiled.prepare(call) if compiled else NotImplemented
+    is_twin = is_ufunc and "exact" in call.op.traits and not _has_halves(call)
+    return getattr(device._cupy, name, NotImplemented) if is_twin else NotImplemented
 
 
-def _terms(call: Call) -> int:
-    """How many elements a reduction turns into one."""
-    return math.prod(call.inputs[0].shape[axis] for axis in call.attrs["axis"])
+def _as_on_the_cpu(device: CudaDevice, call: Call) -> Any:
+    return structural.KERNELS[call.op.name](device._cupy, call)
 
 
-def _reduction(device: CudaDevice, call: Call) -> Any:
-    name, dtype, terms = call.op.name, call.outputs[0].dtype, _terms(call)
-    if name == "Mean" and not dtype.is_differentiable:
-        return NotImplemented
-    if terms == 1:
-        return structural.reshape(device._cupy, call)
-    if not terms and name in ("Max", "Min"):
-        return _constant(device, call, structural.extreme_of_nothing(call))
-    if not terms:
-        return _constant(device, call, {"Mean": math.nan, "Prod": 1, "All": 1}.get(name, 0))
-    if name not in ("Sum", "Mean") or not dtype.is_differentiable:
-        return structural.KERNELS[name](device._cupy, call)
-    keywords, cupy = structural.reducing(call), device._cupy
-    wide = "complex128" if dtype.is_complex else "float64"
-
-    def total(x: Any) -> Any:
-        result = cupy.sum(x, dtype=wide if terms >= structural.LONG_SUM else x.dtype, **keywords)
-        return (result / terms if name == "Mean" else result).astype(x.dtype, copy=False)
-
-    return widened(total, call)
+def _constant_like(device: CudaDevice, call: Call) -> Any:
+    shape, dtype = call.outputs[0]
+    scalar = device.upload(np.array(call.op.name == "OnesLike", dtype.dtype))
+    constant = device._cupy.broadcast_to(scalar, shape)
+    return lambda x: constant
 
 
-def _position(device: CudaDevice, call: Call) -> Function:
-    """Among several NaNs CuPy takes any, and NumPy the first. So mark the best, and take that."""
-    cupy, axis, dtype = device._cupy, call.attrs["axis"], call.outputs[0].dtype.dtype
-    extreme = cupy.max if call.op.name == "ArgMax" else cupy.min
-
-    def run(x: Any) -> Any:
-        x = x.astype("int32") if x.dtype == np.bool_ else x
-        best = x == extreme(x, axis=axis, keepdims=True)
-        best = cupy.logical_or(best, cupy.isnan(x)) if x.dtype.kind == "f" else best
-        return cupy.argmax(best.astype("int32"), axis=axis).astype(dtype, copy=False)
-
-    return widened(run, call)
+def _cast(device: CudaDevice, call: Call) -> Any:
+    dtype = call.outputs[0].dtype
+    if not _has_halves(call):
+        return lambda x: x.astype(dtype.dtype, copy=False)
+    return (
+        (lambda x: x.astype("float32").astype(dtype.dtype)) if dtype.is_complex else NotImplemented
+    )
 
 
-def _check_indices(device: CudaDevice, name: str, indices: Any, size: int) -> None:
-    """The op then runs all the same. That is safe: CuPy wraps each index into its array."""
-    if indices.size:
-        device._compiler.check_indices(indices, size, name)
-    if not size:  # There is nowhere to wrap them to.
-        device._compiler.raise_deferred()
-
-
-def _gather(device: CudaDevice, call: Call) -> Function:
-    return structural.gather(device._cupy, call, partial(_check_indices, device))
-
-
-def _atomic(dtype: dtypes.DType) -> dtypes.DType:
-    """The GPU's atomic operations take 32 bits or more."""
-    return dtype if dtype.size >= 4 else dtypes.float32 if dtype.is_floating else dtypes.int32
-
-
-def _scatter_add(device: CudaDevice, call: Call) -> Function:
-    """The GPU adds atomically, to one running total for each element."""
-    dtype, count = call.outputs[0].dtype.real_dtype, math.prod(call.inputs[1].shape)
-    wide = _atomic(dtype)
-    if dtype.is_floating and count >= structural.LONG_SUM:
-        wide = dtypes.float64
-    add = structural.scatter_add_by(device._cupy, call, partial(_check_indices, device))
-
-    def run(updates: Any, indices: Any) -> Any:
-        return _cast(add(_cast(updates, wide), indices), dtype)
-
-    if not call.outputs[0].dtype.is_complex:
-        return run
-    join = complex.joining(device, call)
-    return lambda updates, indices: join(run(updates.real, indices), run(updates.imag, indices))
-
-
-def _cast(x: Any, dtype: dtypes.DType) -> Any:
-    if (dtypes.as_dtype(x.dtype) is dtypes.bfloat16) != (dtype is dtypes.bfloat16):
-        x = x.astype("float32", copy=False)
-    return x.astype(dtype.dtype, copy=False)
+def _scan(device: CudaDevice, call: Call) -> Any:
+    """The compiler gives each line one thread, so a few long lines are left to CuPy."""
+    return NotImplemented if device._compiler.takes(call) else _as_on_the_cpu(device, call)
 
 
 def _boolean_mask(device: CudaDevice, call: Call) -> Any:
-    if not math.prod(call.inputs[0].shape) or not call.inputs[1].shape:
+    (shape, dtype), mask = call.inputs
+    if not (math.prod(shape) and mask.shape):
         return NotImplemented
-    return structural.boolean_mask(device._cupy, call)
+    if dtype in HALVES:
+        return lambda x, mask: x.view("uint16")[mask].view(dtype.dtype)
+    return _as_on_the_cpu(device, call)
 
 
-_OWN: dict[str, Callable[[CudaDevice, Call], Any]] = {
-    **dict.fromkeys(("All", "Any", "Max", "Mean", "Min", "Prod", "Sum"), _reduction),
-    **dict.fromkeys(("ArgMax", "ArgMin"), _position),
+def _matmul(device: CudaDevice, call: Call) -> Any:
+    return products.matmul(device, call) if products.suits_cublas(call) else NotImplemented
+
+
+ON_CUPY: dict[str, Prepare] = {
+    **dict.fromkeys(("BroadcastTo", "ExpandDims", "Fill", "Reshape", "Squeeze"), _as_on_the_cpu),
+    **dict.fromkeys(("Bitcast", "SplitV", "StridedSlice", "Transpose", "Unpack"), _as_on_the_cpu),
+    **dict.fromkeys(("Cumprod", "Cumsum"), _scan),
     **dict.fromkeys(("OnesLike", "ZerosLike"), _constant_like),
     **spectra.KERNELS,
+    "AdjustContrastv2": _as_on_the_cpu,  # It has no decomposition.
     "BooleanMask": _boolean_mask,
-    "Cast": lambda device, call: partial(_cast, dtype=call.outputs[0].dtype),
-    "Gather": _gather,
-    "ScatterAddRows": _scatter_add,
-    "SelectV2": lambda device, call: device._cupy.where,
+    "Cast": _cast,
+    "MatMul": _matmul,
+    "SelectV2": lambda device, call: NotImplemented if _has_halves(call) else device._cupy.where,
 }
-ELEMENTWISE = complex.PARTS | {"Conj"}
-"""The elementwise ops that have a kernel here, though they have no C expression."""
-COMPILED = {*lowering.WINDOWS, "ScatterMaxRows", "ScatterMulRows", "StatelessRandomUniform"}
-NAMES = {*_OWN, *structural.KERNELS} - COMPILED

@@ -120,9 +120,10 @@ def test_memory_in_use_and_its_peak_are_those_of_the_pool(cupy, monkeypatch):
     assert device.memory_stats() is None
 
 
-def test_events_time_the_work_between_them_and_only_their_reader_waits(cupy):
+def test_events_time_the_work_between_them_and_only_their_reader_waits(cupy, monkeypatch):
+    monkeypatch.setattr(gpus, "perf_counter", iter([1, 1.25]).__next__)
     device, x = placement.find_device("cuda:1"), pg.ones([2]).to("cuda:1")
     with calls() as made:
         start, _, end = device.record_event(), x * x + x, device.record_event()
     assert "wait" not in dict(made)
-    assert device.elapsed_time(start, end) == 0.002  # The stand-in takes 1 ms for each launch.
+    assert device.elapsed_time(start, end) == 0.25

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import plugrad as pg
-from support.cupy_stand_in import state
+from support.cupy_stand_in import calls, raw, state
 
 pytestmark = pytest.mark.usefixtures("cupy")
 NAN, INF = np.nan, np.inf
@@ -36,10 +36,6 @@ CALLS = {
         np.array([1] * 5000 + [2**24], "float32"),
         [0] * 5001,
     ),
-    "long columns": (
-        lambda x: pg.reduce_sum(x, 0),
-        np.array([[2**24] * 2] + [[1, 1]] * 5000, "float32"),
-    ),
 }
 
 
@@ -54,6 +50,7 @@ def test_results_are_the_cpus(name):
 FAULTS = {
     "high index": (pg.gather, [1.0, 2.0], [0, 2, 7]),
     "negative index": (pg.gather, [1.0, 2.0], np.array([1, -(2**40), 0])),
+    "index into nothing": (pg.raw_ops.Gather, np.zeros((0, 2)), [0]),
     "scatter": (lambda x, i: pg.math.unsorted_segment_sum(x, i, 2), [1.0, 2.0], [0, 2]),
     "division": (lambda x, y: x // y, [1, 2], [1, 0]),
     "remainder": (lambda x, y: x % y, np.ones(2, "uint8"), np.zeros((), "uint8")),
@@ -91,9 +88,9 @@ def test_the_first_fault_is_the_one_raised_and_other_gpus_go_on():
         last.numpy()
 
 
-def test_an_index_into_nothing_raises_at_once():
-    with pytest.raises(IndexError, match=r"index 0 is not in the range \[0, 0\)"):
-        pg.raw_ops.Gather(on_gpu(np.zeros((0, 2))), on_gpu([0]))
+def test_a_long_sum_down_columns_loses_no_small_terms():
+    total = pg.reduce_sum(on_gpu([[2**24] * 2] + [[1, 1]] * 5000, "float32"), 0)
+    np.testing.assert_allclose(total.numpy(), 2**24 + 5000, rtol=4 * 2**-23)
 
 
 def test_training_steps_never_wait_and_match_the_cpu():
@@ -113,3 +110,13 @@ def test_training_steps_never_wait_and_match_the_cpu():
         return weights[0].numpy()
 
     np.testing.assert_allclose(train("cuda:1"), train("cpu"), rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_a_bias_gradient_is_shared_among_many_blocks(cupy, monkeypatch, dtype):
+    monkeypatch.setattr(cupy, "RawKernel", raw.CountedKernel)
+    monkeypatch.delattr(cupy, "sum")
+    x = on_gpu(np.ones((64, 16, 16, 32), dtype))
+    with calls() as made:
+        pg.reduce_sum(x, [0, 1, 2])
+    assert max(grid[0] for kind, grid in made if kind == "launch" and grid) >= 32

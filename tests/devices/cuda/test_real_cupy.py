@@ -117,7 +117,6 @@ def test_every_ufunc_gives_the_same_dtype_in_cupy(real):
             # Comparisons of integers share the loops of wider ones.
             loop = loops.get(kind * theirs.nin) or loops["q" * theirs.nin]
             assert np.dtype(loop) == result.dtype, (path, kind)
-    assert [each.name for each in parameters_of(real.add.at, "at")] == ["self", "a", "indices", "b"]
 
 
 INTEGER_UFUNCS = """

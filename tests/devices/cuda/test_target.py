@@ -1,12 +1,17 @@
 """The compiler's CUDA C: NVRTC builds it, and the stand-in runs it thread by thread."""
 
+import os
+import threading
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import plugrad as pg
 from plugrad.extend import Plugin, expression_kernel
+from plugrad_core.host import placement
 from support import opencl_forms, programs
-from support.cupy_stand_in import raw
+from support.cupy_stand_in import calls, raw
 from support.requirements import need
 
 
@@ -81,3 +86,33 @@ def test_a_large_formula_and_its_gradient_agree_with_the_cpu(cupy):
         return pg.value_and_grad(lambda x: pg.reduce_sum(pg.nn.gelu(x)))(x)
 
     opencl_forms.assert_like_cpu("cuda:1", step, opencl_forms.values(40, 900))
+
+
+def test_the_kernels_of_a_graph_are_built_at_once(cupy, monkeypatch):
+    class Waiting(raw.CountedKernel):
+        def compile(self):
+            together.wait(30)
+
+    together, compiler = threading.Barrier(2), placement.find_device("cuda:1")._compiler
+    assert compiler.parallel_builds == min(os.cpu_count(), 16)
+    monkeypatch.setattr(compiler, "parallel_builds", 2)
+    monkeypatch.setattr(cupy, "RawKernel", Waiting)
+    x = pg.ones([3] * 4).to("cuda:1")
+    with calls() as made:
+        pg.nn.conv2d(x, x, 1, "SAME")  # It pads, and then multiplies.
+    assert [kind for kind, _ in made].count("launch") == 2
+
+
+def test_independent_launches_join_and_temporaries_share_memory_without_harm(cupy):
+    def f(*xs):
+        return [pg.reduce_sum(pg.exp(x - pg.reduce_max(x, 0)), 0) for x in xs]
+
+    compiler = placement.find_device("cuda:1")._compiler
+    compiler.dialect = replace(compiler.dialect, threads=4, max_serial_work=0)
+    arrays = [opencl_forms.values(*shape) for shape in [(300, 3), (9, 5), (200, 7)]]
+    with pg.device("cuda:1"), calls() as made:
+        results = programs.compiled(f, *arrays)
+    kinds = [kind for kind, _ in made]
+    assert kinds.count("launch") == 5 and kinds.count("allocation") == len(results) + 1
+    for ours, x in zip(results, arrays, strict=True):
+        np.testing.assert_allclose(ours.numpy(), np.exp(x - x.max(0)).sum(0), rtol=1e-5)

@@ -10,7 +10,6 @@ from support.cupy_stand_in import gpus
 from support.cupy_stand_in.gpus import Device, Memory, note, queue
 
 _SMALLEST_NORMAL = np.finfo(np.float32).tiny
-_ATOMIC = ("int32", "int64", "float16", "float32", "float64", "uint32", "uint64")
 
 exported = {}
 """The memory behind each DLPack capsule, by its address."""
@@ -61,13 +60,6 @@ class ufunc:
             return new(result)
         np.copyto(out._host, result, casting="no")
         return out
-
-    def at(self, a, indices, b=None):
-        target, rows, values = operands(a, indices, b, written=[a])
-        if self.name != "add" or target.dtype.name not in _ATOMIC:
-            raise TypeError(f"cupy.{self.name}.at does not support {target.dtype}")
-        with np.errstate(all="ignore"):  # Atomic additions come in no fixed order.
-            np.add.at(target, _wrapped(rows, target)[::-1], values[::-1])
 
 
 def _wrapped(indices, array):

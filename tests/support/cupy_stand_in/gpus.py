@@ -8,6 +8,7 @@ import math
 import threading
 from contextlib import contextmanager
 from itertools import count
+from time import perf_counter
 from types import SimpleNamespace
 
 state = SimpleNamespace(waits=0, largest_allocation=math.inf, contexts=set())
@@ -111,11 +112,11 @@ class Event:
 
 
 def get_elapsed_time(start_event, end_event):
-    """Each piece of work takes a millisecond."""
+    """In milliseconds."""
     key = end_event._stream
     if _finished.get(key, 0) < end_event._clock.get(key, 0):
         raise CUDARuntimeError(600)
-    return float(end_event._clock.get(key, 0) - start_event._clock.get(key, 0))
+    return 1000 * (end_event._time - start_event._time)
 
 
 class Stream:
@@ -172,6 +173,7 @@ class Stream:
     def record(self):
         self._require_its_gpu()
         event = Event()
+        event._time = perf_counter()
         with _lock:
             event._stream, event._clock = self._own()._key, {**self._next()}
         return event

@@ -45,6 +45,10 @@ def nvrtc():
 
 def _build_for_gpu(code, options):
     compiler, program = nvrtc(), ctypes.c_void_p()
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    compiler.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    if major.value >= 13:  # The binary never runs, and to optimize it takes most of the time.
+        options = (*options, "--Ofast-compile=max")
     words = [option.encode() for option in (*options, *_CUPY_OPTIONS)]
 
     def fetch(what):
@@ -125,8 +129,7 @@ class RawKernel:
         if shared_mem:
             raise NotImplementedError("The stand-in has shared memory of a fixed size only.")
         arrays = [each for each in args if isinstance(each, ndarray)]
-        blocks = [each._memory for each in arrays]  # What is new is taken to be written.
-        queue(*blocks, written=[each for each in blocks if not each.writes], detail=grid)
+        _queue(arrays, grid)
         with _running:
             library.shim_launch(
                 (ctypes.c_uint * 6)(*(max(size, 1) for size in (*grid, *block))),
@@ -135,3 +138,22 @@ class RawKernel:
             )
         if any(has_broken_fence(each._host) for each in arrays):
             raise AssertionError(f"The kernel {self._key[1]} wrote outside its buffer.")
+
+
+class CountedKernel:
+    """A `RawKernel` that is neither built nor run, for tests that only count calls."""
+
+    def __init__(self, code, name, options=()):
+        pass
+
+    def compile(self):
+        pass
+
+    def __call__(self, grid, block, args):
+        _queue(args, grid)
+
+
+def _queue(args, grid):
+    """Of its arrays, those that are new are taken to be written."""
+    blocks = [each._memory for each in args if isinstance(each, ndarray)]
+    queue(*blocks, written=[each for each in blocks if not each.writes], detail=grid)

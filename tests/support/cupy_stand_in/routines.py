@@ -129,16 +129,6 @@ def max_(a, axis, *, keepdims):
 
 
 @offered
-def min_(a, axis, *, keepdims):
-    return _reduce(np.min, a, axis=axis, keepdims=keepdims)
-
-
-@offered
-def any_(a, axis, *, keepdims):
-    return _reduce(np.any, a, axis=axis, keepdims=keepdims)
-
-
-@offered
 def all_(a, axis, *, keepdims):
     return _reduce(np.all, a, axis=axis, keepdims=keepdims)
 
