@@ -8,10 +8,10 @@ import sys
 from contextlib import ExitStack
 from importlib.util import find_spec
 
-from peer_steps import Contestant, time_in_turns
-from peer_workloads import BLOCKS, SMALL
+from peer_steps import SMALL, Contestant, time_in_turns
 
 from plugrad._bench.report import number
+from plugrad._bench.suite.blocks import BLOCKS
 
 ROUNDS = 3
 WORKLOADS = BLOCKS | SMALL

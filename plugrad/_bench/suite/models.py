@@ -98,9 +98,8 @@ def _load_onnx(model: Model) -> Loaded:
     sizes_of_axes = {name: each.shape[0] for name, each in by_name.items() if name not in declared}
     inputs = []
     for name, (dtype, sizes) in declared.items():
-        each = by_name.get(name) or Input(
-            name, "", tuple(sizes_of_axes.get(n, n) for n in ([None] if sizes is None else sizes))
-        )
+        known: Any = [sizes_of_axes.get(n, n) for n in ([None] if sizes is None else sizes)]
+        each = by_name.get(name) or Input(name, "", tuple(known))
         if not all(isinstance(n, int) for n in each.shape):
             raise InvalidArgumentError(
                 f"the input {name!r} has the open shape {sizes}. Give sizes with --shape, for an "
@@ -139,21 +138,17 @@ def _load_function(model: Model) -> Loaded:
             "takes it."
         )
     takes_any = any(each.kind is each.VAR_POSITIONAL for each in signature.parameters.values())
-    made = function(**told) if _accepts(function, [], told) and not takes_any else None
-    if isinstance(made, tuple) and len(made) == 2 and _is_model(made[0]):
+    made: Any = function(**told) if _accepts(function, [], told) and not takes_any else None
+    if isinstance(made, tuple) and len(made) == 2 and callable(made[0]):
         if given:
             raise InvalidArgumentError("--shape would be ignored: the function gives its inputs.")
         return made[0], [*made[1]] if isinstance(made[1], list | tuple) else [made[1]]
-    function, told = (made, {}) if _is_model(made) else (function, told)
+    function, told = (made, {}) if callable(made) else (function, told)
     if not _accepts(function, inputs, told):
         raise InvalidArgumentError(
             f"it takes {inspect.signature(function)}, and --shape gives {len(inputs)} inputs."
         )
     return lambda *inputs: function(*inputs, **told), inputs
-
-
-def _is_model(value: Any) -> bool:
-    return callable(value) and not pg.is_tensor(value)
 
 
 def _accepts(function: Callable[..., Any], inputs: Sequence[Any], named: Any) -> bool:

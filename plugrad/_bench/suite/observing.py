@@ -68,7 +68,7 @@ def _route(case: Case, plan: Any, parts: Sequence[Any]) -> str:
     if case.phase == "backward" and _has_graph(plan, "_traced_rule"):
         return "compiled"
     ranked = ("host", "decomposed", "compiled", "native")
-    return next((route for route in ranked if route in routes), plan.route)  # type: ignore[no-any-return]
+    return next((route for route in ranked if route in routes), plan.route)
 
 
 def _is_compiled(plan: Any) -> bool:

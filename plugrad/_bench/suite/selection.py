@@ -169,7 +169,7 @@ def _op_cases(
     except Exception:  # One broken op must fail its own benchmark, and leave the rest alone.
         return [Case(device.name, name, "forward", "small") for device in devices]
     if asked_for and not dtypes and None in samples.values():
-        return [Case(devices[0].name, name, "forward", "small", *samples)]
+        return [Case(devices[0].name, name, "forward", "small", typical_dtype(op))]
     sizes = (*SIZES[::-1], *model_sizes(op)) if sizes is None else sizes
     cases = []
     for device, (dtype, sample) in product(devices, samples.items()):

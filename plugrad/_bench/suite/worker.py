@@ -20,10 +20,11 @@ def main() -> None:
     os.dup2(2, 1)
     sys.stdout = sys.stderr
     faulthandler.enable(all_threads=False)
+    actions: dict[str, Any] = {"list": _list, "measure": _measure, "peaks": _peaks}
     for line in questions:
         action, arguments = json.loads(line)
         try:
-            answer = {"list": _list, "measure": _measure, "peaks": _peaks}[action](**arguments)
+            answer = actions[action](**arguments)
         except Exception:
             traceback.print_exc()
             answer = None
