@@ -196,8 +196,9 @@ def profile(*, fused: bool = False) -> Iterator[Profile]:
     """
     scope.announce_effect("opens a profile", repeatable=True)
     placement.synchronize()
-    result, outer = Profile(), scope.current().profiler
-    timer = Timer(result._log, fused, outer if isinstance(outer, Timer) else None)
+    result, active = Profile(), scope.current().profiler
+    outer = active if isinstance(active, Timer) else None
+    timer = Timer(result._log, fused, outer)
     observers, frame = transfers.observers.get(), running.get()
     try:
         running.set(None)
