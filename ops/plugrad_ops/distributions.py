@@ -48,7 +48,7 @@ _NEARLY_NORMAL = 1e6  # From this alpha on, SciPy's incomplete gamma function lo
 _BOUNDS = {"minval": "int: the lowest result.", "maxval": "int: one above the highest."}
 
 
-def _generator_of(key: Array) -> np.random.Generator:
+def _generator_of(key: Array) -> "np.random.Generator":
     return np.random.default_rng(key.astype(np.uint32))
 
 
