@@ -29,7 +29,7 @@ bench-quick: .venv/installed
 BASE ?= HEAD
 LIMIT ?= 1.2
 bench-check: .venv/installed
-	$(BIN)/python benchmarks/check.py --base '$(BASE)' --limit $(LIMIT) $(if $(FULL),--full) \
+	$(BIN)/plugrad bench check --base '$(BASE)' --fail-above $(LIMIT) $(if $(FULL),--full) \
 		$(addprefix --op ,$(OP)) $(addprefix --device ,$(DEVICE))
 
 # PEERS is a Python that has plugrad, torch and jax.

@@ -3,7 +3,6 @@
 import importlib
 import math
 import shutil
-import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,6 @@ import numpy as np
 import pytest
 
 from plugrad._bench.suite import blocks
-from support.requirements import need_module, need_program
 
 ROOT = Path(__file__).parents[1]
 
@@ -103,30 +101,3 @@ def test_the_compilers_targets_fail_on_a_miss(value, fails, script, monkeypatch,
     monkeypatch.setattr(sys, "argv", ["compiler.py", "chosen"])
     assert compiler.main() == fails
     assert capsys.readouterr().out.split()[:3] == ["chosen", "case", f"{value:.3g}"]
-
-
-@pytest.mark.slow
-def test_bench_check_names_a_slowed_kernel_and_a_lost_op(tmp_path):
-    need_module("asv")
-    for name in ("benchmarks", "core", "devices", "ops", "plugrad"):
-        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("README.md", "pyproject.toml", ".gitignore"):
-        shutil.copy(ROOT / name, tmp_path)
-    source = tmp_path / "ops" / "plugrad_ops" / "__init__.py"
-    plain = source.read_text("utf-8")
-    add = "\nplugin.numpy_op({!r}, family='elementwise')(lambda x: {})\n".format
-    source.write_text(plain + add("Quick", "x") + add("Lost", "x"), "utf-8")
-    git = [need_program("git"), "-c", "user.name=Test", "-c", "user.email=test@example.org"]
-    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]):
-        subprocess.run([*git, *command], cwd=tmp_path, check=True)
-    source.write_text(plain + add("Quick", "__import__('time').sleep(0.002) or x"), "utf-8")
-    choice = ["--device", "cpu", "--bench", "(Quick|Lost).*small", "--limit", "5"]
-    done = subprocess.run(
-        [sys.executable, tmp_path / "benchmarks" / "check.py", *choice],
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert done.returncode == 1, done.stdout + done.stderr
-    assert "SLOWER Quick forward small float32 on cpu" in done.stdout
-    assert "MISSING Lost forward small float32 on cpu" in done.stdout

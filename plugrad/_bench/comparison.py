@@ -1,54 +1,59 @@
-"""Matches the cases of two runs, and gives each ratio with its uncertainty."""
+"""Matches the cases of two runs, and says what differs between the runs."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from plugrad._bench.storage import NOTES_SUFFIX, Outcome, Run
+from plugrad._bench import judge
+from plugrad._bench.facts import Facts, Rates, rates
+from plugrad._bench.storage import NO_COMMIT, NOTES_SUFFIX, Outcome, Run
 from plugrad._bench.suite.cases import Case
 
-# The least that a figure is taken to be uncertain by, as a factor. Processes differ from each
-# other by more than the samples within one do, so a single process, or sample, says little.
-_LEAST_SPREAD = 1.02
-_ONE_PROCESS_SPREAD = 1.1
-_ONE_SAMPLE_SPREAD = 1.25
+_UNKNOWN = "not recorded"
 
 
-class Figure(NamedTuple):
-    """A value, and the factor by which it may be off."""
+class Side(NamedTuple):
+    """A case in one run, and the figure that stands for it."""
 
+    case: Case
     value: float
-    spread: float
+    facts: Facts | None
+    rates: Rates
+    rounds: int
+
+    @property
+    def route(self) -> str:
+        return "host" if self.case.on_host else self.facts.route if self.facts else ""
 
 
 @dataclass(frozen=True)
 class Row:
     """A case that both runs measured."""
 
-    before: Case
-    after: Case
-    old: Figure
-    new: Figure
+    before: Side
+    after: Side
+    ratio: judge.Ratio
 
     @property
-    def ratio(self) -> float:
-        return self.new.value / self.old.value
+    def case(self) -> Case:
+        return self.after.case
 
     @property
-    def interval(self) -> tuple[float, float]:
-        spread = self.old.spread * self.new.spread
-        return self.ratio / spread, self.ratio * spread
+    def facts(self) -> Facts:
+        return self.after.facts or self.before.facts or Facts()
+
+
+class Condition(NamedTuple):
+    """Something that the runs were measured on, and its value in each."""
+
+    subject: str
+    before: str
+    after: str
 
     @property
-    def change(self) -> Literal["worse", "better", ""]:
-        """Empty if the noise can explain the ratio."""
-        low, high = self.interval
-        return "worse" if low > 1 else "better" if high < 1 else ""
-
-    def exceeds(self, limit: float) -> bool:
-        return self.ratio > limit and self.change == "worse"
+    def differs(self) -> bool:
+        return self.before != self.after
 
 
 @dataclass
@@ -63,32 +68,77 @@ class Section:
 
 @dataclass
 class Comparison:
-    """`missing` and `failed` count against the later run. `remarks` do not."""
+    """`missing` and `failed` count against the later run. The other lists do not."""
 
     baseline: Run
     other: Run
     sections: list[Section] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
+    uncompared: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    ambiguous: bool = False
+    """Whether another comparison of the same report has the same names."""
 
-    def slower_than(self, limit: float) -> list[Row]:
-        judged = (row for section in self.sections if section.judged for row in section.rows)
-        return [row for row in judged if row.exceeds(limit)]
+    @property
+    def judged(self) -> list[Row]:
+        return [row for section in self.sections if section.judged for row in section.rows]
 
-    def conditions(self) -> list[tuple[str, str, str]]:
-        """What each run was measured on: a subject, and its value in each."""
+    def conditions(self, sections: Sequence[Section] | None = None) -> list[Condition]:
+        """All that is known of what each run was measured on."""
         a, b = self.baseline, self.other
-        table = [("commit", a.revision, b.revision)]
+        table = [("commit", str(a.commit), str(b.commit))]
         old, new = a.machine_in_words, b.machine_in_words
         table += [(key, old.get(key, "none"), new.get(key, "none")) for key in {**old, **new}]
-        for section, key in product(self.sections, ("hardware", "driver")):
+        for section, key in product(sections or self.sections, ("hardware", "driver")):
             devices = " / ".join(dict.fromkeys((section.before, section.after)))
             old, new = a.devices.get(section.before, {}), b.devices.get(section.after, {})
-            table.append((f"{devices} {key}", *(d.get(key, "not recorded") for d in (old, new))))  # type: ignore[arg-type]
+            table.append((f"{devices} {key}", old.get(key, _UNKNOWN), new.get(key, _UNKNOWN)))
         for name in sorted({*a.plugins, *b.plugins}):
             table.append((name, _version(a, name), _version(b, name)))
-        return table
+        for name in sorted({*a.commits, *b.commits} - ({a.repository} & {b.repository})):
+            table.append((f"{name} commit", *(str(r.commits.get(name, _UNKNOWN)) for r in (a, b))))  # type: ignore[arg-type]
+        return [Condition(*line) for line in table]
+
+    def names(self, section: Section | None = None) -> tuple[str, str]:
+        """What to call the two sides: the first two things that differ, or else their paths."""
+        sections = [section] if section else self.sections
+        differences = [each for each in self._differences(sections) if each[0] != each[1]][:2]
+        if not differences:
+            others = (c for c in self.conditions(sections) if c.differs and _is_known(c))
+            differences = [(f"{c.subject} {c.before}", f"{c.subject} {c.after}") for c in others][
+                :1
+            ]
+        labels = self.baseline.label, self.other.label
+        if not differences:
+            return labels if labels[0] != labels[1] else (labels[0], f"{labels[1]} again")
+        before, after = (", ".join(side) for side in zip(*differences, strict=True))
+        return before, f"{after} ({labels[1]})" if self.ambiguous else after
+
+    def _differences(self, sections: Sequence[Section]) -> Iterator[tuple[str, str]]:
+        a, b = self.baseline, self.other
+        if all(s.before != s.after for s in sections):
+            yield _listed(s.before for s in sections), _listed(s.after for s in sections)
+        yield a.machine["machine"], b.machine["machine"]
+        if NO_COMMIT not in (a.commit.hash, b.commit.hash):
+            if a.repository and b.repository and a.repository != b.repository:
+                yield f"{a.repository} {a.commit}", f"{b.repository} {b.commit}"
+            else:
+                yield str(a.commit), str(b.commit)
+        for device in (s.after for s in sections if s.before == s.after):
+            old, new = (run.devices.get(device, {}).get("driver") for run in (a, b))
+            if old and new:
+                yield old, new
+        for name in sorted({*a.plugins} & {*b.plugins}):
+            yield f"{name} {a.plugins[name]}", f"{name} {b.plugins[name]}"
+
+
+def _listed(names: Iterator[str]) -> str:
+    return " and ".join(dict.fromkeys(names))
+
+
+def _is_known(condition: Condition) -> bool:
+    return not {_UNKNOWN, "unknown"} & {condition.before, condition.after}
 
 
 def counted(count: int, noun: str) -> str:
@@ -96,10 +146,10 @@ def counted(count: int, noun: str) -> str:
 
 
 def _version(run: Run, plugin: str) -> str:
-    return run.plugins.get(plugin, "not installed" if run.plugins else "not recorded")
+    return run.plugins.get(plugin, "not installed" if run.plugins else _UNKNOWN)
 
 
-def compare(baseline: Run, other: Run) -> Comparison:
+def compare(baseline: Run, other: Run, *, in_turns: bool = False) -> Comparison:
     """Compares `other` with `baseline`, or if they are one run, its devices with its first."""
     result = Comparison(baseline, other)
     old, new = _by_device(baseline), _by_device(other)
@@ -118,11 +168,11 @@ def compare(baseline: Run, other: Run) -> Comparison:
             ):
                 result.missing.append(f"the device {device}, with {counted(count, 'result')}")
     for section in sections:
-        _match(result, section, old[section.before], new[section.after])
+        matched = [*_match(result, section, old[section.before], new[section.after])]
+        section.rows = _rows(baseline, other, matched, in_turns)
     result.sections = [section for section in sections if section.rows]
     result.failed = [*_failures(other)]
-    if baseline is not other:
-        result.remarks += [f"failed in {baseline.label}: {each}" for each in _failures(baseline)]
+    result.remarks += _never_measured(baseline, other)
     result.remarks += dict.fromkeys([*_caveats(baseline), *_caveats(other)])
     return result
 
@@ -154,31 +204,87 @@ def _by_device(run: Run) -> dict[str, dict[Case, Case]]:
 
 def _match(
     result: Comparison, section: Section, old: dict[Case, Case], new: dict[Case, Case]
-) -> None:
+) -> Iterator[tuple[Case, Case]]:
     for work, before in old.items():
         was, after = result.baseline.outcomes[before], new.get(work)
         now = result.other.outcomes[after] if after else Outcome("skipped")
+        if was.status == "failed" and after and now.status == "measured":
+            why = f"it failed in the baseline: {cause(was.reason)}"
+            result.uncompared.append(f"{describe(after, now.facts)}: {why}")
         if was.status != "measured" or now.status == "failed":
             continue
         if after is None or now.status == "skipped":
             if section.judged:
                 reason = f": {now.reason}" if now.reason else ""
-                result.missing.append(f"{work.title} on {section.after}{reason}")
+                lost = replace(work, device=section.after)
+                result.missing.append(f"{describe(lost, was.facts)}{reason}")
         elif was.version != now.version:
-            result.remarks.append(f"not compared, since its arguments have changed: {after}")
+            result.uncompared.append(f"{describe(after, now.facts)}: its arguments have changed")
         else:
-            best = bool(was.rounds and now.rounds)
-            section.rows.append(Row(before, after, _figure(was, best), _figure(now, best)))
+            yield before, after
     fresh = [case for work, case in new.items() if work not in old]
     if fresh and section.judged:
         subjects = ", ".join(dict.fromkeys(case.subject for case in fresh))
         result.remarks.append(f"{counted(len(fresh), 'new case')} on {section.after}: {subjects}")
 
 
+def _rows(a: Run, b: Run, matched: Sequence[tuple[Case, Case]], in_turns: bool) -> list[Row]:
+    # Another machine has another pace at its best, which is no noise.
+    calm = [1.0 if a.machine == b.machine else _best_pace(run) for run in (a, b)]
+
+    def scaled(outcome: Outcome, best: float) -> Outcome:
+        return replace(outcome, paces=tuple(pace / best for pace in outcome.paces))
+
+    def side(run: Run, case: Case, value: float) -> Side:
+        outcome, peaks = run.outcomes[case], run.peaks.get(case.device)
+        facts = outcome.facts if case.unit == "seconds" else None
+        found = rates(facts, value, case.dtype, peaks)
+        return Side(case, value, outcome.facts, found, len(outcome.rounds))
+
+    pairs = [
+        judge.Pair(scaled(a.outcomes[old], calm[0]), scaled(b.outcomes[new], calm[1]), new.unit)
+        for old, new in matched
+    ]
+    return [
+        Row(side(a, old, ratio.old), side(b, new, ratio.new), ratio)
+        for (old, new), ratio in zip(matched, judge.ratios(pairs, in_turns=in_turns), strict=True)
+    ]
+
+
+def _best_pace(run: Run) -> float:
+    return min((pace for outcome in run.outcomes.values() for pace in outcome.paces), default=1.0)
+
+
+def title(case: Case, facts: Facts | None) -> str:
+    """The case in words, without its device, and without a size that only abbreviates `facts`."""
+    if facts and facts.shapes and "~" in case.size:
+        return " ".join(replace(case, size="").title.split())
+    return case.title
+
+
+def describe(case: Case, facts: Facts | None) -> str:
+    """All that tells a case from the others, on one line."""
+    text = str(case).replace(case.title, title(case, facts), 1)
+    if facts and facts.arguments:
+        text += f" ({facts.arguments})"
+    if facts and facts.models:
+        text += f", a call of {' and '.join(facts.models)}"
+    return text
+
+
+def _never_measured(baseline: Run, other: Run) -> Iterator[str]:
+    """What the other run skipped, unless it counts as missing."""
+    known = {case.work for case, each in baseline.outcomes.items() if each.status == "measured"}
+    for case, outcome in other.outcomes.items():
+        if outcome.status == "skipped" and outcome.reason and case.work not in known:
+            yield f"skipped: {case}: {outcome.reason}"
+
+
 def _failures(run: Run) -> Iterator[str]:
     for case, outcome in run.outcomes.items():
         if outcome.status == "failed":
-            yield f"{case}: {cause(outcome.reason)}" if outcome.reason else str(case)
+            what = describe(case, outcome.facts)
+            yield f"{what}: {cause(outcome.reason)}" if outcome.reason else what
 
 
 def cause(output: str) -> str:
@@ -186,19 +292,3 @@ def cause(output: str) -> str:
     lines = [line for line in output.splitlines() if line.strip()] or [""]
     frames = [at for at, line in enumerate(lines) if line.startswith("  ")]
     return lines[min(frames[-1] + 1, len(lines) - 1) if frames else -1].strip()
-
-
-def _figure(outcome: Outcome, best: bool) -> Figure:
-    """The best sample, since noise only adds time; or asv's median, if a run has no rounds."""
-    if not best:
-        if outcome.quartiles is None:
-            return Figure(outcome.median, _ONE_SAMPLE_SPREAD)
-        low, high = outcome.quartiles
-        return Figure(outcome.median, max(math.sqrt(high / low), _ONE_PROCESS_SPREAD))
-    bests = sorted(map(min, outcome.rounds))
-    samples = sorted(min(outcome.rounds, key=min))
-    if len(bests) == 1:
-        least = _ONE_PROCESS_SPREAD if len(samples) > 1 else _ONE_SAMPLE_SPREAD
-    else:
-        least = max(bests[max(1, len(bests) // 4)] / bests[0], _LEAST_SPREAD)
-    return Figure(bests[0], max(samples[len(samples) // 4] / bests[0], least))

@@ -2,17 +2,20 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from plugrad._bench import storage
-from plugrad._bench.commits import Commit
+from plugrad._bench import commits, storage
+from plugrad._bench.storage import NO_COMMIT, Commit
 from plugrad._bench.suite.cases import Case
 from plugrad_core.types.errors import InvalidArgumentError
+
+_Find = Callable[[str], Commit | None]
 
 
 @dataclass
@@ -24,53 +27,92 @@ class Merged:
     remarks: list[str] = field(default_factory=list)
 
 
-def merge(sources: Sequence[Path], out: Path, commit: Commit | None) -> Merged:
-    """Copy results into `out`, replacing none. Those of no known commit are given `commit`.
+def merge(sources: Sequence[Path], out: Path, commit: Commit | None, folder: Path) -> Merged:
+    """Copy results into `out`, replacing none, each under its commit of `folder`'s repository.
 
-    If `out` has such a result already, it is moved to that commit.
+    `commit` is for results that do not know theirs. If `out` has them under another already, they
+    are moved.
     """
     merged, listed = Merged(), storage.read_benchmarks(out)
+    find = cache(partial(commits.find_commit, folder))
     for source in sources:
         files = storage.result_files(source, merged.problems)
-        for folder in {file.resolve().parents[1] for file in files}:
+        for parent in {file.resolve().parents[1] for file in files}:
             try:
-                listed = {**storage.read_benchmarks(folder), **listed}
+                listed = {**storage.read_benchmarks(parent), **listed}
             except InvalidArgumentError as error:
                 merged.problems.append(str(error))
         for file in files:
             try:
-                merged.added += _copy(file, out, commit)
+                merged.added += _copy(file, out, commit, find)
             except InvalidArgumentError as error:
                 merged.problems.append(str(error))
     if any(out.glob("*/*.json")):
-        _list_everything(out, listed, merged)
+        runs = storage.read_runs(out, merged.problems)
+        _list_everything(out, runs, listed, merged)
+        _check_commits(runs, find, (folder / "asv.conf.json").exists(), merged)
     return merged
 
 
-def _copy(file: Path, out: Path, commit: Commit | None) -> bool:
+def _place(run: storage.Run, given: Commit | None, find: _Find) -> Commit:
+    """The commit to file a run under: that which it measured of this repository, or `given`."""
+    known = (c for c in (run.commit, *run.commits.values()) if _is_hash(c.hash) and find(c.hash))
+    own = next(known, None)
+    if own is None:
+        return given or run.commit
+    if given is None or given.hash == own.hash:
+        return own
+    if own.modified:  # Its changes have been committed since.
+        return given
+    raise InvalidArgumentError(
+        f"{run.label} was measured at commit {own} of this repository, and cannot be filed under "
+        f"{given}. Merge it without --commit."
+    )
+
+
+def _is_hash(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{8,64}", text))
+
+
+def _copy(file: Path, out: Path, given: Commit | None, find: _Find) -> bool:
     run, data = storage.read_file(file), storage.read_json(file)
     machine = data["params"]["machine"]
     if not re.fullmatch(r"[^./\\:\0][^/\\:\0]{0,200}", machine):
         raise InvalidArgumentError(f"{file}: the machine's name {machine!r} cannot name a folder.")
-    if not re.fullmatch(r"[0-9a-f]{8,64}", data["commit_hash"]):
-        raise InvalidArgumentError(f"{file}: {data['commit_hash']!r} is no commit's hash.")
+    if not _is_hash(run.commit.hash):
+        raise InvalidArgumentError(f"{file}: {run.commit.hash!r} is no commit's hash.")
     name = file.stem.partition("-")[2] or file.stem
-    if run.commit != storage.NO_COMMIT:
-        return _write(file, run, data, out / machine, name)
-    copies = dict(_copies(data, out / machine, name))
-    if commit is None:
-        return not copies and _write(file, run, data, out / machine, name)
-    data.update(commit_hash=commit.hash, date=commit.date)
-    unplaced = [path for path, found in copies.items() if found == storage.NO_COMMIT]
-    noted = (path for path in (file, *unplaced) if path.with_suffix(storage.NOTES_SUFFIX).exists())
-    added = _write(next(noted, file), run, data, out / machine, name)
-    for path in unplaced:
+    commit, copies = _place(run, given, find), dict(_copies(data, out / machine, name))
+    if commit.hash in copies.values():
+        return False
+    if given is None and copies and (commit == run.commit or any(map(find, copies.values()))):
+        return False  # An earlier merge has placed it.
+    noted = (path.with_suffix(storage.NOTES_SUFFIX) for path in (file, *copies))
+    notes = next((storage.read_json(path) for path in noted if path.exists()), None)
+    if commit.hash != run.commit.hash:
+        data.update(commit_hash=commit.hash, date=commit.date)
+        notes = notes and {**notes, **_moved(run, commit, find)}
+    _write(run, data, notes, out / machine, name)
+    for path in copies:
         path.with_suffix(storage.NOTES_SUFFIX).unlink(missing_ok=True)
         path.unlink()
-    return added
+    return True
 
 
-def _copies(data: dict[str, Any], folder: Path, name: str) -> Iterator[tuple[Path, Any]]:
+def _moved(run: storage.Run, commit: Commit, find: _Find) -> dict[str, Any]:
+    """What changes in the notes of a run that is filed under another commit."""
+    packages = dict(run.commits)
+    if not packages and run.commit.hash != NO_COMMIT and not find(run.commit.hash):
+        packages["plugrad"] = run.commit  # Runs that list no commits were filed under plugrad's.
+    name = next(
+        (name for name, own in packages.items() if _is_hash(own.hash) and find(own.hash)), ""
+    )
+    packages.update({name: commit} if name else {})
+    listed = {name: own._asdict() for name, own in packages.items()}
+    return {"modified": commit.modified, "repository": name, "commits": listed}
+
+
+def _copies(data: dict[str, Any], folder: Path, name: str) -> Iterator[tuple[Path, str]]:
     """The files that hold these very results, each with the commit that it gives them."""
     place = {"commit_hash": None, "date": None}
     for path in folder.glob("*.json"):
@@ -78,43 +120,56 @@ def _copies(data: dict[str, Any], folder: Path, name: str) -> Iterator[tuple[Pat
             with suppress(InvalidArgumentError):  # It is named when the whole folder is read.
                 found = storage.read_json(path)
                 if json.dumps({**found, **place}) == json.dumps({**data, **place}):
-                    yield path, found.get("commit_hash")
+                    yield path, storage.read_file(path).commit.hash
 
 
-def _write(file: Path, run: storage.Run, data: dict[str, Any], folder: Path, name: str) -> bool:
-    """Store `data` with the notes of `file`, unless it is there already."""
+def _write(
+    run: storage.Run, data: dict[str, Any], notes: dict[str, Any] | None, folder: Path, name: str
+) -> None:
     stem = f"{data['commit_hash'][:8]}-{name}"
     target, number = folder / f"{stem}.json", 1
-    same = [json.dumps(data).encode()]
-    if data["commit_hash"] == run.commit:
-        same.append(file.read_bytes())
     while target.exists():
-        if target.read_bytes() in same:
-            return False
         number += 1
         target = target.with_name(f"{stem}-{number}.json")
     if not (description := target.with_name("machine.json")).exists():
         fields = ("machine", "os", "arch", "cpu", "num_cpu", "ram")
         about = {key: run.machine[key] for key in fields if key in run.machine}
         storage.write_json(description, {**about, "version": 1})
-    if (notes := file.with_suffix(storage.NOTES_SUFFIX)).exists():
-        storage.write_json(target.with_suffix(storage.NOTES_SUFFIX), storage.read_json(notes))
+    if notes:
+        storage.write_json(target.with_suffix(storage.NOTES_SUFFIX), notes)
     storage.write_json(target, data)
-    return True
 
 
-def _list_everything(out: Path, listed: dict[str, Any], merged: Merged) -> None:
+def _check_commits(
+    runs: Sequence[storage.Run], find: _Find, publishes: bool, merged: Merged
+) -> None:
+    """asv draws only commits of the repository that it `publishes` from, and exits with 0."""
+    for run in runs:
+        whose = f"The results of {run.machine['machine']}"
+        if run.commit.hash == NO_COMMIT:
+            trouble = f"{whose} name no commit"
+        elif publishes and not (_is_hash(run.commit.hash) and find(run.commit.hash)):
+            trouble = f"{whose} are of commit {run.commit}, which this repository lacks"
+        else:
+            if run.commit.modified:
+                merged.remarks.append(
+                    f"{whose} at {run.commit.hash[:8]} include changes that were not committed, "
+                    "and the site shows them as that commit's."
+                )
+            continue
+        (merged.problems if publishes else merged.remarks).append(
+            f"{trouble}, so asv cannot publish them. Merge them with --commit REV."
+        )
+
+
+def _list_everything(
+    out: Path, runs: Sequence[storage.Run], listed: dict[str, Any], merged: Merged
+) -> None:
     """asv publishes only what its list has, at the version there: the newest commit's, here."""
-    runs = storage.read_runs(out, merged.problems)
     versions: dict[Case, list[str | None]] = {}
     for run in runs:
         for case, outcome in run.outcomes.items():
             versions.setdefault(case, []).append(outcome.version)
-        if run.commit == storage.NO_COMMIT:
-            merged.remarks.append(
-                f"The results of {run.machine['machine']} name no commit, so asv cannot publish "
-                "them. Merge them with --commit REV."
-            )
     for a, b in combinations(runs, 2):
         if a.machine["machine"] == b.machine["machine"] and (differences := _other_hardware(a, b)):
             merged.remarks.append(

@@ -1,111 +1,159 @@
-"""Comparisons as one HTML page, with inline plots, no script and nothing to fetch."""
+"""A report as one HTML page, with inline plots, no script and nothing to fetch."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
+from importlib import resources
 
-from plugrad._bench import report
-from plugrad._bench.comparison import Comparison, Row, Section
+from plugrad._bench import plots
+from plugrad._bench.comparison import Comparison, Row, Section, counted
+from plugrad._bench.report import Line, Report, cells, groups, heading, number, overall
 
-_WIDTH, _MARGIN = 340, 22
-
-_STYLE = """
-:root { color-scheme: light dark; --rule: #8884; --worse: #d9480f; --better: #1c7ed6; }
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 72rem; margin: auto; padding: 1rem; }
-h2, h3, li, .conditions td { overflow-wrap: anywhere; }
-h2 { margin-top: 2.5rem; }
-.wide { overflow-x: auto; }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
-th, td { padding: 0 .6rem; text-align: left; border-bottom: 1px solid var(--rule); }
-.conditions td, .conditions th { padding-block: .15rem; }
-.ratios td { white-space: nowrap; }
-.ratios :is(td, th):nth-child(n+2):nth-child(-n+5) { text-align: right; }
-.differs { font-weight: 600; background: #fab00526; }
-svg { display: block; fill: #868e96; stroke: #868e96; }
-svg text { fill: currentColor; stroke: none; font-size: 12px; text-anchor: middle; }
-svg .one { stroke: #868e96; }
-svg .grid { stroke: var(--rule); }
-.worse svg { fill: var(--worse); stroke: var(--worse); }
-.better svg { fill: var(--better); stroke: var(--better); }
-.worse td:nth-child(6), .alarm { color: var(--worse); }
-.better td:nth-child(6) { color: var(--better); }
-"""
+_ABOUT = (
+    "A ratio above 1 is slower, or larger, than the baseline. Its bar spans what the noise allows, "
+    "and is grey if the noise can explain the difference. GFLOP/s, GB/s and the share of the "
+    "roofline are those of the second side."
+)
 
 
-def render(comparisons: Sequence[Comparison], problems: Sequence[str], limit: float | None) -> str:
+def render(report: Report) -> str:
+    style = resources.files(__package__).joinpath("page.css").read_text("utf-8")
     parts = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">',
-        f"<title>plugrad benchmarks</title><style>{_STYLE}</style></head><body>",
-        "<h1>plugrad benchmarks</h1>",
-        "<p>A ratio above 1 is slower, or larger, than the baseline. A bar spans the ratio's "
-        "uncertainty, and is grey if the noise can explain the difference.</p>",
-        _list(("PROBLEM", problem) for problem in problems),
+        f"<title>plugrad benchmarks. {escape(report.verdict)}</title><style>{style}</style>",
+        f'</head><body><header class="{report.status}"><small>plugrad benchmarks</small>',
+        _tag("h1", report.verdict),
+        *(_tag("p", overall(each, s)) for each in report.comparisons for s in each.sections),
+        "</header>",
+        _list(("PROBLEM", problem) for problem in report.problems),
     ]
-    for comparison in comparisons:
-        labels = escape(comparison.baseline.label), escape(comparison.other.label)
-        parts.append(f"<h2>{labels[1]} against {labels[0]}</h2>")
-        parts.append(_list(report.findings(comparison, limit)))
-        parts.append(
-            '<table class="conditions"><tr><th></th><th>{}</th><th>{}</th>'.format(*labels)
-        )
-        for line in comparison.conditions():
-            kind = "same" if line[1] == line[2] else "differs"
-            parts.append(f'<tr class="{kind}">{_cells("td", line)}</tr>')
-        parts.append("</table>")
+    for comparison in report.comparisons:
+        parts += _summary(report, comparison)
+    for comparison in report.comparisons:
         for section in comparison.sections:
             parts += _section(comparison, section)
-    return "\n".join([*parts, "</body></html>\n"])
+        parts += _conditions(comparison, len(report.comparisons) > 1)
+    return "\n".join([*parts, _tag("footer", _ABOUT), "</body></html>\n"])
 
 
-def _cells(tag: str, texts: Iterable[str]) -> str:
-    return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
+def _tag(name: str, text: str, kind: str = "") -> str:
+    opening = f'{name} class="{kind}"' if kind else name
+    return f"<{opening}>{escape(text)}</{name}>"
 
 
 def _list(findings: Iterable[tuple[str, str]]) -> str:
     items = "".join(
-        f'<li><b class="{"alarm" if kind.isupper() else "note"}">{kind}</b> {escape(text)}</li>'
+        f"<li>{_tag('b', f'{kind}:', 'alarm' * kind.isupper())} {escape(text)}</li>"
         for kind, text in findings
     )
     return f"<ul>{items}</ul>" if items else ""
 
 
-class _Axis:
-    """A logarithmic scale that has room for 1 and for every row's interval."""
-
-    def __init__(self, rows: Sequence[Row]) -> None:
-        powers = [math.log2(end) for row in rows for end in row.interval]
-        low, high = min(-1, math.floor(min(powers))), max(1, math.ceil(max(powers)))
-        step = math.ceil((high - low) / 7)
-        self._low, self._high = low, high
-        self.ticks = [2.0**power for power in range(low, high + 1) if power % step == 0]
-
-    def x(self, ratio: float) -> str:
-        share = (math.log2(ratio) - self._low) / (self._high - self._low)
-        return f"{_MARGIN + share * (_WIDTH - 2 * _MARGIN):.1f}"
+def _summary(report: Report, comparison: Comparison) -> Iterator[str]:
+    if largest := report.largest_changes(comparison):
+        which = f": {heading(comparison)}" * (len(report.comparisons) > 1)
+        yield _tag("h2", f"The largest changes{which}")
+        lines = [("", [*map(Line, largest)])]
+        yield from _table(comparison.names(), lines, with_device=len(comparison.sections) > 1)
+    elif len(report.comparisons) > 1:
+        yield _tag("h2", f"No change beyond the noise: {heading(comparison)}")
+    findings = [*report.findings(comparison, largest)]
+    yield _list(each for each in findings if each[0].isupper())
+    if notes := [each for each in findings if not each[0].isupper()]:
+        folded = (
+            f"<details><summary>{counted(len(notes), 'note')}</summary>{_list(notes)}</details>"
+        )
+        yield folded if len(notes) > 3 else _list(notes)
 
 
 def _section(comparison: Comparison, section: Section) -> Iterator[str]:
-    axis = _Axis(section.rows)
-    labels = "".join(
-        f'<text x="{axis.x(tick)}" y="17">{f"{tick:g}" if tick >= 1 else f"1/{1 / tick:g}"}</text>'
-        for tick in axis.ticks
-    )
-    grid = "".join(
-        f'<path class="{"one" if tick == 1 else "grid"}" d="M{axis.x(tick)} 0v26"/>'
-        for tick in axis.ticks
-    )
-    yield f"<h3>{escape(report.heading(comparison, section))}</h3>"
-    yield '<div class="wide"><table class="ratios">'
-    yield f"<tr>{_cells('th', report.HEADERS)}<th>{_svg(labels)}</th></tr>"
-    for row in sorted(section.rows, key=lambda row: -row.ratio):
-        low, high = map(axis.x, row.interval)
-        bar = f'<path d="M{low} 13H{high}" stroke-width="3"/>'
-        dot = f'<circle cx="{axis.x(row.ratio)}" cy="13" r="3.5"/>'
-        plot = f"<td>{_svg(grid + bar + dot)}</td>"
-        yield f'<tr class="{row.change}">{_cells("td", report.cells(row))}{plot}</tr>'
-    yield "</table></div>"
+    yield _tag("h2", heading(comparison, section))
+    yield from _rooflines(comparison, section)
+    yield from _table(comparison.names(section), [*groups(section)])
 
 
-def _svg(content: str) -> str:
-    return f'<svg width="{_WIDTH}" height="26" aria-hidden="true">{content}</svg>'
+def _table(
+    names: tuple[str, str], grouped: Sequence[tuple[str, Sequence[Line]]], with_device: bool = False
+) -> Iterator[str]:
+    rows = [line.row for _, lines in grouped for line in lines]
+    bars, has_rates = plots.RatioBars(rows), any(any(row.after.rates) for row in rows)
+    headers = [_tag("th", "case"), *(_tag("th", name, "figure side") for name in names)]
+    headers += [_tag("th", "ratio", "figure"), f'<th class="bar">{bars.axis()}</th>']
+    headers += [
+        _tag("th", each, "figure rate") for each in ("GFLOP/s", "GB/s", "roofline")
+    ] * has_rates
+    yield f'<table class="cases"><thead><tr>{"".join(headers)}</tr></thead>'
+    for model, lines in grouped:
+        yield "<tbody>"
+        if model or len(grouped) > 1:
+            name = f"The model {model}, and its calls" if model else "Other cases"
+            yield f'<tr class="group"><th colspan="{len(headers)}">{escape(name)}</th></tr>'
+        for row, calls in lines:
+            said = cells(row)
+            figures = [_tag("td", each, "figure") for each in (said.before, said.after)]
+            ratio = _tag("b", f"{said.ratio} {said.change}".strip()) + _tag("small", said.interval)
+            figures += [
+                f'<td class="figure ratio">{ratio}</td><td class="bar">{bars.bar(row)}</td>'
+            ]
+            figures += [_tag("td", each, "figure rate") for each in said[-3:]] * has_rates
+            case = (
+                f'<td class="{"call" if calls else "case"}">{_case(row, calls, with_device)}</td>'
+            )
+            yield f'<tr class="{row.ratio.change}">{case}{"".join(figures)}</tr>'
+        yield "</tbody>"
+    yield "</table>"
+
+
+def _case(row: Row, calls: int, with_device: bool) -> str:
+    said = cells(row)
+    tags = [(said.route, "tag alarm" if row.after.route == "host" else "tag")]
+    tags += [(counted(calls, "call"), "tag")] if calls > 1 else []
+    tags += [(f"in {model}", "tag") for model in row.facts.models if not calls]
+    name = escape(said.title + f" on {row.case.device}" * with_device)
+    marks = "".join(f" {_tag('span', text, kind)}" for text, kind in tags if text)
+    return name + marks + _tag("small", said.arguments)
+
+
+def _rooflines(comparison: Comparison, section: Section) -> Iterator[str]:
+    baseline, other = comparison.baseline, comparison.other
+    before, after = baseline.peaks.get(section.before), other.peaks.get(section.after)
+    if section.before == section.after and baseline.machine == other.machine:
+        before = None  # The same roof, but for noise.
+    placed = [row for row in section.rows if plots.point(row.after)]
+    dtypes = sorted({row.case.dtype for row in placed})
+    if after is None or not (dtypes := [each for each in dtypes if plots.has_roof(after, each)]):
+        return
+    yield '<div class="rooflines">'
+    for dtype in dtypes:
+        rows = [row for row in placed if row.case.dtype == dtype]
+        peak, bandwidth = (
+            number((each or 0) / 1e9) for each in (after.flops[dtype], after.bandwidth())
+        )
+        caption = f"Roofline in {dtype}: {peak} GFLOP/s, and {bandwidth} GB/s from memory"
+        yield f"<figure>{_tag('figcaption', caption)}{plots.roofline(rows, dtype, before, after)}"
+        yield "</figure>"
+    old, new = comparison.names(section)
+    legend = [
+        ("ring", old),
+        ("dot", new),
+        ("line", f"the limit of {new if before else section.after}"),
+    ]
+    legend += [("line cache", "the same, from a cache")] * (after.bandwidth(0) != after.bandwidth())
+    legend += [("line old", f"the limit of {old}")] * bool(before)
+    keys = "".join(f'<li><i class="{kind}"></i>{escape(text)}</li>' for kind, text in legend)
+    if left_out := len(section.rows) - sum(row.case.dtype in dtypes for row in placed):
+        why = "no arithmetic, no known cost, or run on the host"
+        keys += _tag("li", f"Not shown: {counted(left_out, 'case')} ({why})", "aside")
+    yield f'<ul class="legend">{keys}</ul></div>'
+
+
+def _conditions(comparison: Comparison, is_one_of_many: bool) -> Iterator[str]:
+    yield _tag("h2", "What they were measured on" + f": {heading(comparison)}" * is_one_of_many)
+    names = "".join(_tag("th", name) for name in ("", *comparison.names()))
+    yield f'<table class="conditions"><thead><tr>{names}</tr></thead>'
+    labels = "results", comparison.baseline.label, comparison.other.label
+    yield f"<tr>{''.join(_tag('td', each) for each in labels)}</tr>"
+    for line in sorted(comparison.conditions(), key=lambda line: not line.differs):
+        texts = "".join(_tag("td", each) for each in line)
+        yield f'<tr class="{"differs" if line.differs else "same"}">{texts}</tr>'
+    yield "</table>"

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from plugrad._bench import storage
-from plugrad._bench.commits import Commit
+from plugrad._bench.commits import Origin
 from plugrad._bench.facts import Facts, Peaks
 from plugrad._bench.suite.cases import Case, parse
 from plugrad._bench.suite.functions import FALLS_BACK
@@ -40,6 +40,7 @@ class Record:
     """What a case has given so far: each round's samples, or the reason that it gave none.
 
     `source` is a file with the arguments of a user's shape or model, and `models` as in `Facts`.
+    `paces` says how slow the machine itself was in each round.
     """
 
     case: Case
@@ -50,6 +51,7 @@ class Record:
     facts: Facts | None = None
     source: str = ""
     models: Mapping[str, int] = field(default_factory=dict)
+    paces: list[float] = field(default_factory=list)
 
 
 class Session:
@@ -59,11 +61,12 @@ class Session:
     """
 
     def __init__(
-        self, out: Path, commit: Commit, name: str | None = None, packages: Path | None = None
+        self, out: Path, origin: Origin, name: str | None = None, packages: Path | None = None
     ) -> None:
         self.records: list[Record] = []
         self.peaks: dict[str, Peaks] = {}
-        self._out, self._commit = out, commit
+        self.suppliers: list[str] = []  # The packages whose devices or ops were chosen.
+        self._out = out
         self._listed = storage.read_benchmarks(out)
         search = [packages, *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
         path = os.pathsep.join(os.path.abspath(each) for each in search if each)
@@ -78,6 +81,12 @@ class Session:
         about = machine.Machine.get_defaults()
         about["machine"] = re.sub(r"[^\w.-]|^\.", "_", name or about["machine"] or "unnamed")
         self._machine = about
+        self._installed: dict[str, Any] = {}
+        self.file_under(origin)
+
+    def file_under(self, origin: Origin) -> None:
+        """Say which commit is measured. It may change until the first case is."""
+        self.origin, about, commit = origin, self._machine, origin.commit
         python = "{}.{}".format(*sys.version_info)
         # The time and the token keep this run from writing over any other.
         run = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}"
@@ -85,8 +94,7 @@ class Session:
             {**about, "python": python}, {}, commit.hash, commit.date, python, run, {}
         )
         self._relative = results.get_filename(about["machine"], commit.hash, run)
-        self.path: Path = out / self._relative
-        self._installed: dict[str, Any] = {}
+        self.path: Path = self._out / self._relative
 
     def close(self) -> None:
         """Ends the process that measures. A later case starts another."""
@@ -131,6 +139,7 @@ class Session:
         if answer is None:
             raise FailedPreconditionError(f"The benchmarks cannot be listed:\n{output}")
         self._installed, found = answer["installed"], answer["cases"]
+        self.suppliers = answer["suppliers"]
         self.records = [
             Record(case, _entry(case, each), source=each["source"], models=each["models"])
             for each in found
@@ -171,6 +180,7 @@ class Session:
         else:
             record.status = "measured"
             record.rounds.append(answer["samples"])
+            record.paces += [answer["pace"]] * (record.case.unit == "seconds")
             result = (True, [sample for each in record.rounds for sample in each], 1)
             if answer["facts"]:
                 record.facts = Facts.from_json({**answer["facts"], "models": record.models})
@@ -226,12 +236,15 @@ class Session:
         notes = {
             "format": storage.NOTES_FORMAT,
             "finished": finished,
-            "modified": self._commit.modified,
+            "modified": self.origin.commit.modified,
+            "repository": self.origin.repository,
+            "commits": {name: each._asdict() for name, each in self.origin.packages.items()},
             **self._installed,
             "peaks": {device: asdict(peaks) for device, peaks in self.peaks.items()},
             "cases": {
                 record.case.name: {
                     "rounds": [*map(len, record.rounds)],
+                    "paces": record.paces,
                     "reason": record.reason,
                     "facts": record.facts and asdict(record.facts),
                 }

@@ -3,7 +3,7 @@
     benchmarks.json                 asv's list of benchmarks
     MACHINE/machine.json            asv's description of the machine
     MACHINE/COMMIT-RUN.json         asv's results
-    MACHINE/COMMIT-RUN.plugrad      notes: devices, drivers, plugins, rounds, and why a case failed
+    MACHINE/COMMIT-RUN.plugrad      notes: devices, plugins, commits, rounds, and why a case failed
 
 The notes are JSON under another suffix, since asv takes every JSON file there for results.
 Reading needs no asv, so that stored results open whatever becomes of its API.
@@ -14,10 +14,11 @@ import math
 import os
 import re
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from plugrad._bench.facts import Facts, Peaks
 from plugrad._bench.suite.cases import Case, parse
@@ -27,11 +28,26 @@ NOTES_FORMAT = 1
 NOTES_SUFFIX = ".plugrad"
 ASV_FORMAT = 2
 NO_COMMIT = "0" * 40
+_LISTS = ("benchmarks.json", "machine.json")
+
+
+class Commit(NamedTuple):
+    """`date` is in milliseconds, as asv has it. `modified` says that files differ from it."""
+
+    hash: str
+    date: float
+    modified: bool = False
+
+    def __str__(self) -> str:
+        return "unknown" if self.hash == NO_COMMIT else self.hash[:8] + "+modified" * self.modified
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """One case's result. `median` and `quartiles` are asv's; `rounds` has each round's samples."""
+    """One case's result. `median` and `quartiles` are asv's; `rounds` has each round's samples.
+
+    `paces` says how slow the machine itself was in each round, or is empty if that is unknown.
+    """
 
     status: Literal["measured", "skipped", "failed"]
     version: str | None = None
@@ -40,6 +56,7 @@ class Outcome:
     rounds: tuple[tuple[float, ...], ...] = ()
     reason: str = ""
     facts: Facts | None = None
+    paces: tuple[float, ...] = ()
 
 
 @dataclass
@@ -47,26 +64,21 @@ class Run:
     """The results of one commit on one machine. `unfinished` is set if a run was interrupted.
 
     They may come from several files. `uneven` has the plugins that only some of those had.
+    `commit` is one of `repository`, and `commits` has that of every package that knew its own.
     """
 
     label: str
     machine: dict[str, str]
-    commit: str = NO_COMMIT
-    date: float = 0
+    commit: Commit
     devices: dict[str, dict[str, str]] = field(default_factory=dict)
     plugins: dict[str, str] = field(default_factory=dict)
     outcomes: dict[Case, Outcome] = field(default_factory=dict)
-    modified: bool = False
     unfinished: bool = False
     started: float = 0
     uneven: list[str] = field(default_factory=list)
     peaks: dict[str, Peaks] = field(default_factory=dict)
-
-    @property
-    def revision(self) -> str:
-        if self.commit == NO_COMMIT:
-            return "unknown"
-        return self.commit[:8] + ", modified" * self.modified
+    repository: str = ""
+    commits: dict[str, Commit] = field(default_factory=dict)
 
     @property
     def machine_in_words(self) -> dict[str, str]:
@@ -131,19 +143,24 @@ def result_files(path: Path, problems: list[str]) -> list[Path]:
     for notes in find(NOTES_SUFFIX):
         if notes.is_file() and not (lost := notes.with_suffix(".json")).exists():
             problems.append(f"{lost} has gone. Restore it, or delete its notes, {notes.name}.")
-    files = [file for file in find(".json") if file.name not in ("benchmarks.json", "machine.json")]
+    files = [file for file in find(".json") if file.name not in _LISTS]
     if not files:
         problems.append(f"{path} holds no results. `plugrad bench run` makes some.")
     return files
 
 
-def is_for_results(path: Path) -> bool:
-    """Whether a file has the name of stored results, or under another name looks like them."""
+def is_for_results(path: Path, folders: Collection[Path] = ()) -> bool:
+    """Whether a file holds results, or would be taken for some: by asv, or in one of `folders`."""
+    path = path.resolve()
     if path.is_file():
-        with path.open("rb") as file:
-            if file.read(1) == b"{":
+        with suppress(InvalidArgumentError):
+            if {"results", "commit_hash"} <= set(read_json(path)):
                 return True
-    return path.suffix.lower() in (".json", NOTES_SUFFIX)
+    if path.suffix == ".json":
+        above = {*path.parents[:2]}
+        listed = any(path.with_name(name).exists() for name in _LISTS)
+        return listed or any(folder.resolve() in above for folder in folders)
+    return path.suffix == NOTES_SUFFIX
 
 
 def read_runs(path: Path, problems: list[str]) -> list[Run]:
@@ -161,7 +178,7 @@ def read_runs(path: Path, problems: list[str]) -> list[Run]:
             group.append(part)
         else:
             groups.append([part])
-    runs = sorted(map(_unite, groups), key=lambda run: run.date)
+    runs = sorted(map(_unite, groups), key=lambda run: (run.commit.date, run.commit.modified))
     for run in runs:
         run.label = f"{path} ({_tell_apart(run, runs)})" if len(runs) > 1 else str(path)
     labels = [run.label for run in runs]
@@ -172,7 +189,8 @@ def read_runs(path: Path, problems: list[str]) -> list[Run]:
 
 def _same_conditions(a: Run, b: Run) -> bool:
     return (
-        (a.machine, a.commit, a.modified) == (b.machine, b.commit, b.modified)
+        (a.machine, str(a.commit)) == (b.machine, str(b.commit))
+        and all(str(b.commits.get(name, own)) == str(own) for name, own in a.commits.items())
         and all(b.plugins.get(name, version) == version for name, version in a.plugins.items())
         and all(b.devices.get(name, device) == device for name, device in a.devices.items())
     )
@@ -188,6 +206,7 @@ def _unite(parts: Sequence[Run]) -> Run:
             run.outcomes = {**added, **run.outcomes}
             run.devices.update(part.devices)
             run.plugins.update(part.plugins)
+            run.commits = {**part.commits, **run.commits}
             run.peaks = {**part.peaks, **run.peaks}
             run.unfinished |= part.unfinished
             recorded += [part.plugins] if part.plugins else []
@@ -200,12 +219,13 @@ def _tell_apart(run: Run, runs: Sequence[Run]) -> str:
 
     def facts(run: Run) -> dict[str, str]:
         devices = {f"{name} {k}": v for name, d in run.devices.items() for k, v in d.items()}
-        return {"cpu": "", **run.machine_in_words, **devices, **run.plugins}
+        commits = {f"{name} commit": str(commit) for name, commit in run.commits.items()}
+        return {"cpu": "", **run.machine_in_words, **devices, **run.plugins, **commits}
 
     name, mine = run.machine["machine"], facts(run)
-    words = [name, "commit unknown" if run.commit == NO_COMMIT else run.revision]
+    words = [name, "commit unknown" if run.commit.hash == NO_COMMIT else str(run.commit)]
     for other in runs:
-        if (other.machine["machine"], other.revision) == (name, run.revision):
+        if (other.machine["machine"], str(other.commit)) == (name, str(run.commit)):
             theirs = facts(other)
             words += [f"{k} {v}" for k, v in mine.items() if v and theirs.get(k, v) != v][:1]
     return ", ".join(dict.fromkeys(words))
@@ -223,11 +243,11 @@ def read_file(path: Path) -> Run:
         run = Run(
             str(path),
             {**_texts(data.get("env_vars", {})), **_texts(data["params"])},
-            _checked(data["commit_hash"], str),
-            _checked(data["date"] or 0, int | float),
+            _commit(data["commit_hash"], data["date"], notes.get("modified")),
             {name: _texts(device) for name, device in notes.get("devices", {}).items()},
             _texts(notes.get("plugins", {})),
-            modified=bool(notes.get("modified")),
+            repository=str(notes.get("repository", "")),
+            commits={name: _commit(**each) for name, each in notes.get("commits", {}).items()},
             unfinished=not notes.get("finished", True),
             peaks={name: Peaks.from_json(each) for name, each in notes.get("peaks", {}).items()},
         )
@@ -243,6 +263,12 @@ def read_file(path: Path) -> Run:
     if not run.outcomes:
         raise InvalidArgumentError(f"{path} holds none of plugrad's benchmarks.")
     return run
+
+
+def _commit(hash: Any, date: Any, modified: Any) -> Commit:
+    if not 0 <= _checked(date or 0, int | float) < 1e18:
+        raise ValueError(f"{date!r:.40} is no date")
+    return Commit(_checked(hash, str), date or 0, bool(modified))
 
 
 def _read_notes(path: Path) -> dict[str, Any]:
@@ -265,7 +291,8 @@ def _outcome(name: str, row: Mapping[str, Any], note: Mapping[str, Any]) -> Outc
     if median is None or median != median:
         return Outcome("failed" if median is None else "skipped", version, reason=reason)
     quartiles = None if low is None or high is None else (low, high)
-    for value in (median, *(quartiles or ()), *(samples or ())):
+    paces = tuple(note.get("paces", ()))
+    for value in (median, *(quartiles or ()), *(samples or ()), *paces):
         if not 1e-15 < _checked(value, int | float) < 1e18:
             raise ValueError(f"{name} has the value {value!r}")
     if samples and not math.isclose(median, statistics.median(samples), rel_tol=1e-3):
@@ -274,7 +301,8 @@ def _outcome(name: str, row: Mapping[str, Any], note: Mapping[str, Any]) -> Outc
         quartiles = None
     rounds = tuple(_split(samples or [], note.get("rounds", [])))
     facts = Facts.from_json(note["facts"]) if note.get("facts") else None
-    return Outcome("measured", version, median, quartiles, rounds, facts=facts)
+    paces = paces[: len(rounds)] if len(paces) >= len(rounds) else ()
+    return Outcome("measured", version, median, quartiles, rounds, facts=facts, paces=paces)
 
 
 def _split(samples: list[float], sizes: list[int]) -> Iterator[tuple[float, ...]]:

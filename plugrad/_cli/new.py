@@ -61,11 +61,16 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _placeholders(kind: str, name: str) -> dict[str, str]:
+    op = "".join(word[:1].upper() + word[1:] for word in re.split("[-_]", name))
+    device = f"--device {name}"
+    expected = "--expected-failures tests/expected_failures.txt"
     return {
         "kind": kind,
         "name": name,
         "module": name.replace("-", "_"),
-        "op": "".join(word[:1].upper() + word[1:] for word in re.split("[-_]", name)),
+        "op": op,
+        "checked": f"--plugin {name}" if kind == "op" else f"{device} {expected}",
+        "measured": f"--op {op}" if kind == "op" else device,
         "plugrad": _source_of_plugrad(),
     }
 

@@ -35,7 +35,14 @@ def answer(asked: Mapping[str, Any]) -> dict[str, Any]:
     devices = {
         d.name: {"hardware": str(d.hardware), "driver": str(d.driver)} for d in listing.devices
     }
+    backends, ops = {d.backend for d in listing.devices}, {op.name for op in listing.ops}
+    suppliers = [
+        info.distribution.name
+        for info in registry.current().plugins
+        if info.distribution and (backends & {*info.backends} or ops & {*info.ops})
+    ]
     return {
+        "suppliers": suppliers,
         "cases": [*listing.cases.values()],
         "problems": [*dict.fromkeys(listing.problems)],
         "installed": {"devices": devices, "plugins": {p.name: p.version for p in packages}},
@@ -49,7 +56,7 @@ class _Listing:
         self._asked, self._folder = asked, Path(asked["folder"])
         self.devices = self._each_known(placement.find_device, asked["devices"] or pg.devices())
         self.dtypes = [dtype.name for dtype in self._each_known(pg.as_dtype, asked["dtypes"])]
-        self._ops = self._each_known(registry.current().op, asked["ops"])
+        self.ops = self._each_known(registry.current().op, asked["ops"])
         for device, dtype in product(self.devices, self.dtypes):
             self._has(device, dtype)
 
@@ -79,11 +86,11 @@ class _Listing:
         asked = self._asked
         if asked["models"]:
             self._add_models()
-        if asked["shapes"] and self._ops:
+        if asked["shapes"] and self.ops:
             self._add_shapes()
         elif asked["kernels"]:
             self._add(c for d in self.devices for c in selection.kernel_cases(d, self.dtypes))
-        elif self._ops or not (asked["ops"] or asked["models"]):
+        elif self.ops or not (asked["ops"] or asked["models"]):
             self._add_selection()
 
     def _add(
@@ -96,12 +103,12 @@ class _Listing:
             entry["models"].update(models or {})
 
     def _add_selection(self) -> None:
-        names, asked = [op.name for op in self._ops], self._asked
+        names, asked = [op.name for op in self.ops], self._asked
         cases = selection.select(
             self.devices, names, full=asked["full"], also=asked["also"], dtypes=self.dtypes
         )
         self._add(cases)
-        for op, dtype in product(self._ops, self.dtypes):
+        for op, dtype in product(self.ops, self.dtypes):
             is_held = any(pg.as_dtype(dtype) in device.dtypes for device in self.devices)
             if is_held and not any((c.subject, c.dtype) == (op.name, dtype) for c in cases):
                 takes = ", ".join(each.name for each in op.dtypes)
@@ -111,7 +118,7 @@ class _Listing:
     def _add_shapes(self) -> None:
         from .shapes import call_of, parse_attrs, parse_shapes
 
-        for op, text in product(self._ops, self._asked["shapes"]):
+        for op, text in product(self.ops, self._asked["shapes"]):
             for dtype in self.dtypes or [typical_dtype(op)]:
                 with self._noting(what := f"--shape {text} for {op.name}: "):
                     call = call_of(op, dtype, parse_shapes(text), parse_attrs(self._asked["attrs"]))

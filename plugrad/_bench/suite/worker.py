@@ -11,6 +11,7 @@ from typing import Any
 from . import calls, functions
 from .cases import parse
 from .internals import placement
+from .pace import Meter
 
 
 def main() -> None:
@@ -53,11 +54,14 @@ def _measure(name: str, source: str, observes: bool) -> dict[str, Any]:
     case = parse(name)
     assert case is not None
     function = functions.benchmark(case, calls.load(source) if source else None)
+    meter = Meter()
+    function.setup = meter.marking(function.setup)  # asv repeats it between samples.
     kind = next(each for each in benchmark_types if each.name_regex.match(name.split(".")[-1]))
     benchmark = kind(name, function, [function])
     try:
         function.setup()
         result = benchmark.do_run()
+        meter.mark()
         facts = function.facts() if observes and hasattr(function, "facts") else {}
     except SkipNotImplemented as reason:
         return {"skipped": str(reason)}
@@ -65,4 +69,5 @@ def _measure(name: str, source: str, observes: bool) -> dict[str, Any]:
         benchmark.do_teardown()
         del benchmark, function
         gc.collect()
-    return {"samples": result["samples"] if isinstance(result, dict) else [result], "facts": facts}
+    samples = result["samples"] if isinstance(result, dict) else [result]
+    return {"samples": samples, "pace": meter.pace, "facts": facts}

@@ -1,4 +1,4 @@
-"""Benchmark the installed ops and devices with asv, and compare or merge results.
+"""Benchmark the installed ops and devices with asv, and look for regressions.
 
 The exit status is 0 if all is well, 1 if a benchmark fails or a comparison does not pass, and 2 if
 a device, an op, a plugin, a pattern or a file is not what it should be.
@@ -6,10 +6,10 @@ a device, an op, a plugin, a pattern or a file is not what it should be.
 
 import argparse
 
-from plugrad._cli.bench import compare, measure, merge
+from plugrad._cli.bench import check, compare, measure, merge
 from plugrad_core.types.errors import InvalidArgumentError
 
-_ACTIONS = {"run": measure, "compare": compare, "merge": merge}
+_ACTIONS = {"run": measure, "compare": compare, "check": check, "merge": merge}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
+import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing
@@ -11,36 +13,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from plugrad._cli._output import print_table
+from plugrad._cli.bench import selection
 from plugrad._cli.bench.messages import complain
-from plugrad_core.types.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
     from plugrad._bench.session import Record, Session
 
 
+_LEAST_ROUNDS, _MOST_ROUNDS, _SPARE_SECONDS = 2, 10, 150
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    selection.add_arguments(parser)
     add = parser.add_argument
-    add("--device", action="append", metavar="NAME", help="only this device; may be repeated")
-    add("--op", action="append", metavar="NAME", help="only this op; may be repeated")
-    add("--dtype", action="append", metavar="NAME", help="only in this dtype; may be repeated")
-    add(
-        "--shape",
-        action="append",
-        metavar="SHAPES",
-        help="the inputs of --op or --model, as in 128x512,512x64; may be repeated",
-    )
-    add("--attr", action="append", metavar="NAME=VALUE", help="an attribute of --op, with --shape")
-    add(
-        "--model",
-        action="append",
-        metavar="MODEL",
-        help="FILE.onnx, FILE.py:FUNCTION or MODULE:FUNCTION, and each op call in it",
-    )
-    add("--kernels", action="store_true", help="each of a device's kernels, in each of its dtypes")
-    add("--bench", action="append", metavar="REGEX", help="only benchmarks with a matching name")
-    add("--full", action="store_true", help="every case; with --op, in every dtype")
-    add("--rounds", type=_count, default=2, metavar="N", help="rounds, each in a new process (2)")
-    add("--machine", metavar="NAME", help="the machine's name in the results (its host name)")
+    usual = f"{_LEAST_ROUNDS}, and up to {_MOST_ROUNDS} if they fit in {_SPARE_SECONDS} s"
+    add("--rounds", type=_count, metavar="N", help=f"rounds, each in a new process ({usual})")
     add("--out", type=Path, default="plugrad-results", metavar="DIR", help="(%(default)s)")
 
 
@@ -50,49 +37,23 @@ def _count(text: str) -> int:
     return int(text)
 
 
-_IGNORED = {
-    "full": ("kernels", "model", "shape"),
-    "kernels": ("op", "model", "shape"),
-}
-
-
-def _refuse_idle_options(args: argparse.Namespace) -> None:
-    for option, others in _IGNORED.items():
-        for other in others:
-            if getattr(args, option) and getattr(args, other):
-                raise InvalidArgumentError(f"--{option} would be ignored with --{other}. Drop one.")
-    if args.full and args.op and args.dtype:
-        raise InvalidArgumentError("--full would be ignored with --op and --dtype. Drop one.")
-    if args.shape and bool(args.op) == bool(args.model):
-        raise InvalidArgumentError("--shape gives the inputs of either --op or --model. Give one.")
-    if args.attr and not (args.op and args.shape):
-        raise InvalidArgumentError("--attr would be ignored without --op and --shape.")
-
-
 def run(args: argparse.Namespace) -> int:
-    _refuse_idle_options(args)
-    from plugrad._bench.commits import installed_commit
+    selection.refuse_idle_options(args)
+    from plugrad._bench.commits import UNKNOWN
     from plugrad._bench.session import Session
 
-    with closing(Session(args.out, installed_commit(), args.machine)) as session:
+    with closing(Session(args.out, UNKNOWN, args.machine)) as session:
         return _run(session, args)
 
 
 def _run(session: Session, args: argparse.Namespace) -> int:
-    problems = session.discover(
-        args.device or (),
-        args.op or (),
-        full=args.full,
-        kernels=args.kernels,
-        patterns=args.bench or (),
-        dtypes=args.dtype or (),
-        shapes=args.shape or (),
-        attrs=args.attr or (),
-        models=args.model or (),
-    )
+    from plugrad._bench.commits import find_origin
+
+    problems = selection.discover(session, args)
+    models = [Path(file) for each in args.model or () for file in (each, each.rpartition(":")[0])]
+    files = [path.resolve() for path in models if os.path.isfile(path)]
+    session.file_under(find_origin(Path(), session.suppliers, files))
     records = session.records
-    if not (records or problems):
-        problems.append("No benchmark matches. Without --full or --op, only common ops have any.")
     complain(problems)
     if not records:
         return 2
@@ -112,23 +73,31 @@ def _run(session: Session, args: argparse.Namespace) -> int:
     _explain(records)
     counts = Counter(record.status for record in records)
     print(f"\n{', '.join(f'{n} {status}' for status, n in counts.items())}: {session.path}")
+    print(f"They are filed under {session.origin}.", *session.origin.remarks, sep="\nNote: ")
     complain(problems + failures)
     return 2 if problems else 1 if failures or counts["failed"] or not counts["measured"] else 0
 
 
-def _measure(session: Session, rounds: int) -> list[str]:
-    """Whole rounds in turn, so that a busy moment on the machine spoils only one of a case's."""
-    count, failures = len(session.records), []
-    for done in range(0, rounds * count, count):
+def _measure(session: Session, rounds: int | None) -> list[str]:
+    """Whole rounds in turn, so that a busy moment on the machine spoils only one of a case's.
+
+    Two rounds tell little on a noisy machine, so a short selection gets more.
+    """
+    count, failures, start = len(session.records), [], time.monotonic()
+    for done in range(rounds or _MOST_ROUNDS):
+        spent = time.monotonic() - start
+        if not rounds and done >= _LEAST_ROUNDS and spent / done * (done + 1) > _SPARE_SECONDS:
+            break
         session.close()
-        for number, record in enumerate(session.records, done + 1):
-            # The name comes first, so that it is on the screen if the driver hangs.
-            print(
-                f"[{number}/{rounds * count}] {record.case} ", end="", file=sys.stderr, flush=True
-            )
-            session.measure(record)
-            print(_best(record), file=sys.stderr)
-        failures = session.measure_peaks()
+        for number, record in enumerate(session.records, 1):
+            if record.status in ("waiting", "measured"):
+                # The name comes first, so that it is on the screen if the driver hangs.
+                progress = f"[round {done + 1}, {number}/{count}] {record.case} "
+                print(progress, end="", file=sys.stderr, flush=True)
+                session.measure(record)
+                print(_best(record), file=sys.stderr)
+        if done < _LEAST_ROUNDS:
+            failures = session.measure_peaks()
     return failures
 
 

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("results", nargs="+", type=Path, metavar="RESULTS", help="a folder or a file of results")
     add("--out", type=Path, required=True, metavar="DIR", help="what it holds already is kept")
-    add("--commit", metavar="REV", help="the commit, in this repository, of results that name none")
+    add("--commit", metavar="REV", help="the commit of this repository that was measured")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     commit = None
     if args.commit is not None and (commit := find_commit(Path(), args.commit)) is None:
         raise NotFoundError(f"{args.commit!r} is no commit of a git repository in this folder.")
-    merged = merge(args.results, args.out, commit)
+    merged = merge(args.results, args.out, commit, Path())
     for remark in dict.fromkeys(merged.remarks):
         print(f"Note: {printable(remark)}")
     print(f"Added {counted(merged.added, 'results file')} to {args.out}.")

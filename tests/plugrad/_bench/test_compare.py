@@ -2,7 +2,6 @@
 
 import json
 import math
-from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
@@ -15,7 +14,7 @@ FORMAT_1 = Path(__file__).with_name("format1")
 def test_results_of_format_1_still_open(bench):
     status, out = bench("compare", FORMAT_1)
     assert status == 0, out
-    assert "opencl:0 in" in out and "Portable Computing Language" in out
+    assert "opencl:0 against cpu" in out and "Portable Computing Language" in out
     assert "Tanh forward small float32 1.31 us 16.7 us 12.7" in " ".join(out.split())
 
 
@@ -41,10 +40,11 @@ def test_only_a_slowdown_beyond_both_the_limit_and_the_noise_fails(after, status
 
 
 def test_a_ratio_is_printed_with_its_interval(bench, store):
-    store("a", {"cpu.Tanh": [[1e-3, 1e-3], [1.25e-3, 2e-3]]})
-    store("b", {"cpu.Tanh": [[4e-3, 4e-3], [6.4e-3, 9e-3]]})
+    store("a", {"cpu.Tanh": [[1e-3] * 8]})
+    store("b", {"cpu.Tanh": [[4e-3] * 8]})
     out = " ".join(bench("compare", "a", "b")[1].split())
-    assert "1.00 ms 4.00 ms 4.00 2.00 to 8.00 slower" in out
+    # One round each: 3.5 standard errors of 5% times the root of 2.
+    assert "1.00 ms 4.00 ms 4.00 3.12 to 5.12 slower" in out
 
 
 def test_a_run_of_plain_asv_is_compared_by_medians(bench, store):
@@ -87,7 +87,7 @@ def test_other_devices_are_matched_and_their_differences_shown(bench, store):
     store("b", on_host, devices=devices, plugins={"chip": "2.0", "same": "3.3"})
     status, out = bench("compare", "a", "b")
     out = " ".join(out.split())
-    assert status == 0 and "4.00 ms (on the host) 4.00" in out
+    assert status == 0 and "4.00 ms 4.00" in out and "slower host" in out
     assert "driver 1 Chip 7" in out and "chip 1.0 2.0" in out and "3.3" not in out
     assert bench("compare", "a", "b", "--fail-above", 2)[0] == 1
 
@@ -103,7 +103,7 @@ def test_a_folder_of_commits_is_compared_with_its_oldest(bench, store):
     store("all", {"cpu.Tanh": 3e-3}, commit="c")
     store("all", {"cpu.Tanh": 1e-3}, commit="a", started=2)
     status, out = bench("compare", "all", "--fail-above", 1.2)
-    assert status == 1 and "in all (box, cccccccc), over cpu in all (box, aaaaaaaa)" in out
+    assert status == 1 and "cccccccc against aaaaaaaa" in out
 
 
 @pytest.mark.parametrize("finished", [True, False])
@@ -157,7 +157,7 @@ def test_machines_of_one_name_have_different_labels(bench, store):
     store("all", {"cpu.Tanh": 1e-3}, commit="0", host={"cpu": "Abacus", "ram": str(2**33)})
     store("all", {"cpu.Tanh": 2e-3}, commit="0", host={"cpu": "Loom", "ram": "16GB"}, started=2)
     out = " ".join(bench("compare", "all")[1].split())
-    assert "(box, commit unknown, cpu Loom), over cpu in all (box, commit unknown, cpu Aba" in out
+    assert "cpu Loom against cpu Abacus" in out
     assert "ram 8.0 GiB 16GB" in out
 
 
@@ -236,6 +236,13 @@ def _places(value):
 @given(st.data())
 def test_no_value_in_a_file_makes_a_traceback(bench, store, data):
     notes = {"devices": {"cpu": {"driver": "1"}}, "plugins": {"plugrad": "1"}}
+    facts = {"shapes": [[2]], "flops": 1e6, "bytes": 1e5, "models": {"net": 2}, "route": "native"}
+    notes |= {
+        "more": {"cpu.Tanh": {"paces": [1e-4, 2e-4], "facts": facts}},
+        "peaks": {"cpu": {"flops": {"float32": 1e10}, "bandwidths": [[1e6, 1e10]]}},
+        "repository": "plugrad",
+        "commits": {"plugrad": {"hash": "a" * 40, "date": 1, "modified": False}},
+    }
     store("a", {"cpu.Tanh": 1e-3}, **notes)
     path = store("b", {"cpu.Tanh": 2e-3}, **notes)
     path = path.with_suffix(data.draw(st.sampled_from([".json", ".plugrad"])))
@@ -260,24 +267,9 @@ def test_no_value_in_a_file_makes_a_traceback(bench, store, data):
     ]
     holder[key] = data.draw(st.sampled_from(odd))
     path.write_text(json.dumps(content))
-    assert bench("compare", "a", "b", "--html", "r.html", "--fail-above", 1.1)[0] in (0, 1, 2)
+    reports = ["--html", "r.html", "--json", "r.json", "--markdown", "r.md"]
+    assert bench("compare", "a", "b", *reports, "--fail-above", 1.1)[0] in (0, 1, 2)
     assert bench("merge", "a", "b", "--out", path.parents[2] / f"{id(content)}")[0] in (0, 2)
-
-
-def test_names_stay_text_in_the_page_and_the_terminal(bench, store, tmp_path):
-    name = "<script src=x>&\x1b[2J[bold]"
-    notes = {"devices": {name: {"driver": name}}, "plugins": {name: name}}
-    store("<i>", {f"{name}.{name}": 1e-3}, machine="<u>")
-    store("b", {f"{name}.{name}": 2e-3, f"{name}.Exp": None}, **notes)
-    status, out = bench("compare", "<i>", "b", "<s>", "--html", "r.html", "--fail-above", 1.1)
-    assert status == 2 and "\x1b" not in out and "[bold]" in out
-    tags, texts, page = [], [], HTMLParser()
-    page.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
-    page.handle_data = texts.append
-    page.feed((tmp_path / "r.html").read_text())
-    assert {"svg", "circle"} <= {tag for tag, _ in tags}
-    assert not [tag for tag, given in tags if tag in ("script", "i", "u", "s") or "src" in given]
-    assert name in texts and "<u>" in texts
 
 
 @pytest.mark.parametrize("ratio", ["0.5", "nan", "inf", "much"])

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from plugrad._bench import commits
-from support.requirements import need_module, need_program
+from plugrad._bench import storage
+from support.requirements import need_module
 
 
 def contents(folder):
@@ -44,23 +44,76 @@ def test_results_of_no_commit_are_pointed_out(bench, store):
     assert status == 2 and "no commit" in out
 
 
+def filed(folder):
+    return [storage.read_file(path) for path in storage.result_files(folder, [])]
+
+
+def at(commit, modified=False):
+    return {"hash": commit, "date": 1, "modified": modified}
+
+
 @pytest.mark.parametrize("source", ["a", "all"])
-def test_naming_the_commit_later_leaves_each_run_once(source, bench, store, tmp_path, monkeypatch):
-    monkeypatch.setattr(commits, "find_commit", lambda *_: commits.Commit("c" * 40, 5))
-    store("a", {"cpu.Exp": 1e-3, "cpu.Tanh": float("nan")}, commit="0")
+@pytest.mark.parametrize("first", ["0", "f"], ids=["no commit", "another repository's"])
+def test_naming_the_commit_later_leaves_each_run_once(
+    first, source, bench, store, commit, tmp_path
+):
+    head = commit(tmp_path)
+    store("a", {"cpu.Exp": 1e-3, "cpu.Tanh": float("nan")}, commit=first, modified=True)
     bench("merge", "a", "--out", "all")
     status, out = bench("merge", source, "--out", "all", "--commit", "HEAD")
     assert status == 0 and "Note" not in out
     assert bench("merge", "a", "--out", "all") == (0, "Added 0 results files to all.\n")
     names = sorted(path.name for path in (tmp_path / "all" / "box").iterdir())
-    assert names == ["cccccccc-1.json", "cccccccc-1.plugrad", "machine.json"]
+    assert names == [f"{head[:8]}-1.json", f"{head[:8]}-1.plugrad", "machine.json"]
+    (run,) = filed(tmp_path / "all")
+    assert run.commit.hash == head
+    assert [each.hash for each in run.commits.values()] == ["f" * 40] * (first == "f")
 
 
-def test_naming_a_commit_leaves_other_results_alone(bench, store, monkeypatch):
-    monkeypatch.setattr(commits, "find_commit", lambda *_: commits.Commit("c" * 40, 5))
+def test_naming_a_commit_leaves_other_results_alone(bench, store, commit, tmp_path):
+    commit(tmp_path)
     other = store("all", {"cpu.Exp": 2e-3}, commit="0")
     store("a", {"cpu.Exp": 1e-3}, commit="0")
     assert bench("merge", "a", "--out", "all", "--commit", "HEAD")[0] == 0 and other.exists()
+
+
+def test_only_results_of_a_dirty_tree_move_to_another_commit(bench, store, commit, tmp_path):
+    first, second = commit(tmp_path), commit(tmp_path)
+    store("clean", {"cpu.Exp": 1e-3}, commit=first)
+    store("beside", {"cpu.Exp": 2e-3}, commit="f", commits={"chip": at(first)})
+    store(
+        "dirty", {"cpu.Exp": 3e-3}, commit=first, modified=True, commits={"chip": at(first, True)}
+    )
+    assert "changes that were not committed" in bench("merge", "dirty", "--out", "all")[1]
+    status, out = bench("merge", "clean", "beside", "dirty", "--out", "all", "--commit", "HEAD")
+    assert status == 2 and out.count(f"was measured at commit {first[:8]} of this repository") == 2
+    (run,) = filed(tmp_path / "all")
+    assert str(run.commit) == str(run.commits["chip"]) == second[:8]
+
+
+def test_results_go_under_the_commit_that_they_measured_of_this_repository(
+    bench, store, commit, tmp_path
+):
+    head = commit(tmp_path)
+    commits = {"plugrad": at("f" * 40), "chip": at(head)}
+    store("a", {"cpu.Exp": 1e-3}, commit="f", repository="plugrad", commits=commits)
+    assert bench("merge", "a", "--out", "all")[0] == 0
+    (run,) = filed(tmp_path / "all")
+    assert (run.commit.hash, run.repository, run.commits["plugrad"].hash) == (
+        head,
+        "chip",
+        "f" * 40,
+    )
+
+
+@pytest.mark.parametrize(("given", "words"), [("0", "name no commit"), ("f", "repository lacks")])
+def test_results_that_asv_would_not_draw_are_an_error(given, words, bench, store, commit, tmp_path):
+    (tmp_path / "asv.conf.json").write_text("{}")
+    commit(tmp_path)
+    store("a", {"cpu.Exp": 1e-3}, commit=given)
+    status, out = bench("merge", "a", "--out", "all")
+    assert status == 2 and words in out and "--commit REV" in out
+    assert bench("merge", "a", "--out", "all", "--commit", "HEAD")[0] == 0
 
 
 @pytest.mark.parametrize(("key", "warned"), [("cpu", True), ("ram", True), ("os", False)])
@@ -72,11 +125,9 @@ def test_different_machines_of_one_name_are_pointed_out(key, warned, bench, stor
 
 
 @pytest.mark.slow
-def test_machines_with_different_devices_publish_as_one_site(bench, store, tmp_path):
+def test_machines_with_different_devices_publish_as_one_site(bench, store, commit, tmp_path):
     need_module("asv")
-    git = [need_program("git"), "-c", "user.name=Test", "-c", "user.email=test@example.org"]
-    subprocess.run([*git, "init", "-q"], check=True)
-    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Start"], check=True)
+    commit(tmp_path)
     store("a", {"cpu.Exp": 1e-3}, machine="laptop", commit="0")
     store("b", {"chip:0.Mine": 2e-3}, machine="server", commit="0")
     assert bench("merge", "a", "b", "--out", "results", "--commit", "HEAD")[0] == 0

@@ -104,7 +104,8 @@ def test_an_interrupted_run_says_why_a_process_left_early(bench, monkeypatch):
 
 def test_an_interrupted_first_save_leaves_no_lone_notes(tmp_path, monkeypatch):
     module = need_module("plugrad._bench.session")
-    session, write = module.Session(tmp_path / "a", module.Commit("a" * 40, 1)), storage.write_json
+    session = module.Session(tmp_path / "a", module.Origin(storage.Commit("a" * 40, 1)))
+    write = storage.write_json
 
     def interrupt_the_results(path, data):
         if path == session.path:

@@ -58,7 +58,8 @@ def test_the_packages_pass_ruff_with_the_shortest_and_the_longest_names():
         ruff = [sys.executable, "-m", "ruff", *command, "--no-cache", "."]
         result = subprocess.run(ruff, capture_output=True, text=True, check=False)
         assert result.returncode == 0, result.stdout + result.stderr
-    assert not [path for path in Path().rglob("*.*") if path.is_file() and "{{" in path.read_text()]
+    texts = [path.read_text() for path in Path().rglob("*.*") if path.is_file()]
+    assert not [text for text in texts if "{{" in text.replace("${{ ", "")]
 
 
 @pytest.mark.parametrize(
