@@ -128,10 +128,10 @@ def test_a_run_with_nothing_to_measure_writes_nothing(bench, tmp_path):
 def test_two_devices_are_measured_and_compared(bench, tmp_path):
     for device in ("cpu", "toy"):
         choice = ["--bench", "Tanh.*backward_small|startup|first_call", "--out", device]
-        assert bench("run", "--device", device, *choice)[0] == 0
+        assert bench("run", "--device", device, "--rounds", 1, *choice)[0] == 0
     status, out = bench("compare", "cpu", "toy", "--html", "r.html")
-    assert status == 0 and "toy:0 in toy, over cpu in cpu" in out
-    assert (tmp_path / "r.html").read_text().count("<circle") == 3
+    assert status == 0 and "toy:0 against cpu" in out
+    assert "Compared: of 3 cases" in (tmp_path / "r.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -179,15 +179,15 @@ def net():
 def test_a_slower_model_is_traced_to_its_op_and_shape(bench, tmp_path, monkeypatch):
     (tmp_path / "site" / "mine.py").write_text(PLUGIN + SLOWED)
     (tmp_path / "nets.py").write_text(NET)
-    choice = ["--device", "toy", "--model", "nets.py:net", "--shape", "1x4x4x32"]
+    choice = ["--device", "toy", "--model", "nets.py:net", "--shape", "1x4x4x32", "--rounds=2"]
     for out in ("before", "after"):
         status, table = bench("run", *choice, "--bench", "time_(eager_)?forward", "--out", out)
         assert status == 0 and "GFLOP/s" in table and "The limits of toy:0" in table
         monkeypatch.setenv("SLOW", "1")
     status, out = bench("compare", "before", "after", "--fail-above", 20)
     slower = " ".join(line for line in out.splitlines() if line.startswith("SLOWER"))
-    assert status == 1 and "Conv2D forward 1x4x4x33,1x1x33x2" in slower and "net eager" in slower
-    assert "Conv2D forward 1x4x4x32" not in slower
+    assert status == 1 and "net eager" in slower and slower.count("Conv2D") == 1
+    assert "Conv2D forward float32 on toy:0 (1x4x4x33, 1x1x33x2" in slower
     (run,) = storage.read_runs(tmp_path / "after", [])
     facts = [o.facts for case, o in run.outcomes.items() if case.subject == "Conv2D"]
     assert [(f.route, f.models, f.flops) for f in facts] == [
