@@ -264,7 +264,7 @@ def _op_bodies(name: str, device: Device, quick: bool) -> Iterator[tuple[str, Bo
                 yield f"{check.name}/{dtype}/{variant.name}", body
 
 
-def _samples(op: Op, dtype: DType, variant: Variant, draw: int = 0) -> list[Sample]:
+def _samples(op: Op, dtype: DType, variant: Variant, draw: int | None = 0) -> list[Sample]:
     try:
         with np.errstate(all="ignore"):
             return variant.samples(op, dtype, draw)
@@ -275,7 +275,7 @@ def _samples(op: Op, dtype: DType, variant: Variant, draw: int = 0) -> list[Samp
 
 def _is_void(op: Op, dtype: DType, variant: Variant) -> bool:
     with suppress(UncheckedError):  # The case itself reports it.
-        return variant.may_be_void and not _samples(op, dtype, variant)
+        return variant.may_be_void and not _samples(op, dtype, variant, draw=None)
     return False
 
 

@@ -8,10 +8,25 @@ from plugrad._conformance import arithmetic
 from plugrad._conformance.rounding import Array, Direction, away, rounded
 from plugrad_core.engine import dispatch, scope
 from plugrad_core.engine.plan import Plan
-from plugrad_core.extend import Device, Op, Sample, Tensor
+from plugrad_core.extend import Device, Op, Precision, Sample, Tensor
 from plugrad_core.frontend import conversion
+from plugrad_core.types import locations
+from plugrad_core.types.errors import PluginWarning
 
 _FACTOR_BITS = {"tf32": 11, "bfloat16": 8}
+
+
+def precision(device: Device) -> Precision:
+    """A device may be older than this attribute, and use its name for something else."""
+    found: object = device.precision
+    if isinstance(found, Precision):
+        return found
+    locations.warn(
+        f"The precision of {device} is {found!r:.40}, which is no plugrad.extend.Precision. It is "
+        "held to IEEE 754.",
+        PluginWarning,
+    )
+    return Precision()
 
 
 class _CutsFactors(scope.Interpreter):
@@ -38,7 +53,7 @@ class _CutsFactors(scope.Interpreter):
 
 def with_cut_factors(device: Device, compute: Callable[[], list[Array]]) -> list[list[Array]]:
     """What `compute` gives for each way to cut factors as the device may. Nothing if it may not."""
-    bits, found = _FACTOR_BITS.get(device.precision.products), []
+    bits, found = _FACTOR_BITS.get(precision(device).products), []
     for direction in (np.trunc, np.rint, away) if bits else ():
         with scope.Changed(interpreters=(_CutsFactors(bits or 0, direction),)):
             found.append(compute())
@@ -47,7 +62,7 @@ def with_cut_factors(device: Device, compute: Callable[[], list[Array]]) -> list
 
 def uncuttable(op: Op, device: Device, samples: Sequence[Sample]) -> list[Sample]:
     """The samples with no more bits than the device keeps of a factor, so that it has no excuse."""
-    bits = _FACTOR_BITS.get(device.precision.products)
+    bits = _FACTOR_BITS.get(precision(device).products)
     if not (bits and arithmetic.multiplies_matrices(op)):
         return []
     return [
@@ -59,5 +74,5 @@ def uncuttable(op: Op, device: Device, samples: Sequence[Sample]) -> list[Sample
 
 def ulps(op: Op, device: Device) -> float:
     """The error that an op may have in float32 if it is to be correctly rounded."""
-    declared = {"RealDiv": device.precision.division, "Sqrt": device.precision.sqrt}
+    declared = {"RealDiv": precision(device).division, "Sqrt": precision(device).sqrt}
     return max(error if arithmetic.uses(op, name) else 0.5 for name, error in declared.items())

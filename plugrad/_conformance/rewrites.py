@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from plugrad._conformance.declared import precision
 from plugrad._conformance.function_check import replay
 from plugrad._conformance.trial import ConformanceError, read
 from plugrad._conformance.variants import dense
@@ -43,7 +44,7 @@ _QUOTIENTS: dict[str, _Formula] = {
 def rewrites(device: Device, dtype: DType) -> None:
     """Under `function` each formula gives the very bits that it gives eagerly."""
     formulas = dict(_FORMULAS)
-    if device.precision.division == 0.5 or dtype.size == 8:
+    if precision(device).division == 0.5 or dtype.size == 8:
         formulas |= _QUOTIENTS
     for narrow in (d for d in device.dtypes if d.is_floating and 1 < d.size < dtype.size):
         formulas[f"x cast to {narrow} and back"] = lambda x, narrow=narrow, **_: raw.Cast(

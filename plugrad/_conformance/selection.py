@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from plugrad._conformance.cases import Case, cases_of, chosen_devices, chosen_ops
+from plugrad._conformance.declared import precision
 from plugrad._conformance.expected import matches
 from plugrad_core.extend import Device, Precision
 from plugrad_core.types.errors import NotFoundError
@@ -42,7 +43,7 @@ def agenda(selection: Selection) -> Agenda:
         _refuse_idle(selection, devices, names)
     usual = asdict(Precision())
     lower = {
-        device.name: {k: v for k, v in asdict(device.precision).items() if v != usual[k]}
+        device.name: {k: v for k, v in asdict(precision(device)).items() if v != usual[k]}
         for device in devices
     }
     return Agenda(lower, names)

@@ -33,17 +33,24 @@ class _TooLargeError(Exception):
 
 @dataclass
 class _Sampler(Sampler):
-    """Draws as usual, then lets a variant change what was drawn."""
+    """Draws as usual, then lets a variant change what was drawn.
+
+    If `dry`, only the shapes matter, and an array repeats one number.
+    """
 
     change: "Callable[[_Sampler, Array], Array] | None" = None
     bad_index: Callable[[int], int] | None = None
     elementwise: bool = False
     fenced: bool = False
+    dry: bool = False
     changed: bool = False
 
     def values(self, *shape: int, low: float = -2.0, high: float = 2.0) -> Array:
         if math.prod(shape) > MOST_ELEMENTS:
             raise _TooLargeError
+        if self.dry:
+            self.changed |= self.change is not None
+            return np.full(shape, super().values(low=low, high=high))
         usual = np.asarray(super().values(*shape, low=low, high=high))
         if self.change is None:
             return usual
@@ -230,18 +237,26 @@ class Variant:
         is_rare = not (dtype in dtypes.ALL_DTYPES or dtype.is_complex or dtype is usual_dtype(op))
         return (self.for_rare or not is_rare) and self.serves(op, dtype)
 
-    def samples(self, op: Op, dtype: DType, draw: int = 0) -> list[Sample]:
-        """The same on every run. Unless the op is exact, values keep to its bounds."""
+    def samples(self, op: Op, dtype: DType, draw: int | None = 0) -> list[Sample]:
+        """The same on every run. Unless the op is exact, values keep to its bounds.
+
+        A `draw` of None is quick, and shows only whether there are any.
+        """
         drawn = (self._samples(op, dtype, draw, size) for size in (self.size, *self.smaller))
         return next(filter(None, drawn), [])
 
-    def _samples(self, op: Op, dtype: DType, draw: int, size: tuple[int, int]) -> list[Sample]:
+    def _samples(
+        self, op: Op, dtype: DType, draw: int | None, size: tuple[int, int]
+    ) -> list[Sample]:
         elementwise, fenced = op.family == "elementwise", not is_exact(op)
         m, n = (23, 29) if self.change and elementwise else size
-        rng = np.random.default_rng(zlib.crc32(self.name.encode()) + draw)
+        if self.is_long_sum and fenced:  # See `_very_long`.
+            m, n = min(m, 4096), min(n, 4096)
+        rng = np.random.default_rng(zlib.crc32(self.name.encode()) + (draw or 0))
         sampler = _Sampler(
             dtype, m, n, rng, self.tile, self.change, self.bad_index, elementwise, fenced
         )
+        sampler.dry = draw is None and max(m, n) >= 100
         try:
             drawn = op.draw_samples(sampler)
         except _TooLargeError:
@@ -385,9 +400,15 @@ def _rounded(op: Op, dtype: DType) -> bool:
 
 _IMAGES = ((32, 32), (16, 16))
 TILED = Variant("tiled", (512, 512), _tiled, tile=128, smaller=((256, 256), *_IMAGES))
-LONG_ROWS = Variant("long-rows", (2, LONGEST_SUM), _summed, _one_sign)
+LONG_ROWS = Variant("long-rows", (2, LONGEST_SUM), _summed, _one_sign, extreme=True)
 LONG_TILES = Variant(
-    "long-tiles", (128, 4096), _summed_in_tiles, _one_sign, tile=64, smaller=((64, 1024), *_IMAGES)
+    "long-tiles",
+    (128, 4096),
+    _summed_in_tiles,
+    _one_sign,
+    extreme=True,
+    tile=64,
+    smaller=((64, 1024), *_IMAGES),
 )
 PLAIN = Variant("plain", for_rare=True, valid=True, twice=True)
 VARIANTS = (
@@ -406,7 +427,7 @@ VARIANTS = (
     Variant("very-wide", (2, 65539), _very_long),
     Variant("very-tall", (65539, 2), _very_long),
     LONG_ROWS,
-    Variant("long-columns", (LONGEST_SUM, 2), _summed, _one_sign),
+    Variant("long-columns", (LONGEST_SUM, 2), _summed, _one_sign, extreme=True),
     LONG_TILES,
     Variant("many-inputs", serves=_summed_across, change=_one_sign, derive=_many_inputs),
     Variant("large-transposed", (259, 257), _usual, layout=_transposed, valid=True),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import plugrad as pg
+from plugrad._cli import main
 from plugrad._conformance.expected import matches
 from plugrad.extend import Precision, Spec
 from plugrad.testing import conformance_cases
@@ -382,3 +383,18 @@ def test_a_rewrite_is_named(formula, compiled, failures):
 def test_a_compiler_that_computes_what_is_written_passes(failures):
     patterns = ["device/rewrites", "device/compiled-training/*16/mlp", "Log1p/function"]
     assert not failures(*patterns, "Mul/function", compiled=as_written)
+
+
+def test_an_attribute_of_another_kind_excuses_nothing(failures):
+    with pytest.warns(
+        pg.errors.PluginWarning, match="'tf32', which is no plugrad.extend.Precision"
+    ):
+        assert failures(
+            "MatMul/values/float32/plain", precision="tf32", **faulty("MatMul", cutting(11))
+        )
+
+
+def test_the_report_names_what_a_device_declares(register, capsys):
+    register(simulated(precision=Precision(products="tf32", sqrt=3)), "sim")
+    assert main(["check", "--device=sim", "--case=Sqrt/values/float32/plain"]) == 0
+    assert "PRECISION sim:0 declares products=tf32, sqrt=3," in capsys.readouterr().out
