@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-# Work that beats the bandwidth by this much did not move its bytes: its result is a view.
+# Work that beats the fastest cache by this much did not move its bytes: its result is a view.
 _IMPOSSIBLE = 1.5
 
 
@@ -84,8 +84,11 @@ class Peaks:
         return Peaks(dict(flops), (*dict(sorted(self.bandwidths + other.bandwidths)).items(),))
 
     def bandwidth(self, size: float = math.inf) -> float | None:
-        """The best rate for a working set of `size` bytes: by default, that of memory."""
-        fits = sum(each <= size for each, _ in self.bandwidths)
+        """The best rate for a working set of `size` bytes: by default, that of memory.
+
+        A cache may hold much of a set somewhat larger than one that was measured.
+        """
+        fits = sum(2 * each <= size for each, _ in self.bandwidths)
         return max((rate for _, rate in self.bandwidths[max(fits - 1, 0) :]), default=None)
 
 
@@ -105,8 +108,9 @@ def rates(facts: Facts | None, seconds: float, dtype: str, peaks: Peaks | None) 
     if peaks and facts.flops is not None and facts.bytes is not None and facts.route != "host":
         limits = (facts.flops, peaks.flops.get(dtype)), (facts.bytes, peaks.bandwidth(facts.bytes))
         if all(peak for amount, peak in limits if amount):
-            shares = [amount / peak / seconds if peak else 0 for amount, peak in limits]
-            share, moved = (max(shares), moved) if shares[1] < _IMPOSSIBLE else (None, None)
+            share = max(amount / peak if peak else 0 for amount, peak in limits) / seconds
+        if facts.bytes / seconds > _IMPOSSIBLE * (peaks.bandwidth(0) or math.inf):
+            share = moved = None
     flops, moved = (amount / seconds if amount else None for amount in (facts.flops, moved))
     return Rates(flops, moved, share or None)
 

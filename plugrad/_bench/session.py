@@ -32,7 +32,6 @@ except ImportError as error:
     ) from error
 
 _CASE_SECONDS, _MODEL_SECONDS = 180, 1800
-_DENSE = 10  # Operations for each byte.
 
 
 @dataclass
@@ -215,10 +214,6 @@ class Session:
             if (facts := record.facts) and facts.bytes and facts.route != "host":
                 dtypes = needed.setdefault(record.case.device, set())
                 dtypes.update([record.case.dtype] if facts.flops else [])
-                if facts.route == "native" and (facts.flops or 0) > _DENSE * facts.bytes:
-                    # A convolution may beat the probes, and a rate that was reached is no limit.
-                    rate = (facts.flops or 0) / min(map(min, record.rounds))
-                    self._raise_peaks(record.case.device, Peaks({record.case.dtype: rate}))
         failures = []
         for device, dtypes in needed.items():
             answer, output = self._ask("peaks", _MODEL_SECONDS, device=device, dtypes=[*dtypes])
@@ -226,6 +221,12 @@ class Session:
                 failures.append(f"The limits of {device} cannot be measured:\n{output[-2000:]}")
             else:
                 self._raise_peaks(device, Peaks.from_json(answer))
+        for record in self.records:  # A kernel may beat the probes, and then they found no limit.
+            device, dtype, facts = record.case.device, record.case.dtype, record.facts
+            is_probed = dtype in self.peaks.get(device, Peaks()).flops
+            if is_probed and facts and facts.flops and facts.route == "native":
+                rate = facts.flops / min(map(min, record.rounds))
+                self._raise_peaks(device, Peaks({dtype: rate}))
         return failures
 
     def _raise_peaks(self, device: str, peaks: Peaks) -> None:

@@ -47,7 +47,7 @@ def test_the_share_is_that_of_the_limit_that_binds():
 
 
 def test_a_working_set_that_a_cache_may_hold_has_that_caches_bandwidth():
-    assert [PEAKS.bandwidth(size) for size in (1, 99, 100, 999, 1e6)] == [40, 40, 20, 20, 10]
+    assert [PEAKS.bandwidth(size) for size in (1, 199, 200, 1999, 1e6)] == [40, 40, 20, 20, 10]
 
 
 def test_there_is_no_share_of_an_unknown_limit_or_for_unknown_work():
