@@ -69,5 +69,6 @@ def _measure(name: str, source: str, observes: bool) -> dict[str, Any]:
         benchmark.do_teardown()
         del benchmark, function
         gc.collect()
+        gc.freeze()  # Else each case would pay to look through all the modules again.
     samples = result["samples"] if isinstance(result, dict) else [result]
     return {"samples": samples, "pace": meter.pace, "facts": facts}
