@@ -28,6 +28,8 @@ def kernel(device: CudaDevice, call: Call) -> Any:
         return _joining(device, call)
     if name in ("Imag", "Real"):
         return (lambda z: z.real) if name == "Real" else (lambda z: z.imag)
+    if name == "Prod" and not call.attrs["axis"]:
+        return structural.reshape(device._cupy, call)
     if name in _AS_ON_THE_CPU:
         return structural.KERNELS[name](device._cupy, call)
     if name in _UFUNCS and call.op.numpy is not None:
