@@ -153,12 +153,16 @@ def _attention_grad(
 
 def _attention_samples(s: Sampler) -> list[Sample]:
     def operands(batch: int, heads: int, groups: int, length: int, width: int) -> list[Any]:
-        shapes = [(s.m, heads, width), (length, groups, width), (length, groups, 2 * s.tile)]
+        shapes = [
+            (s.m, heads, width),
+            (length, groups, width),
+            (length, groups, width if s.tile > 1 else 2),
+        ]
         return [s.values(batch, *shape) for shape in shapes]
 
     return [
         Sample(*operands(2, 2, 2, s.n, 2 * s.tile), is_causal=True),
-        Sample(*operands(1, 4, 2, s.n, 2 * s.tile), s.mask(s.m, s.n), scale=0.25),
+        Sample(*operands(1, 4, 2, s.n, max(2, s.tile // 2)), s.mask(s.m, s.n), scale=0.25),
         Sample(*operands(2, 1, 1, 3, s.n), s.values(2, 1, 1, 3)),
     ]
 
@@ -166,7 +170,7 @@ def _attention_samples(s: Sampler) -> list[Sample]:
 def _attention_grad_samples(s: Sampler) -> list[Sample]:
     return [
         Sample(
-            s.values(*each.inputs[0].shape[:3], 2 * s.tile),
+            s.values(*each.inputs[0].shape[:3], each.inputs[2].shape[3]),
             *each.inputs,
             **each.attrs,
             with_mask=any(mask.dtype != bool for mask in each.inputs[3:]),

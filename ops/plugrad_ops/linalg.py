@@ -106,11 +106,12 @@ define(
         Sample(s.values(2, s.m, s.n), s.values(3 * s.tile, s.n), transpose_b=True),
         Sample(
             s.values(2, 1, s.n, s.m),
-            s.values(3, 2 * s.tile, s.n),
+            s.values(3, max(2, s.tile), s.n),
             transpose_a=True,
             transpose_b=True,
         ),
         Sample(s.values(s.n, s.m), s.values(8, s.n), transpose_a=True, transpose_b=True),
+        *([Sample(s.values(2, s.m, s.n), s.values(2, s.n, s.m))] if s.tile > 1 else []),
     ],
     primitive=True,
     flops=lambda call: (

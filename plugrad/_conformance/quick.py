@@ -70,7 +70,7 @@ def quick_cases(op: Op, device: Device) -> Filter:
                 and (is_handwritten or has_own_rule)
             )
         if is_handwritten:
-            return name not in _SLOW and (is_usual or name != "large")
+            return name not in _SLOW and (is_usual or name != "large" or not is_primitive(op))
         if is_primitive(op) and dtype in dtypes.FLOATS and name in _IN_EACH_FLOAT:
             return True
         return is_usual and (variant is PLAIN or (is_primitive(op) and name in _HARD))

@@ -22,7 +22,6 @@ Array = NDArray[Any]
 
 MOST_ELEMENTS = 1 << 20
 LONGEST_SUM = 16384
-_MOST_IN_CALL = 1_300_000  # Inputs and outputs together, where the size is free to shrink.
 _FAR = 2**31 - 1
 _EDGES = (0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -3.0)
 
@@ -242,8 +241,18 @@ class Variant:
 
         A `draw` of None is quick, and shows only whether there are any.
         """
-        drawn = (self._samples(op, dtype, draw, size) for size in (self.size, *self.smaller))
-        return next(filter(None, drawn), [])
+        if not self.smaller:
+            return self._samples(op, dtype, draw, self.size)
+        found: dict[int, Sample] = {}
+        for size in (self.size, *self.smaller):  # Each sample at the largest size that it fits.
+            shapes = enumerate(self._samples(op, dtype, None, size))
+            fit = {index: _is_affordable(_sizes(op, each)) for index, each in shapes}
+            if new := {index for index in fit if fit[index] and index not in found}:
+                drawn = enumerate(self._samples(op, dtype, draw, size))
+                found |= {index: each for index, each in drawn if index in new}
+            if fit and (all(fit.values()) or (found and draw is None)):
+                break
+        return [found[index] for index in sorted(found)]
 
     def _samples(
         self, op: Op, dtype: DType, draw: int | None, size: tuple[int, int]
@@ -256,7 +265,7 @@ class Variant:
         sampler = _Sampler(
             dtype, m, n, rng, self.tile, self.change, self.bad_index, elementwise, fenced
         )
-        sampler.dry = draw is None and max(m, n) >= 100
+        sampler.dry = draw is None and max(self.size) >= 100 and not (self.change and elementwise)
         try:
             drawn = op.draw_samples(sampler)
         except _TooLargeError:
@@ -265,10 +274,9 @@ class Variant:
             return []
         drawn = self.derive(op, drawn[0]) if self.derive else drawn
         samples = [Sample(*map(self._adapted, each.inputs), **each.attrs) for each in drawn]
-        if self.smaller:
-            fit = [sample for sample in samples if sum(_sizes(op, sample)) <= _MOST_IN_CALL]
-            return fit if fit[:1] == samples[:1] else []
-        return [sample for sample in samples if max(m, n) < 100 or _fits(op, sample)]
+        if self.smaller or max(m, n) < 100:
+            return samples
+        return [sample for sample in samples if _fits(op, sample)]
 
     def _adapted(self, drawn: Array) -> Array:
         array = np.asarray(drawn)
@@ -291,6 +299,11 @@ def _sizes(op: Op, sample: Sample) -> list[int]:
         outputs = signature.check(op, specs, sample.attrs)[1]
         sizes += [math.prod(spec.shape) for spec in outputs]
     return sizes
+
+
+def _is_affordable(sizes: list[int]) -> bool:
+    """For a call whose size is free to shrink."""
+    return sum(sizes) <= 1.25 * MOST_ELEMENTS or max(sizes) <= MOST_ELEMENTS // 4
 
 
 def _fits(op: Op, sample: Sample) -> bool:
@@ -370,8 +383,8 @@ def _very_long(op: Op, dtype: DType) -> bool:
 
 
 def _large_aligned(op: Op, dtype: DType) -> bool:
-    is_worthwhile = _usual(op, dtype) or (dtype._is_half and is_primitive(op))
-    return is_worthwhile and not has_tiles(op)
+    in_halves = is_primitive(op) or accumulates(op) or not is_exact(op)
+    return (_usual(op, dtype) or (dtype._is_half and in_halves)) and not has_tiles(op)
 
 
 def _tiled(op: Op, dtype: DType) -> bool:
@@ -408,7 +421,7 @@ LONG_TILES = Variant(
     _one_sign,
     extreme=True,
     tile=64,
-    smaller=((64, 1024), *_IMAGES),
+    smaller=((64, 1024), (256, 256), *_IMAGES),
 )
 PLAIN = Variant("plain", for_rare=True, valid=True, twice=True)
 VARIANTS = (

@@ -39,7 +39,7 @@ def test_numpy_cannot_read_its_buffers():
 def test_its_own_kernels_pass_the_kit():
     """tests/installed runs their other cases."""
     for case in conformance_cases("refdevice", ops=["device", *PRIMITIVES]):
-        if re.search("^device/|/values/.*/(plain|corners)", case.id):
+        if re.search("^device/(?!.*training)|/values/.*/(plain|corners)", case.id):
             case.run()
 
 

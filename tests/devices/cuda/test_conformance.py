@@ -15,8 +15,8 @@ from plugrad_devices.cuda import complex, factorizations, kernels, spectra
 # Any other op is generated source, at two builds for each dtype. test_target.py has those together.
 ON_CUPY = "|".join(sorted({"device", *kernels.ON_CUPY, *factorizations.KERNELS}))
 COMPLEX = "|".join(sorted(complex.NAMES))
-QUICK = rf"device/|(?!Cast/values/b?float16)({ON_CUPY})/values/\w+/plain"
-SLOW = rf"({ON_CUPY})/values/|\w+/values/(float32|complex64)/plain|\w+/values/\w+/index"
+QUICK = rf"device/(?!.*training|rewrites)|(?!Cast/values/b?float16)({ON_CUPY})/values/\w+/plain"
+SLOW = rf"({ON_CUPY})/values/(?!.*/(tiled|long-|large-aligned))|\w+/values/(float32|complex64)/plain|\w+/values/\w+/index"
 SLOW += rf"|({COMPLEX})/values/complex64/"
 
 
@@ -41,3 +41,10 @@ def test_cuda_has_the_cpus_kernels_but_for_ops_meant_for_the_host(cupy):
         wanted = "host" if op.on_host and op.name not in own else "native"
         wanted = "decomposed" if op.name in ("Angle", "SearchSorted") else wanted
         assert next(execution.routes(op, device, op.dtypes[:1])).kind == wanted, op
+
+
+@pytest.mark.parametrize(("value", "products"), [("1", "tf32"), ("0", "float32"), ("", "float32")])
+def test_cuda_declares_tf32_where_cupy_may_use_it(cupy, monkeypatch, value, products):
+    monkeypatch.setenv("CUPY_TF32", value)
+    known = placement.find_device("cuda:0")
+    assert type(known)(cupy, 0, known.driver, known.dtypes).precision.products == products

@@ -39,6 +39,16 @@ def test_a_training_step_neither_reads_nor_waits(opencl):
     assert float(losses[-1]) < float(losses[0]) < first
 
 
+def test_a_driver_that_cannot_round_division_correctly_declares_the_standards_bounds(opencl):
+    class Inexact:
+        single_fp_config = 0
+
+        def __getattr__(self, name):
+            return getattr(opencl._device, name)
+
+    assert type(opencl)("other:0", Inexact()).precision == pg.extend.Precision(division=2.5, sqrt=3)
+
+
 def test_threads_share_kernels_and_memory(opencl):
     def count(step):
         with pg.device("opencl"):

@@ -42,14 +42,15 @@ def failures(device, ops, pattern):
 @pytest.mark.parametrize("part", range(4))
 def test_the_cpu_passes(part):
     """Each large case needs builds of its own, so `plugrad check` runs more of them than this."""
-    small = "/(?!large|aligned|wide|tall|very)[^/]+$"
+    costly = "/function/(b?float16|float64)|/(cnn|transformer)$"
+    small = f"^(?!.*({costly})).*/(?!large|aligned|wide|tall|very|tiled|long)[^/]+$"
     assert not failures("cpu", BUILT_IN[part::4], f"{small}|/values/float32/large$")
 
 
 @pytest.mark.slow
 def test_a_device_with_few_dtypes_passes(register):
     register(Toy(NARROW))
-    assert not failures("toy", BUILT_IN, "^device/|/(values|gradient)/.*/plain")
+    assert not failures("toy", BUILT_IN, "^device/(?!.*training)|/(values|gradient)/.*/plain")
 
 
 def test_a_device_is_checked_in_the_dtypes_that_it_claims(register):
