@@ -24,5 +24,6 @@ formula_op = _script.formula_op
 kernel = _script.kernel
 numpy_op = _script.numpy_op
 
-del CONTROL_FLOW, Compiler, compilers_of  # noqa: F821 - only the built-in devices need these
+# Only the built-in devices need these.
+del CONTROL_FLOW, Compiler, CompilerKernel, compilers_of  # noqa: F821
 _publish(globals())

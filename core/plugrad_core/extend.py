@@ -30,6 +30,7 @@ from plugrad_core.types.ops import PreparedKernel as PreparedKernel
 from plugrad_core.types.ops import Rule as Rule
 from plugrad_core.types.regions import CONTROL_FLOW as CONTROL_FLOW
 from plugrad_core.types.regions import Compiler as Compiler
+from plugrad_core.types.regions import CompilerKernel as CompilerKernel
 from plugrad_core.types.regions import Region as Region
 from plugrad_core.types.samples import Sample as Sample
 from plugrad_core.types.samples import Sampler as Sampler

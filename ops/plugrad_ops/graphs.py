@@ -68,8 +68,8 @@ def _scan_outputs(
 
 _graph_op("Call(*values): The outputs of `graph`.", "graph", _outputs, "outputs")
 _graph_op(
-    "Cond(*values): The outputs of one of `branches` for the values. The first picks it, as "
-    "a bool or an index; one that is out of range picks the last.",
+    "Cond(*values): The outputs of one of `branches` for all the values. The first picks it "
+    "as an index, in which False is 0; one that is out of range picks the last.",
     "branches",
     lambda specs, branches: _outputs(specs, branches[0]),
 )

@@ -87,7 +87,11 @@ def _takes(plugins: Compilers, plan: Plan) -> bool:
             compiler.replaces_kernels
             or execution.routes_of(plan)[0].kernel is compiler.kernel(plan.op)
         )
-    return may and compiler.takes(plan.call(plan.device))
+    try:
+        return may and compiler.takes(plan.call(plan.device))
+    except Exception as error:
+        error.add_note(f"Raised as plugin {plugin!r} was asked whether it takes {plan.op.name}.")
+        raise
 
 
 def region_of(call: Call) -> Region:

@@ -8,7 +8,7 @@ from plugrad_core.extend import Call, Op, PreparedKernel, errors
 from plugrad_core.host import registry
 from plugrad_core.host.spelling import suggestion
 from plugrad_core.types import locations
-from plugrad_core.types.regions import CONTROL_FLOW, Compiler
+from plugrad_core.types.regions import CONTROL_FLOW, Compiler, CompilerKernel
 from plugrad_ops import PRIMITIVES
 
 
@@ -44,7 +44,7 @@ class GraphCompiler(Compiler):
     @cached_property
     def _kept(self) -> set[str]:
         listed = [self.keep] if isinstance(self.keep, str | Op) else self.keep
-        names = {each.name if isinstance(each, Op) else each for each in listed}
+        names = {str(getattr(each, "name", getattr(each, "__name__", each))) for each in listed}
         known = {name: repr(name) for name in registry.current().op_names()}
         for name in sorted(names - known.keys()):
             if hint := suggestion(name, known, 0.8):  # Else its plugin may just not be installed.
@@ -54,7 +54,7 @@ class GraphCompiler(Compiler):
 
     @cached_property
     def _kernel(self) -> PreparedKernel:
-        return PreparedKernel(self._prepare, direct=True)
+        return CompilerKernel(self._prepare, direct=True)
 
     def _prepare(self, call: Call) -> Any:
         from plugrad._graph.compiling import region_of

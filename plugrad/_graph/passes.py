@@ -136,9 +136,18 @@ def merge_scans(draft: Draft, outputs: Sequence[int]) -> list[int]:
 
 
 def draw_early(draft: Draft, inputs: Sequence[int]) -> None:
-    """Random numbers that come from the graph's inputs go first, which leaves one run of ops."""
-    given = set(inputs)
-    draft.nodes.sort(key=lambda node: not (node.has("random") and given.issuperset(node.inputs)))
+    """Random numbers go first if their keys need no floats, which leaves the rest as one run."""
+    ready, keys, draws = {*inputs, *draft.constants}, list[Placed](), list[Placed]()
+    for node in draft.nodes:
+        is_key = not any(draft.types[value].dtype.is_floating for value in node.inputs)
+        is_movable = node.has("random") or (is_key and not (node.has_effect or node.graphs))
+        if is_movable and ready.issuperset(node.inputs):
+            (draws if node.has("random") else keys).append(node)
+            ready.update(() if node.has("random") else node.outputs)
+    taken = [value for node in draws for value in node.inputs]
+    early = [*Draft(nodes=keys).needed((), taken), *draws]
+    moved = {*early}
+    draft.nodes = early + [node for node in draft.nodes if node not in moved]
 
 
 def is_compilable(plan: Plan) -> bool:

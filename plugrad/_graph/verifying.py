@@ -6,24 +6,39 @@ only if it is far larger than what nudging each rounded value by a few units doe
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from plugrad._graph import passes
 from plugrad._graph.draft import Draft
 from plugrad._graph.graph import Graph, Placed, map_graphs, values_of, with_graphs
-from plugrad_core.engine import dispatch, scope
+from plugrad_core.engine import dispatch, execution, scope
+from plugrad_core.engine.plan import Plan
 from plugrad_core.frontend.tensor import Tensor, wrap
+from plugrad_core.host import placement
 from plugrad_core.types.errors import InvalidArgumentError, PluginError
+from plugrad_core.types.regions import CompilerKernel
 
 _TRIALS = 16
-_NUDGE = 8  # Units in the last place, at most.
-_MARGIN = 4
 
 Array = NDArray[Any]
 _limits: Any = ml_dtypes.finfo
+
+
+class _Slack(NamedTuple):
+    """A result may differ by `units` of epsilon, or `margin` times the effect of a `nudge`."""
+
+    units: float
+    nudge: float
+    margin: float
+
+
+def _slack(dtype: np.dtype[Any]) -> _Slack:
+    """Small floats have no digits to spare."""
+    return _Slack(200, 8, 4) if dtype.itemsize >= 4 else _Slack(2, 1, 2)
 
 
 def is_on() -> bool:
@@ -37,7 +52,15 @@ def verify(node: Placed, inputs: Sequence[Any], results: Sequence[Any]) -> None:
     """Raises unless `results`, the buffers that a fused node gave for `inputs`, are right."""
     part: Graph = node.attrs["part"]
     given = [*map(wrap, inputs, part._types_of(part.inputs))]
-    got = [*map(values_of, map(wrap, results, part._types_of(part.outputs)))]
+    tensors = [*map(wrap, results, part._types_of(part.outputs))]
+    got = [*map(values_of, tensors)]
+    for tensor, before in node.attrs.get("returned", ()):
+        if values_of(tensor).tobytes() != before:
+            raise PluginError(
+                f"A kernel that plugin {node.attrs['plugin']!r} compiled has changed a buffer that "
+                "its previous call returned. Each call needs new ones, as tensors keep theirs."
+            )
+    node.attrs["returned"] = [(y, each.tobytes()) for y, each in zip(tensors, got, strict=True)]  # type: ignore[index]
     with scope.unseen(), np.errstate(all="ignore"):
         wanted = _op_by_op(part, given, 0)
         wrong = [*map(_differs, got, wanted)]
@@ -55,7 +78,8 @@ def verify(node: Placed, inputs: Sequence[Any], results: Sequence[Any]) -> None:
                 f"ops differs from them in {marks.sum()} of {marks.size} elements of the "
                 f"{part.specs[value]} that {last.op.name} gives, traced at {last.location}. "
                 f"At {list(at)} it has {ours[at]!s}, and op by op that is {theirs[at]!s}. "
-                "If the compiler simplifies algebra, turn that off, or `keep` the op whole."
+                "Any op that leads to it may be the cause, such as one whose formula an "
+                "algebraic simplifier has rewritten. `plugrad check` names such ops."
             )
 
 
@@ -63,15 +87,26 @@ def _op_by_op(graph: Graph, inputs: Sequence[Tensor], trial: int) -> list[Array]
     """Loops and branches run whole. Any `trial` but 0 nudges the inputs and what is rounded."""
     nudged = [_nudged(x, (), trial) for x in inputs]
     values = {**graph._constants, **dict(zip(graph.inputs, nudged, strict=True))}
+    plans = passes.Plans(Draft.of(graph))
     for node in graph.nodes:
         taken = [values[value] for value in node.inputs]
         attrs = map_graphs(node.attrs, _unfused) if node.graphs else node.attrs
-        with scope.Changed(device=node.site.device):
+        with scope.Changed(
+            device=placement.host() if _is_compiled(plans.of(node)) else node.site.device
+        ):
             made = dispatch.apply(node.op.name, taken, attrs)
         for value, y in zip(node.outputs, made if type(made) is list else [made], strict=True):
             is_function = node.op.family == "elementwise" and len(taken) == 1
+            y = dispatch.copy(y, graph._types[value].device)
             values[value] = _nudged(y, () if is_function else taken, trial)
     return [values_of(values[value]) for value in graph.outputs]
+
+
+def _is_compiled(plan: Plan) -> bool:
+    """Whether its eager kernel is a compiler's too, which might have the same fault."""
+    # With a precision or draws of its own, the host's values would differ.
+    is_own = plan.device.precision != placement.host().precision or "random" in plan.op.traits
+    return isinstance(execution.routes_of(plan)[0].kernel, CompilerKernel) and not is_own
 
 
 def _unfused(graph: Graph) -> Graph:
@@ -94,22 +129,22 @@ def _nudged(y: Tensor, sources: Sequence[Tensor], trial: int) -> Tensor:
         return y
     mixed = abs(exact).view(np.uint64) % np.uint64(2**31 - 1) * np.uint64(2 * trial**5 + 40503)
     units = (mixed % np.uint64(4093)).astype(float) / 2046 - 1
-    moved = exact * (1 + units * _NUDGE * float(_limits(y.dtype.dtype).eps))
+    moved = exact * (1 + units * _slack(y.dtype.dtype).nudge * float(_limits(y.dtype.dtype).eps))
     return wrap(y._type.device.upload(np.where(stays, exact, moved).astype(y.dtype.dtype)), y._type)
 
 
 def _differs(got: Array, wanted: Array) -> Array:
-    """In more than the last third of the digits."""
     if got.dtype.kind in "biu":
         return np.array(got != wanted)
-    limits = _limits(got.dtype)
+    limits = _limits(got_type := got.dtype)
     got, wanted = got.astype(np.complex128), wanted.astype(np.complex128)
     is_same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
-    allowed = float(limits.eps) ** (2 / 3) * abs(wanted) + float(limits.tiny)
+    allowed = _slack(got_type).units * float(limits.eps) * abs(wanted) + float(limits.tiny)
     return np.array(~(is_same | (np.isfinite(wanted) & (abs(got - wanted) <= allowed))))
 
 
 def _is_explained(got: Array, wanted: Array, nudged: Array) -> Array:
+    margin = _slack(got.dtype).margin
     got, wanted, nudged = (each.astype(np.complex128) for each in (got, wanted, nudged))
-    is_near = abs(got - wanted) <= _MARGIN * abs(nudged - wanted)
+    is_near = abs(got - wanted) <= margin * abs(nudged - wanted)
     return np.array((is_near & (nudged != wanted)) | (np.isfinite(nudged) != np.isfinite(wanted)))

@@ -24,7 +24,11 @@ def compilers_of(device: Device) -> Iterator[tuple[Compiler, str]]:
     impls = manager.hook.plugrad_compiler.get_hookimpls()
     for impl in sorted(impls, key=_precedence):
         others = [each.plugin for each in impls if each is not impl]
-        found = manager.subset_hook_caller("plugrad_compiler", others)(device=device)
+        try:
+            found = manager.subset_hook_caller("plugrad_compiler", others)(device=device)
+        except Exception as error:
+            error.add_note(f"Raised as plugin {impl.plugin_name!r} made the compiler of {device}.")
+            raise
         if isinstance(found, Compiler):
             yield found, impl.plugin_name
         elif found is not None:
@@ -45,7 +49,7 @@ def ask_compiler(compiler: Compiler, plugin: str, region: Region) -> Callable[..
         return None
 
 
-def _as_kernel(answer: Any) -> Any:
+def _as_kernel(answer: object) -> Callable[..., Any] | None:
     if not (answer is None or callable(answer)):
         raise PluginError(f"it must return a kernel or None, not {answer!r:.80}")
     return answer

@@ -13,6 +13,7 @@ from plugrad_core.types.devices import Backend, Device
 from plugrad_core.types.dtypes import DType
 from plugrad_core.types.errors import NotFoundError, PluginError, PluginWarning
 from plugrad_core.types.ops import Gradient, Kernel, Op, PreparedKernel
+from plugrad_core.types.regions import CompilerKernel
 
 
 class Registry:
@@ -102,8 +103,11 @@ class Registry:
                     for info, shown in asked.values()
                     if (kernel := _ask_for_kernel(info, shown, device, dtypes)) is not None
                 ]
-            _winner([info for info, _ in offers], f"a {device.backend} kernel for", op.name)
-            offers.sort(key=lambda offer: (_rank(offer[0], op.name), offer[0].name), reverse=True)
+            written = [info for info, kernel in offers if not isinstance(kernel, CompilerKernel)]
+            _winner(written, f"a {device.backend} kernel for", op.name)
+            offers.sort(
+                key=lambda x: (_rank(x[0], op.name), x[0] in written, x[0].name), reverse=True
+            )
             self._kernels[key] = [(info.name, kernel) for info, kernel in offers]
         return self._kernels[key]
 

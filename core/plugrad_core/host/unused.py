@@ -42,10 +42,17 @@ def entries(info: PluginInfo, ops: Mapping[str, Op], backends: Collection[str]) 
             yield Entry(f"has a kernel for {name} that never runs: {problem}.", [name])
         if backend is not None and backend not in backends:
             others = [each for each in backends if (name, each) not in kernels]
-            text, meant, sure = _misnamed("kernel", backend, "installed backend", others)
-            if backend.lower() == "gpu":  # That names a device, in TensorFlow's way.
-                text, meant, sure = f"{text} The backends are: {', '.join(backends)}.", others, True
-            yield Entry(text, [name] if meant else [], sure)
+            yield _misnamed_backend("kernel", backend, others, [name])
+    for part in info.parts:
+        for backend in part._compilers.keys() - {*backends} if isinstance(part, Plugin) else ():
+            yield _misnamed_backend("compiler", backend, backends, ops)
+
+
+def _misnamed_backend(what: str, name: str, others: Collection[str], ops: Collection[str]) -> Entry:
+    text, meant, sure = _misnamed(what, name, "installed backend", others)
+    if name.lower() == "gpu":  # That names a device, in TensorFlow's way.
+        return Entry(f"{text} The backends are: {', '.join(others)}.", ops, True)
+    return Entry(text, ops if meant else [], sure)
 
 
 def _misnamed(what: str, name: str, kind: str, known: Collection[str]) -> Entry:

@@ -48,6 +48,10 @@ class Region:
         return self._lower(self)
 
 
+class CompilerKernel(PreparedKernel):
+    """One that a compiler gives. A kernel that a plugin has written beats it, with no clash."""
+
+
 class Compiler(ABC):
     """What `plugrad_compiler` gives. Plugins subclass `KernelCompiler` or `GraphCompiler`."""
 

@@ -11,7 +11,17 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from plugrad_core.extend import Call, Compiler, Device, DType, Op, PreparedKernel, Region, errors
+from plugrad_core.extend import (
+    Call,
+    Compiler,
+    CompilerKernel,
+    Device,
+    DType,
+    Op,
+    PreparedKernel,
+    Region,
+    errors,
+)
 from plugrad_devices.compiler.affine import Layout, Shape, row_major
 from plugrad_devices.compiler.dialect import Dialect, KernelSource
 
@@ -50,7 +60,7 @@ class KernelCompiler(Compiler):
             )
         super().__init__(device)
         self.dialect = dialect
-        self._kernel = PreparedKernel(lambda call: self._queue.for_call(call), direct=True)
+        self._kernel = CompilerKernel(lambda call: self._queue.for_call(call), direct=True)
 
     @abstractmethod
     def build(self, source: KernelSource) -> Any:
@@ -117,7 +127,9 @@ class KernelCompiler(Compiler):
         machine = device.hardware, device.driver, sys.platform, build_cache.processor()
         entry = build_cache.Entry(device.backend, *key, *machine)
         if (content := entry.read()) is None:
-            entry.write(content := make())
+            if not isinstance(content := make(), bytes):
+                raise errors.ArgumentTypeError(f"`make` must return bytes, not {content!r:.60}.")
+            entry.write(content)
         return content
 
     def takes(self, call: Call) -> bool:

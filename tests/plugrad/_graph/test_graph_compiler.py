@@ -208,3 +208,53 @@ def test_the_switch_takes_only_0_or_1(vendor, monkeypatch):
     monkeypatch.setenv("PLUGRAD_CHECK_COMPILED", "yes")
     with pytest.raises(ValueError, match="0 or 1, not 'yes'"):
         replayed(lambda x: x * x + x, *on("vendor", 2.0))
+
+
+def test_the_switch_finds_a_fault_that_the_compilers_eager_kernels_share(vendor, monkeypatch):
+    vendor.compile = lambda self, region: lambda *xs: [xs[0]]
+    monkeypatch.setenv("PLUGRAD_CHECK_COMPILED", "1")
+    with pytest.raises(errors.PluginError, match="differs"):
+        replayed(lambda x: pg.sin(pg.exp(x)), *on("vendor", 2.0))
+
+
+def test_the_switch_finds_a_kernel_that_reuses_its_output(register, monkeypatch):
+    class Reusing(GraphCompiler):
+        def compile(self, region):
+            out = np.zeros(1, "f4")
+            return lambda x: [np.add(x * x, x, out=out)]
+
+    register(plugin := Plugin())
+    plugin.add_compiler("cpu", Reusing)
+    monkeypatch.setenv("PLUGRAD_CHECK_COMPILED", "1")
+    f = pg.function(lambda x: x * x + x)
+    with pytest.raises(errors.PluginError, match="previous call returned"):
+        [f(pg.constant([float(n)])) for n in range(3)]
+
+
+def test_the_switch_finds_an_error_of_a_tenth_in_bfloat16(vendor, monkeypatch):
+    vendor.change = staticmethod(lambda name, y, *xs: y * 1.1 if name == "AddV2" else y)
+    monkeypatch.setenv("PLUGRAD_CHECK_COMPILED", "1")
+    with pytest.raises(errors.PluginError, match="differs"):
+        replayed(lambda x: x * x + x, pg.cast(*on("vendor", np.linspace(0.1, 2, 9)), pg.bfloat16))
+
+
+def test_a_draw_from_a_computed_seed_does_not_split_the_step(vendor):
+    def f(x, seed):
+        y = x * x + x
+        return y * pg.random.stateless_uniform([2], seed + 1) + y
+
+    inputs = [1.0, 2.0], [3, 4]
+    np.testing.assert_allclose(replayed(f, *on("vendor", *inputs)), f(*map(pg.constant, inputs)))
+    assert len(graphs(vendor)) == 1
+
+
+def test_another_plugins_kernel_beats_the_compilers_without_a_clash(vendor, register):
+    register(other := Plugin(), "another")
+    other.kernel("Exp", "vendor")(lambda x: x)
+    assert float(pg.exp(*on("vendor", 2.0))) == 2
+
+
+def test_a_compiler_for_a_misspelt_backend_is_named(vendor):
+    vendor.plugin.add_compiler("CPU", vendor)
+    with pytest.warns(errors.PluginWarning, match=r"compiler for 'CPU'.*Did you mean 'cpu'"):
+        pg.exp(1.0)
