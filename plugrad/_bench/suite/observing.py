@@ -22,14 +22,15 @@ def facts_of(case: Case, work: Work, is_model: bool = False) -> dict[str, Any]:
     device = placement.find_device(case.device)
     facts: dict[str, Any] = {"shapes": [[*x.shape] for x in work.inputs]}
     results, grown, facts["memory"] = _run_once(device, work)
-    plans = []
+    plan, plans = None, []
+    if work.attrs is not None:  # Now, while the plan that has just run is sure to be cached.
+        plan = dispatch.find_plan(case.subject, work.inputs, work.attrs, device)
     if work.ops is not None and (trace := costs.traced(work.ops, runs=is_model)):
         plans = [plan for plan, *_ in trace.steps]
         facts.update(flops=trace.flops(), bytes=trace.bytes(results))
-        if work.attrs is not None and results and _are_views(results, trace.sources(), grown):
+        if plan is not None and results and _are_views(results, trace.sources(), grown):
             facts["bytes"] = 0 if facts["flops"] == 0 else None
-    if work.attrs is not None:
-        plan = dispatch.find_plan(case.subject, work.inputs, work.attrs, device)
+    if plan is not None:
         facts.update(attrs=in_words(given_attrs(plan)), route=_route(case, plan, plans))
     elif case.on_host:
         facts["route"] = "host"
