@@ -66,6 +66,7 @@ def test_a_data_dependent_op_has_no_known_cost():
     assert facts("BooleanMask", "5x7,5x7").get("flops") is None
 
 
+@pytest.mark.slow
 def test_the_limits_are_the_work_of_the_probes_over_the_devices_own_times(register, monkeypatch):
     device = register(Toy([pg.bool, pg.int32, pg.float32]), "toy").devices[0]
     monkeypatch.setattr(peaks, "_WORKING_SETS", [3 << 12])

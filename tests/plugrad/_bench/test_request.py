@@ -104,7 +104,7 @@ def test_the_inputs_drawn_for_a_shape_are_valid(ask, op, shapes, attrs):
     [
         (
             {"ops": "MatMul", "shapes": "2x3,4x5"},
-            "--shape 2x3,4x5 for MatMul: MatMul(float32[2, 3]",
+            "the inner sizes 3 and 4 differ",
         ),
         ({"ops": "MatMul", "shapes": "2x3"}, "takes the inputs (a, b); got 1"),
         ({"ops": "Tanh", "shapes": "2x-3"}, "'2x-3' is no shape"),

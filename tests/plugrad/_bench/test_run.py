@@ -41,6 +41,13 @@ def _installed(tmp_path, monkeypatch, pytestconfig):
         monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
 
 
+@pytest.fixture
+def _no_peaks(monkeypatch):
+    """The probes take seconds."""
+    monkeypatch.setattr("plugrad._bench.session.Session.measure_peaks", lambda self: [])
+
+
+@pytest.mark.usefixtures("_no_peaks")
 def test_each_trouble_is_named_and_the_rest_is_measured(bench, tmp_path):
     ops = [f"--op={name}" for name in ("Raises", "Crashes", "Tanj", "Hidden")]
     narrow = ["--bench", "forward_small", "--rounds", 1, "--machine", "my/box", "--out", "a"]
@@ -79,6 +86,7 @@ def test_an_interrupted_run_keeps_what_it_finished_and_all_before(bench, store, 
     assert run.unfinished and case.name == calls[0] and len(outcome.rounds) == 1
 
 
+@pytest.mark.usefixtures("_no_peaks")
 def test_a_broken_plugin_and_an_idle_pattern_are_named(bench, tmp_path):
     (tmp_path / "site" / "toy.py").write_text("import lost_driver")
     patterns = ["--bench", "Tanh.*forward_small", "--bench", "Tanj"]
@@ -125,6 +133,7 @@ def test_a_run_with_nothing_to_measure_writes_nothing(bench, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("_no_peaks")
 def test_two_devices_are_measured_and_compared(bench, tmp_path):
     for device in ("cpu", "toy"):
         choice = ["--bench", "Tanh.*backward_small|startup|first_call", "--out", device]

@@ -37,6 +37,12 @@ def devices(register):
     return [placement.host(), register(Toy(), "toy").devices[0]]
 
 
+@pytest.fixture
+def _no_kernels(monkeypatch):
+    """Listing them asks every plugin about every op."""
+    monkeypatch.setattr(selection, "_default_kernels", lambda device, dtypes: [])
+
+
 def _without_function(find, name):
     if name == "function":
         raise AttributeError(name)
@@ -69,6 +75,7 @@ def test_a_name_says_all_of_its_case_and_suits_asv(case):
     assert parse(case.name) == case and not set("-:") & set(case.name)
 
 
+@pytest.mark.usefixtures("_no_kernels")
 def test_a_new_op_and_a_new_device_are_in_the_default_selection(plugin, devices):
     plugin.formula_op("Twice", family="elementwise")(lambda x: x + x)
     cases = selection.select(devices, full=False)
@@ -82,6 +89,7 @@ def test_a_new_op_and_a_new_device_are_in_the_default_selection(plugin, devices)
     )
 
 
+@pytest.mark.usefixtures("_no_kernels")
 def test_many_plugins_fill_the_default_selection_but_none_is_left_out(plugin, devices):
     names = {f"Op{number}" for number in range(60)}
     for name in names:
