@@ -251,16 +251,17 @@ def _op_bodies(name: str, device: Device, quick: bool) -> Iterator[tuple[str, Bo
     taken = [dtype for dtype in taken if _samples(op, dtype, PLAIN)]
     if not taken:
         raise UncheckedError("it has no samples. Give the op a `samples` function")
-    is_quick = quick_cases(op, device) if quick else lambda check, dtype, variant: True
+    count = quick_cases(op, device) if quick else lambda check, dtype, variant: None
     for dtype, variant in product(taken, VARIANTS):
         checks = [
-            check
+            (check, most)
             for check in (CHECKS if variant.is_for(op, dtype) else ())
-            if is_quick(check.name, dtype, variant) and check.wanted(op, device, dtype, variant)
+            if (most := count(check.name, dtype, variant)) != 0
+            and check.wanted(op, device, dtype, variant)
         ]
         if checks and not _is_void(op, dtype, variant):
-            for check in checks:
-                body = partial(_run_check, check, op, device, dtype, variant)
+            for check, most in checks:
+                body = partial(_run_check, check, most, op, device, dtype, variant)
                 yield f"{check.name}/{dtype}/{variant.name}", body
 
 
@@ -280,9 +281,15 @@ def _is_void(op: Op, dtype: DType, variant: Variant) -> bool:
 
 
 def _run_check(
-    check: Check, op: Op, device: Device, dtype: DType, variant: Variant, routes: list[str]
+    check: Check,
+    most: int | None,
+    op: Op,
+    device: Device,
+    dtype: DType,
+    variant: Variant,
+    routes: list[str],
 ) -> None:
-    samples = _samples(op, dtype, variant)
+    samples = _samples(op, dtype, variant)[:most]
     if check.name == "function" and not is_replayed_in_full(op, dtype):
         samples = samples[:1]
     if check.name in ("values", "function") and variant.name != "huge":

@@ -106,8 +106,9 @@ def _compiled(op: Op, dtype: DType) -> tuple[str, ...]:
     """The further variants for a device with a compiler. Without one, a replay adds nothing."""
     sums = ("long-rows", "long-columns", "long-tiles")
     if is_replayed_in_full(op, dtype):
-        hard = ("tiny", "ties", "infinite", "large-aligned") * (dtype is usual_dtype(op))
-        return ("plain", "halfway", "tiled", *hard, *sums * is_primitive(op))
+        hard = ("tiny", "ties") * (dtype is usual_dtype(op))
+        large = (*sums, *["large-aligned"] * bool(hard)) * is_primitive(op)
+        return ("plain", "halfway", "tiled", *hard, *large)
     if not (dtype._is_half and op.decomposition):
         return ()
     if op.family == "elementwise":

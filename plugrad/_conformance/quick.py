@@ -6,6 +6,7 @@ the kernels that plugrad generates, each of which costs a build.
 
 from collections.abc import Callable
 
+from plugrad._conformance.function_check import has_compiler
 from plugrad._conformance.variants import (
     PLAIN,
     Variant,
@@ -20,8 +21,8 @@ from plugrad_core.host import placement, registry
 from plugrad_core.host.compilers import Compilers
 from plugrad_core.host.loading import BUILT_IN, manager
 
-Filter = Callable[[str, DType, Variant], bool]
-"""Takes a case's check, dtype and kind of input."""
+Filter = Callable[[str, DType, Variant], int | None]
+"""From a case's check, dtype and kind of input to how many of its samples run. None is all."""
 
 _SLOW = ("very-wide", "very-tall", "wide", "tall", "large-transposed")
 _HARD = ("nan", "huge", "tiny", "ties", "index-past-end", "tiled")
@@ -51,6 +52,9 @@ def _is_handwritten(op: Op, device: Device) -> bool:
 
 def quick_cases(op: Op, device: Device) -> Filter:
     is_handwritten, is_compiled = _is_handwritten(op, device), has_own_compiler(device)
+    is_generated = not (
+        is_handwritten or is_compiled or device is placement.host()
+    ) and has_compiler(device)
     rule_from = manager.infos.get(registry.current().gradient(op.name).plugin)
     has_own_rule = rule_from is not None and rule_from.tier != BUILT_IN
 
@@ -75,4 +79,11 @@ def quick_cases(op: Op, device: Device) -> Filter:
             return True
         return is_usual and (variant is PLAIN or (is_primitive(op) and name in _HARD))
 
-    return is_quick
+    def count(check: str, dtype: DType, variant: Variant) -> int | None:
+        if not is_quick(check, dtype, variant):
+            return 0
+        # Each sample of a generated kernel is a build.
+        is_central = is_primitive(op) and dtype is usual_dtype(op)
+        return 1 if is_generated and not is_central else None
+
+    return count
