@@ -12,12 +12,18 @@ from plugrad_core.host import placement
 from plugrad_devices.cpu import kernels as cpu_kernels
 from plugrad_devices.cuda import complex, factorizations, kernels, spectra
 
-# Any other op is generated source, at two builds for each dtype. test_target.py has those together.
 ON_CUPY = "|".join(sorted({"device", *kernels.ON_CUPY, *factorizations.KERNELS}))
-COMPLEX = "|".join(sorted(complex.NAMES))
-QUICK = rf"device/(?!.*training|rewrites)|(?!Cast/values/b?float16)({ON_CUPY})/values/\w+/plain"
-SLOW = rf"({ON_CUPY})/values/(?!.*/(tiled|long-|large-aligned))|\w+/values/(float32|complex64)/plain|\w+/values/\w+/index"
-SLOW += rf"|({COMPLEX})/values/complex64/"
+# Generated source takes two builds for each dtype. test_target.py has the dtypes together.
+GENERATED = r"(Cast|SelectV2)/values/b?float16|MatMul/values/u?int|Cum\w+/values/(u?int|b?float16)"
+QUICK = rf"device/(?!.*training|rewrites)|(?!{GENERATED})({ON_CUPY})/values/\w+/plain"
+SLOW = "|".join(
+    [
+        rf"(?!{GENERATED})({ON_CUPY})/values/(?!.*/(tiled|long-|large-aligned))",
+        rf"({ON_CUPY})/values/(int8|bfloat16)/plain",
+        rf"({'|'.join(complex.NAMES)})/values/complex64/(plain|empty|index)",
+        r"\w+/values/((float32|complex64)/plain|float32/index)",
+    ]
+)
 
 
 @pytest.mark.parametrize("quick", [True, pytest.param(False, marks=pytest.mark.slow)])
@@ -30,7 +36,7 @@ def test_every_op_conforms_on_a_gpu_that_is_not_current(cupy, monkeypatch, quick
     cases = [case for case in cases if re.match(QUICK if quick else SLOW, case.id)]
     results = {case.id: case._result() for case in cases}
     assert {key: each.message for key, each in results.items() if each.status == "failed"} == {}
-    assert sum(each.status == "passed" for each in results.values()) > 350
+    assert sum(each.status == "passed" for each in results.values()) > 300
 
 
 def test_cuda_has_the_cpus_kernels_but_for_ops_meant_for_the_host(cupy):

@@ -107,6 +107,7 @@ def test_threads_use_different_gpus_at_once(cupy):
         with pg.device(f"cuda:{index % 2}"):
             return int(pg.gather(pg.range(50) * 2, index))
 
+    work(0)  # Else each thread would build the kernels.
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(50))) == list(range(0, 100, 2))
 

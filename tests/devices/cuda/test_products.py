@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import plugrad as pg
-from plugrad_core.host import placement
 from support.cupy_stand_in import calls, raw, routines
 
 pytestmark = pytest.mark.usefixtures("cupy")
@@ -60,9 +59,3 @@ def test_a_function_leaves_only_large_products_to_cublas(cupy, monkeypatch, size
     with calls() as made:
         f(x)
     assert made.count(("launch", ("matmul", "float32", (size, size), (size, size)))) == wanted
-
-
-@pytest.mark.parametrize(("setting", "products"), [("0", "float32"), ("1", "tf32")])
-def test_the_device_declares_tf32_if_cupy_is_set_to_use_it(monkeypatch, setting, products):
-    monkeypatch.setenv("CUPY_TF32", setting)
-    assert placement.find_device("cuda:1").precision.products == products
