@@ -56,7 +56,7 @@ def test_a_bad_matrix_gets_the_cpus_result_or_error_after_a_good_one(name, kind)
     outcome(name, np.eye(value.shape[-1])[None], "cuda:1")
     got, wanted = outcome(name, value, "cuda:1"), outcome(name, value, "cpu")
     if isinstance(wanted, str):
-        assert got == wanted
+        assert got in (wanted, wanted.partition(", in ")[2])  # The CPU also names the function.
         return
     for ours, theirs in zip(got, wanted, strict=True):
         np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-12, strict=True)

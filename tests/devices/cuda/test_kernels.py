@@ -76,7 +76,8 @@ def test_a_bad_value_raises_the_cpus_error_once_at_the_next_read(name, read):
     assert state.waits == waits
     with pytest.raises(expected.type) as caught:
         READS[read](result)
-    assert str(caught.value) == str(expected.value)
+    # Only an error that is raised at once can start with the function that was called.
+    assert str(caught.value) == str(expected.value).removeprefix("unsorted_segment_sum, in ")
     assert pg.gather(on_gpu([1.0, 2.0]), [1]).numpy().tolist() == [2]
 
 
