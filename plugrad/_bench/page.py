@@ -1,5 +1,6 @@
 """A report as one HTML page, with inline plots, no script and nothing to fetch."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from importlib import resources
@@ -91,7 +92,7 @@ def _table(
         for row, calls in lines:
             said = cells(row)
             figures = [_tag("td", each, "figure") for each in (said.before, said.after)]
-            ratio = _tag("b", f"{said.ratio} {said.change}".strip()) + _tag("small", said.interval)
+            ratio = _tag("b", f"{said.change} {said.ratio}".strip()) + _tag("small", said.interval)
             figures += [
                 f'<td class="figure ratio">{ratio}</td><td class="bar">{bars.bar(row)}</td>'
             ]
@@ -120,7 +121,7 @@ def _rooflines(comparison: Comparison, section: Section) -> Iterator[str]:
     if section.before == section.after and baseline.machine == other.machine:
         before = None  # The same roof, but for noise.
     placed = [row for row in section.rows if plots.point(row.after)]
-    dtypes = sorted({row.case.dtype for row in placed})
+    dtypes = [each for each, _ in Counter(row.case.dtype for row in placed).most_common()]
     if after is None or not (dtypes := [each for each in dtypes if plots.has_roof(after, each)]):
         return
     yield '<div class="rooflines">'

@@ -12,7 +12,7 @@ from plugrad._bench.report import number
 _BAR_WIDTH, _BAR_MARGIN = 200, 16
 _WIDTH, _HEIGHT = 440, 310
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 424, 12, 266
-_MOST_LABELS = 4
+_MOST_LABELS = 6
 
 
 class _Scale(NamedTuple):
@@ -20,7 +20,7 @@ class _Scale(NamedTuple):
 
     base: float
     low: int
-    high: int
+    high: float
     start: float
     end: float
 
@@ -30,7 +30,8 @@ class _Scale(NamedTuple):
 
     def ticks(self, most: int) -> list[float]:
         step = math.ceil((self.high - self.low) / most)
-        return [self.base**power for power in range(self.low, self.high + 1) if power % step == 0]
+        powers = range(self.low, math.floor(self.high) + 1)
+        return [self.base**power for power in powers if power % step == 0]
 
 
 def _scale(base: float, values: Sequence[float], start: float, end: float) -> _Scale:
@@ -74,12 +75,14 @@ def roofline(rows: Sequence[Row], dtype: str, before: Peaks | None, after: Peaks
     roofs = [(kind, p) for kind, p in (("old", before), ("new", after)) if p and has_roof(p, dtype)]
     points = [found for row in rows for side in (row.before, row.after) if (found := point(side))]
     ridges = [peaks.flops[dtype] / peaks.bandwidths[-1][1] for _, peaks in roofs]
-    tops = [1.3 * peaks.flops[dtype] / 1e9 for _, peaks in roofs]
+    tops = [2 * peaks.flops[dtype] / 1e9 for _, peaks in roofs]
     across = [*(each / 3 for each in ridges), *(2 * each for each in ridges)]
     x = _scale(
         10.0, across + [a * margin for a, _ in points for margin in (0.9, 1.1)], _LEFT, _RIGHT
     )
     y = _scale(10.0, tops + [b * margin for _, b in points for margin in (0.8, 1.2)], _BOTTOM, _TOP)
+    highest = max(tops + [1.3 * rate for _, rate in points])
+    y = y._replace(high=max(math.log10(highest), y.low + 1))  # No empty decade above the roof.
     parts = [*_axes(x, y)]
     for kind, peaks in roofs:
         memory, cache = peaks.bandwidth(), peaks.bandwidth(0)
@@ -105,7 +108,7 @@ def _axes(x: _Scale, y: _Scale) -> Iterator[str]:
     for tick in y.ticks(6):
         yield f'<path class="grid" d="M{_LEFT} {y(tick)}H{_RIGHT}"/>'
         yield f'<text class="end" x="{_LEFT - 6}" y="{y(tick) + 4}">{tick:g}</text>'
-    yield f'<text x="{(_LEFT + _RIGHT) / 2}" y="{_HEIGHT - 6}">operations a byte</text>'
+    yield f'<text x="{(_LEFT + _RIGHT) / 2}" y="{_HEIGHT - 6}">operations per byte</text>'
     yield f'<text transform="translate(12 {(_TOP + _BOTTOM) / 2}) rotate(-90)">GFLOP/s</text>'
 
 
@@ -131,23 +134,20 @@ def _marks(row: Row, x: _Scale, y: _Scale) -> str:
 
 
 def _labels(rows: Sequence[Row], x: _Scale, y: _Scale) -> Iterator[str]:
-    """Names for the largest changes and then the longest cases, where none covers another."""
-    taken: list[tuple[float, float, float]] = []
+    """Names for the largest changes and then the longest cases, where they cover nothing."""
 
     def rank(row: Row) -> tuple[float, float]:
         return -abs(math.log(row.ratio.value)) * bool(row.ratio.change), -row.after.value
 
-    for row in sorted(rows, key=rank):
-        if len(taken) < _MOST_LABELS and (found := point(row.after)):
-            text = f"{row.case.subject[:24]} {row.case.phase.replace('_', ' ')[:24]}"
-            width, top = 6.2 * len(text), y(found[1]) + 4
-            left = x(found[0]) + 8
-            left = left if left + width < _WIDTH else left - 16 - width
-            if all(
-                abs(top - t) > 14 or left > end or left + width < start for start, end, t in taken
-            ):
-                taken.append((left, left + width, top))
-                side = (
-                    f'end" x="{left + width:.0f}' if left < x(found[0]) else f'start" x="{left:.0f}'
-                )
-                yield f'<text class="label {side}" y="{top:.0f}">{escape(text)}</text>'
+    dots = [(row, x(p[0]), y(p[1])) for row in sorted(rows, key=rank) if (p := point(row.after))]
+    taken = [(across - 3, across + 3, down) for _, across, down in dots]
+    for row, across, down in dots:
+        text = f"{row.case.subject[:24]} {row.case.phase.replace('_', ' ')[:24]}"
+        width = 6.6 * len(text)
+        for anchor, left in (("start", across + 8), ("end", across - 8 - width)):
+            is_free = all(abs(down - d) > 10 or left > b or left + width < a for a, b, d in taken)
+            if is_free and _LEFT < left < _WIDTH - width and len(taken) < len(dots) + _MOST_LABELS:
+                taken.append((left, left + width, down))
+                place = f'x="{left + width * (anchor == "end"):.0f}" y="{down + 4:.0f}"'
+                yield f'<text class="label {anchor}" {place}>{escape(text)}</text>'
+                break

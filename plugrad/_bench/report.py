@@ -162,7 +162,7 @@ class Report:
         else:
             words = [word for unit in _WORDS.values() for word in unit.values() if word]
             counts = [f"{changes.count(word)} {word}" for word in words if word in changes]
-            main = f"of {counted(len(rows), 'case')}, {', '.join(counts) or 'none changed'}"
+            main = ", ".join([*counts, f"{changes.count('')} within the noise"])
         extras = {
             "failed": sum(len(c.failed) for c in self.comparisons),
             "missing": sum(len(c.missing) for c in self.comparisons),
@@ -172,6 +172,7 @@ class Report:
         parts = [main if rows else "nothing was compared"]
         parts += [f"{count} {what}" for what, count in extras.items() if count]
         opening = {"unclear": "Passed, with doubts"}.get(self.status, self.status.capitalize())
+        opening += f" {counted(len(rows), 'case')}" * (self.status == "compared")
         return f"{opening}: {'; '.join(parts)}."
 
     def largest_changes(self, comparison: Comparison) -> list[Row]:

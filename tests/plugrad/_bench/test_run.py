@@ -140,7 +140,7 @@ def test_two_devices_are_measured_and_compared(bench, tmp_path):
         assert bench("run", "--device", device, "--rounds", 1, *choice)[0] == 0
     status, out = bench("compare", "cpu", "toy", "--html", "r.html")
     assert status == 0 and "toy:0 against cpu" in out
-    assert "Compared: of 3 cases" in (tmp_path / "r.html").read_text()
+    assert "Compared 3 cases" in (tmp_path / "r.html").read_text()
 
 
 @pytest.mark.parametrize(
