@@ -162,7 +162,7 @@ class Report:
         else:
             words = [word for unit in _WORDS.values() for word in unit.values() if word]
             counts = [f"{changes.count(word)} {word}" for word in words if word in changes]
-            main = ", ".join([*counts, f"{changes.count('')} within the noise"])
+            main = ", ".join(counts) or "none differs beyond the noise"
         extras = {
             "failed": sum(len(c.failed) for c in self.comparisons),
             "missing": sum(len(c.missing) for c in self.comparisons),
