@@ -64,7 +64,8 @@ def cells(row: Row) -> Cells:
         number(row.ratio.value),
         f"{number(row.ratio.low)} to {number(row.ratio.high)}",
         _WORDS[row.case.unit][row.ratio.change],
-        *("" if rate is None else number(rate / 1e9) for rate in (flops, moved)),
+        number(flops / 1e9) if flops else "",
+        number(moved / 1e9) if moved else "",
         "" if share is None else f"{share:.0%}" if share >= 0.01 else "<1%",
     )
 
