@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -15,7 +16,7 @@ NARROWED = """
 plugrad() {{
     case "$1 $2" in
         "bench run") set -- "$@" --bench '{bench}' --rounds 1 ;;
-        "bench check") set -- "$@" --bench '{bench}' --fail-above 20 ;;
+        "bench check") set -- "$@" --bench '{bench}' --fail-above 3 ;;
         check*) set -- "$@" --op {op} --case '*/values/float32/*' ;;
     esac
     command plugrad "$@"
@@ -23,7 +24,7 @@ plugrad() {{
 """
 SLOWED = """
 import time
-kernel("Tanh", lambda x: time.sleep(0.01) or np.tanh(x))
+kernel("Exp", lambda x: time.sleep(0.03) or np.exp(x))
 """
 
 
@@ -33,12 +34,17 @@ class Repository:
     def __init__(self, tmp_path_factory, kind, name, op, device):
         need_program("git")
         self.environment = clean_environment(tmp_path_factory)
+        # After its own packages it sees those of the tests, and so has pip and asv.
+        tools = Path(need_module("asv").__path__[0]).parent
+        (self.environment.site / "tools.pth").write_text(f"{tools}\n")
         self.environment.run("plugrad", "new", kind, name)
         self.root = self.environment.work = self.environment.work / name
         text = (self.root / ".github" / "workflows" / "ci.yml").read_text()
         (job,) = need_module("yaml").safe_load(text)["jobs"].values()
         self.steps = {step["name"]: step["run"] for step in job["steps"] if "run" in step}
-        self._narrowed = NARROWED.format(op=op, bench=f"{device}.*{op}.*forward_small")
+        self._narrowed = NARROWED.format(
+            op=op, bench=f"{device}.*[.]{op}[.]time_forward_small_float32"
+        )
         self.shell("git init -q")
         self.first = self.commit()
 
@@ -61,7 +67,7 @@ class Repository:
 
 
 def test_a_devices_workflow_catches_a_slowdown_and_asv_graphs_it(tmp_path_factory):
-    repository = Repository(tmp_path_factory, "device", "my-chip", "Tanh", "chip")
+    repository = Repository(tmp_path_factory, "device", "my-chip", "Exp", "chip")
     *steps, benchmark, compare = repository.steps.values()
     for step in (*steps, benchmark):
         repository.shell(step)
@@ -74,16 +80,16 @@ def test_a_devices_workflow_catches_a_slowdown_and_asv_graphs_it(tmp_path_factor
     assert f"filed under commit {second[:8]} of my-chip" in repository.shell(benchmark)
     repository.shell(compare, status=1, BASE=repository.first)
     summary = repository.read("reports/summary")
-    assert summary.startswith("## Failed: 1 of 1 case") and "Tanh forward small" in summary
+    assert summary.startswith("## Failed: 1 of 1 case") and "Exp forward small" in summary
     assert f"{second[:8]} against {repository.first[:8]}" in repository.read("reports/bench.html")
 
     for command in re.findall(
         r"^ +(plugrad bench merge .*|asv publish)", repository.read("benchmarks/__init__.py"), re.M
     ):
         repository.shell(command)
-    (graph,) = (repository.root / ".asv/html/graphs").rglob("machine-ci/**/*Tanh.time_*")
+    (graph,) = (repository.root / ".asv/html/graphs").rglob("machine-ci/**/*Exp.time_*")
     (_, before), (_, after) = json.loads(graph.read_text())
-    assert after > 0.01 > before > 0
+    assert after > 0.03 > before > 0
 
 
 def test_an_ops_workflow_passes_on_its_first_commit(tmp_path_factory):

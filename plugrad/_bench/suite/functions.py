@@ -122,7 +122,7 @@ def _steady(case: Case, source: Any) -> Made:
             return facts_of(case, calls[0], is_model=isinstance(source, tuple))
 
     attributes = {"setup": setup, "facts": facts, "timer": lambda: perf_counter() / batch}
-    return run, {**attributes, "repeat": (3, 50, 0.15)}
+    return run, {**attributes, "batch": lambda: batch, "repeat": (3, 50, 0.15)}
 
 
 def _first_call(case: Case) -> Made:

@@ -4,7 +4,6 @@ A shared machine slows down for seconds at a time, as neighbours take its caches
 sample of a process is then slow alike, and only other work shows that the code is not to blame.
 """
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -15,14 +14,10 @@ _LONGEST_PROBE_SECONDS = 0.01
 
 
 class Meter:
-    """Call `mark` before, between and after the samples.
-
-    `pace` is the time of a fixed loop around the calmest sample, stretched by the share of that
-    sample which its threads spent waiting for a core.
-    """
+    """Call `mark` before, between and after the samples."""
 
     def __init__(self) -> None:
-        self.pace = math.inf
+        self._samples: list[tuple[float, float]] = []  # Its time without waits, and the loop's.
         self._last: tuple[float, ...] = ()
 
     def marking(self, action: Callable[[], None]) -> Callable[[], None]:
@@ -34,15 +29,23 @@ class Meter:
 
     def mark(self) -> None:
         if self._last:
-            before, *clocks = self._last
-            elapsed, ran, waited = (now - then for now, then in zip(_clocks(), clocks, strict=True))
+            # The clocks are read in the reverse order, so that every wait lies within `elapsed`.
+            before, start, ran, waited = self._last
+            waited, ran, elapsed = _waited() - waited, process_time() - ran, perf_counter() - start
+            # One thread loses the time that it waits. Several lose their share of it.
+            share = max(ran, 1e-6) / (max(ran, 1e-6) + max(waited, 0))
+            unhindered = max(elapsed - waited, elapsed * share)
             # A long sample meets more of the machine's moods, so the loop runs for longer too.
-            loop = _time_loop(min(elapsed / 10, _LONGEST_PROBE_SECONDS))
-            stretch = 1 + max(waited, 0) / max(ran, elapsed - waited, 1e-6)
-            self.pace = min(self.pace, (before + loop) / 2 * stretch)
+            loop = _time_loop(min(unhindered / 10, _LONGEST_PROBE_SECONDS))
+            self._samples.append((unhindered, (before + loop) / 2))
         else:
             loop = _time_loop(_LONGEST_PROBE_SECONDS / 5)
-        self._last = loop, *_clocks()
+        self._last = loop, perf_counter(), process_time(), _waited()
+
+    def pace(self, best_seconds: float) -> float:
+        """A fixed loop's time around the best samples, stretched as waiting stretched the best."""
+        best = sorted(self._samples)[:3]
+        return median(loop for _, loop in best) * max(1, best_seconds / best[0][0])
 
 
 def _time_loop(seconds: float) -> float:
@@ -55,10 +58,6 @@ def _time_loop(seconds: float) -> float:
         times.append(perf_counter() - start)
         if start + times[-1] > end:
             return median(times)
-
-
-def _clocks() -> tuple[float, float, float]:
-    return perf_counter(), process_time(), _waited()
 
 
 def _waited() -> float:

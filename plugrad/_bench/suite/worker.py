@@ -62,6 +62,7 @@ def _measure(name: str, source: str, observes: bool) -> dict[str, Any]:
         function.setup()
         result = benchmark.do_run()
         meter.mark()
+        batch = getattr(function, "batch", lambda: 1)()
         facts = function.facts() if observes and hasattr(function, "facts") else {}
     except SkipNotImplemented as reason:
         return {"skipped": str(reason)}
@@ -71,4 +72,4 @@ def _measure(name: str, source: str, observes: bool) -> dict[str, Any]:
         gc.collect()
         gc.freeze()  # Else each case would pay to look through all the modules again.
     samples = result["samples"] if isinstance(result, dict) else [result]
-    return {"samples": samples, "pace": meter.pace, "facts": facts}
+    return {"samples": samples, "pace": meter.pace(batch * min(samples)), "facts": facts}
