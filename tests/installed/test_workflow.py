@@ -21,6 +21,7 @@ plugrad() {{
     esac
     command plugrad "$@"
 }}
+asv() {{ python -m asv "$@"; }}
 """
 SLOWED = """
 import time

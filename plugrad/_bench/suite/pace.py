@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
-from time import perf_counter, process_time
+from time import perf_counter, process_time, thread_time
 
 _LONGEST_PROBE_SECONDS = 0.01
 
@@ -30,22 +30,24 @@ class Meter:
     def mark(self) -> None:
         if self._last:
             # The clocks are read in the reverse order, so that every wait lies within `elapsed`.
-            before, start, ran, waited = self._last
-            waited, ran, elapsed = _waited() - waited, process_time() - ran, perf_counter() - start
+            before, start, ran, own, waited = self._last
+            waited, own, ran = _waited() - waited, thread_time() - own, process_time() - ran
+            elapsed = perf_counter() - start
             # One thread loses the time that it waits. Several lose their share of it.
             share = max(ran, 1e-6) / (max(ran, 1e-6) + max(waited, 0))
-            unhindered = max(elapsed - waited, elapsed * share)
+            unhindered = max(elapsed - waited, elapsed * share, min(own, elapsed))
             # A long sample meets more of the machine's moods, so the loop runs for longer too.
             loop = _time_loop(min(unhindered / 10, _LONGEST_PROBE_SECONDS))
             self._samples.append((unhindered, (before + loop) / 2))
         else:
             loop = _time_loop(_LONGEST_PROBE_SECONDS / 5)
-        self._last = loop, perf_counter(), process_time(), _waited()
+        self._last = loop, perf_counter(), process_time(), thread_time(), _waited()
 
     def pace(self, best_seconds: float) -> float:
         """A fixed loop's time around the best samples, stretched as waiting stretched the best."""
-        best = sorted(self._samples)[:3]
-        return median(loop for _, loop in best) * max(1, best_seconds / best[0][0])
+        # Not the very best: a wait is counted when it ends, which may be in a later sample.
+        unhindered, loop = map(median, zip(*sorted(self._samples)[:3], strict=True))
+        return float(loop * max(1, best_seconds / unhindered))
 
 
 def _time_loop(seconds: float) -> float:

@@ -8,19 +8,20 @@ from plugrad._bench.suite import pace
 @pytest.mark.parametrize(
     ("samples", "expected"),
     [
-        ([(1, 1, 0)] * 3, 1),
-        ([(3, 1, 2), (2, 1, 1), (4, 1, 3)], 2),
-        ([(3, 1, 2), (1, 1, 0)], 1),
-        ([(2, 4, 4)], 2),
-        ([(5, 0, 0)], 1),
+        ([(1, 1, 1, 0)] * 3, 1),
+        ([(3, 1, 1, 2), (2, 1, 1, 1), (4, 1, 1, 3)], 2),
+        ([(3, 1, 1, 2), (1, 1, 1, 0)], 1),
+        ([(2, 4, 0, 4)], 2),
+        ([(1, 1, 1, 9)], 1),
+        ([(5, 0, 0, 0)], 1),
     ],
-    ids=["calm", "always waits", "once left alone", "four threads", "sleeps on a device"],
+    ids=["calm", "always waits", "once calm", "four threads", "an idle thread waits", "sleeps"],
 )
 def test_the_pace_grows_as_waiting_for_a_core_stretches_the_best_sample(
     samples, expected, monkeypatch
 ):
-    """A sample is its seconds on the wall, on the cores, and in the queue for them."""
-    clocks = {"perf_counter": 0, "process_time": 0, "_waited": 0}
+    """A sample is its seconds on the wall, on all cores, on its own, and waiting for one."""
+    clocks = {"perf_counter": 0, "process_time": 0, "thread_time": 0, "_waited": 0}
     for name in clocks:
         monkeypatch.setattr(pace, name, lambda name=name: clocks[name])
     monkeypatch.setattr(pace, "_time_loop", lambda seconds: 1e-4)
