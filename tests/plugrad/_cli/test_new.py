@@ -1,7 +1,9 @@
 """`plugrad new`. tests/installed/test_generated.py installs what it writes."""
 
 import os
+import re
 import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import plugrad as pg
-from plugrad._cli import main
+from plugrad._cli import main, make_parser
 from plugrad_core.host import placement, registry
 
 
@@ -40,6 +42,15 @@ def test_the_device_has_the_name_and_every_primitive(name, register):
     found, device = registry.current(), placement.find_device(name)
     lacking = [p for p in pg.extend.PRIMITIVES if not found.kernels(found.op(p), device, ())]
     assert lacking == []
+
+
+def test_the_workflow_of_an_op_checks_and_measures_that_op():
+    """tests/installed/test_workflow.py runs that of a device, which differs only in its choices."""
+    assert main(["new", "op", "soft_ramp"]) == 0
+    text = Path("soft_ramp/.github/workflows/ci.yml").read_text().replace("\\\n", "")
+    commands = re.findall(r"^ +(?:run: )?plugrad (.*)", text, re.MULTILINE)
+    check, run, compare = (make_parser().parse_args(shlex.split(each)) for each in commands)
+    assert (check.plugin, run.op, compare.op) == ("soft_ramp", ["SoftRamp"], ["SoftRamp"])
 
 
 def test_only_a_device_is_compiled(capsys):
