@@ -21,7 +21,7 @@ _MANY_SAMPLES = 8
 _MOST_SHARED_NOISE = 0.2  # What is beyond this is one case's own trouble, and not the machine's.
 _PRIOR_ROUNDS = 3  # The weight of the noise that is expected, against the noise that is seen.
 _STANDARD_ERRORS = 3.5  # For ten cases. With more, each must be less likely to raise a false alarm.
-_PACE_DOUBT = 0.3  # Work slows down more or less than the loop that gives the pace.
+_SENSITIVITIES = (0.6, 1.1)  # Work slows down as the pace does, to a power between these.
 _LEAST_MARGIN = 1.04
 _WORTH_FINDING = 1.25  # Times the limit. A slowdown of this much must not pass for none.
 
@@ -81,7 +81,7 @@ class _Estimate(NamedTuple):
     squares: float
     freedom: int
     weight: float
-    doubt: float
+    doubts: tuple[float, ...]
 
 
 def _ratios(pairs: Sequence[Pair], by_pace: bool) -> list[Ratio]:
@@ -95,10 +95,11 @@ def _ratios(pairs: Sequence[Pair], by_pace: bool) -> list[Ratio]:
     for pair, each in zip(pairs, estimates, strict=True):
         shared = _variance(_USUAL_NOISE[each.kind] ** 2, squares[each.kind], freedom[each.kind])
         error = math.sqrt(each.weight * _variance(shared, each.squares, each.freedom))
-        margin = errors * error + each.doubt
+        least = each.mean + min(each.doubts) - errors * error
+        most = each.mean + max(each.doubts) + errors * error
         old, new = (min(values) for values in _figures(pair))
-        low = min(new / old / _LEAST_MARGIN, math.exp(each.mean - min(margin, 50)))
-        high = max(new / old * _LEAST_MARGIN, math.exp(each.mean + min(margin, 50)))
+        low = min(new / old / _LEAST_MARGIN, math.exp(max(least, -99)))
+        high = max(new / old * _LEAST_MARGIN, math.exp(min(most, 99)))
         found.append(Ratio(old, new, low, high))
     return found
 
@@ -130,13 +131,14 @@ def _estimate(pair: Pair, by_pace: bool) -> _Estimate:
         squares += sum((each - mean) ** 2 for each in corrected)
         paces.append(fmean(logs))
         counts.append(kept)
-    doubt = _PACE_DOUBT * abs(paces[1] - paces[0])
+    doubts = tuple((1 - power) * (paces[1] - paces[0]) for power in _SENSITIVITIES)
     samples = [len(each) for side in sides for each in side.rounds]
     kind = "many samples" if min(samples, default=_MANY_SAMPLES) >= _MANY_SAMPLES else "few samples"
     if not all(side.rounds for side in sides):
         quartiles = [side.quartiles for side in sides if side.quartiles]
         doubt = sum(abs(math.log(high / low)) / 2 for low, high in quartiles)
+        doubts = (-doubt, doubt)
         kind = "many samples" if len(quartiles) == 2 else "few samples"
     kind = "memory" if pair.unit == "bytes" else kind
     weight = sum(1 / count for count in counts)
-    return _Estimate(kind, means[1] - means[0], squares, sum(counts) - 2, weight, doubt)
+    return _Estimate(kind, means[1] - means[0], squares, sum(counts) - 2, weight, doubts)

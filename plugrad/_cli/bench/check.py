@@ -121,10 +121,7 @@ def _measure(base: Session, work: Session, limit: float) -> Comparison:
         return {key(row.case): row.ratio for row in compared(finished=False).judged}
 
     take_turns([key(record.case) for record in work.records], measure, ratios, limit)
-    failures = []
-    for session in (base, work):
-        failures += session.measure_peaks()
-        session.close()
+    failures = work.measure_peaks()
     comparison = compared(finished=True)
     comparison.remarks += failures
     return comparison
