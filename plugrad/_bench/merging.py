@@ -178,7 +178,9 @@ def _list_everything(
                 "`plugrad bench run --machine NAME`."
             )
     for case, found in versions.items():
-        listed[case.name] = {**listed.get(case.name, _entry(case)), "version": found[-1]}
+        # A later `asv run`, with another selection, may have dropped its entry.
+        entry = listed.get(case.name) or storage.list_entry(case, found[-1])
+        listed[case.name] = {**entry, "version": found[-1]}
         if len(set(found)) > 1:
             merged.remarks.append(f"The arguments of {case} changed. The site shows the newest.")
     storage.write_benchmarks(out, listed)
@@ -197,16 +199,3 @@ def _other_hardware(a: storage.Run, b: storage.Run) -> str:
         for key, value in mine.items()
         if value and (other := theirs.get(key)) and value != other
     )
-
-
-def _entry(case: Case) -> dict[str, Any]:
-    """For a result whose entry a later `asv run`, with another selection, has dropped."""
-    return {
-        "name": case.name,
-        "pretty_name": str(case),
-        "code": f"# {case}",
-        "params": [],
-        "param_names": [],
-        "type": "peakmemory" if case.measure == "peakmem" else "time",
-        "unit": case.unit,
-    }

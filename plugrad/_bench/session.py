@@ -140,7 +140,12 @@ class Session:
         self._installed, found = answer["installed"], answer["cases"]
         self.suppliers = answer["suppliers"]
         self.records = [
-            Record(case, _entry(case, each), source=each["source"], models=each["models"])
+            Record(
+                case,
+                storage.list_entry(case, each["version"], each["about"]),
+                source=each["source"],
+                models=each["models"],
+            )
             for each in found
             if (case := parse(each["name"])) and any(p.search(case.name) for p in wanted)
         ]
@@ -268,17 +273,3 @@ class Session:
         finally:
             if not self.path.exists():  # Notes alone would be taken for results that were lost.
                 beside.unlink(missing_ok=True)
-
-
-def _entry(case: Case, listed: Mapping[str, Any]) -> dict[str, Any]:
-    """The case as asv's list of benchmarks has it."""
-    return {
-        "name": case.name,
-        "pretty_name": str(case),
-        "code": f"# {case}\n{listed['about']}",
-        "params": [],
-        "param_names": [],
-        "type": "peakmemory" if case.measure == "peakmem" else "time",
-        "unit": case.unit,
-        "version": listed["version"],
-    }

@@ -125,6 +125,20 @@ def read_benchmarks(folder: Path) -> dict[str, Any]:
     return listed
 
 
+def list_entry(case: Case, version: str | None, about: str = "") -> dict[str, Any]:
+    """The case as asv's list of benchmarks has it."""
+    return {
+        "name": case.name,
+        "pretty_name": str(case),
+        "code": f"# {case}\n{about}",
+        "params": [],
+        "param_names": [],
+        "type": "peakmemory" if case.measure == "peakmem" else "time",
+        "unit": case.unit,
+        "version": version,
+    }
+
+
 def write_benchmarks(folder: Path, entries: Mapping[str, Any]) -> None:
     write_json(folder / "benchmarks.json", {**dict(sorted(entries.items())), "version": ASV_FORMAT})
 
