@@ -266,6 +266,11 @@ class Session:
         with tempfile.TemporaryDirectory() as folder:  # asv's own writing is not atomic.
             self._results.save(folder)
             data = storage.read_json(Path(folder, self._relative))
+        # asv graphs this column. Its own median rises on a busy machine, and hides a slowdown.
+        column = data["result_columns"].index("result")
+        for record in done:
+            if record.status == "measured":
+                data["results"][record.case.name][column] = [min(map(min, record.rounds))]
         beside = self.path.with_suffix(storage.NOTES_SUFFIX)
         try:
             storage.write_json(beside, notes)

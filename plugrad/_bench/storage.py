@@ -24,7 +24,8 @@ from plugrad._bench.facts import Facts, Peaks
 from plugrad._bench.suite.cases import Case, parse
 from plugrad_core.types.errors import InvalidArgumentError
 
-NOTES_FORMAT = 1
+NOTES_FORMAT = 2
+"""In format 1, asv's result is the median of the samples. In format 2 it is the best of them."""
 NOTES_SUFFIX = ".plugrad"
 ASV_FORMAT = 2
 NO_COMMIT = "0" * 40
@@ -289,10 +290,10 @@ def _read_notes(path: Path) -> dict[str, Any]:
     if not path.exists():  # Plain asv writes none.
         return {}
     notes = read_json(path)
-    if notes.get("format") != NOTES_FORMAT:
+    if notes.get("format") not in (1, NOTES_FORMAT):
         raise InvalidArgumentError(
-            f"{path} has format {notes.get('format')!r}, and this plugrad reads format "
-            f"{NOTES_FORMAT}. If a later plugrad wrote it, update this one."
+            f"{path} has format {notes.get('format')!r}, and this plugrad reads formats 1 "
+            f"and {NOTES_FORMAT}. If a later plugrad wrote it, update this one."
         )
     return notes
 
@@ -309,8 +310,10 @@ def _outcome(name: str, row: Mapping[str, Any], note: Mapping[str, Any]) -> Outc
     for value in (median, *(quartiles or ()), *(samples or ()), *paces):
         if not 1e-15 < _checked(value, int | float) < 1e18:
             raise ValueError(f"{name} has the value {value!r}")
-    if samples and not math.isclose(median, statistics.median(samples), rel_tol=1e-3):
-        raise ValueError(f"the result of {name} is not the median of its samples")
+    if samples:
+        result, median = median, statistics.median(samples)
+        if not any(math.isclose(result, each, rel_tol=1e-3) for each in (median, min(samples))):
+            raise ValueError(f"the result of {name} is not the median or the best of its samples")
     if (row.get("stats_repeat") or [None])[0] == 1:
         quartiles = None
     rounds = tuple(_split(samples or [], note.get("rounds", [])))

@@ -206,7 +206,7 @@ def _set(key, value):
         (".json", lambda text: text.replace("0.002", "-0.002"), "damaged"),
         (".json", lambda text: text.replace("0.002,", "Infinity,"), "damaged"),
         (".plugrad", lambda text: text[:-9], "truncated"),
-        (".plugrad", _set("format", 2), "update this one"),
+        (".plugrad", _set("format", 3), "update this one"),
         (".plugrad", _set("devices", [1]), "damaged"),
     ],
 )

@@ -65,7 +65,9 @@ def test_each_trouble_is_named_and_the_rest_is_measured(bench, tmp_path):
     assert run.machine["python"] == "{}.{}".format(*sys.version_info)
     listed = json.loads((tmp_path / "a" / "benchmarks.json").read_text())
     assert {case.name for case in run.outcomes} <= set(listed)
-    assert len(list(need_module("asv.results").iter_results(str(tmp_path / "a")))) == 1
+    (for_asv,) = need_module("asv.results").iter_results(str(tmp_path / "a"))
+    ((case, outcome),) = (each for each in run.outcomes.items() if each[1].rounds)
+    assert for_asv.get_result_value(case.name, []) == [min(outcome.rounds[0])]
 
 
 def test_an_interrupted_run_keeps_what_it_finished_and_all_before(bench, store, monkeypatch):
