@@ -9,7 +9,7 @@ from support.requirements import need
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-@pytest.mark.parametrize("device", ["cpu", "opencl:0"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("opencl:0", marks=pytest.mark.slow)])
 def test_the_demo_reaches_97_percent(device, monkeypatch):
     need(device in pg.devices(), device)
     monkeypatch.setenv("PLUGRAD_FALLBACK", "error")

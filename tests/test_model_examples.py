@@ -108,6 +108,7 @@ def test_gpt2_attends_alike_while_it_trains_but_for_the_dropout(gpt2, folder):
         assert np.allclose(logits, logits_in_numpy(folder, ids), atol=1e-4) == alike
 
 
+@pytest.mark.slow
 def test_gpt2_learns_a_text_and_saves_what_it_learnt(gpt2, folder, device, tmp_path, capsys):
     text, tuned = tmp_path / "text.txt", str(tmp_path / "tuned")
     text.write_text(" ".join(WORDS * 9))

@@ -23,6 +23,7 @@ def compiler(tmp_path):
     return {"CC": str(path), "PLUGRAD_CACHE_DIR": str(tmp_path / "cache")}
 
 
+@pytest.mark.slow
 def test_two_processes_fill_the_cache_a_later_one_compiles_nothing_and_damage_is_mended(
     compiler, run_python, tmp_path
 ):

@@ -151,6 +151,7 @@ def failures(name, device="cpu"):
     return {case.id.split("/")[1] for case in cases if case._result().status == "failed"}
 
 
+@pytest.mark.slow
 def test_the_kit_holds_the_cpus_own_kernel_to_the_definition(monkeypatch):
     from plugrad_devices.cpu import kernels
 

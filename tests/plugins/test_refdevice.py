@@ -36,6 +36,7 @@ def test_numpy_cannot_read_its_buffers():
         np.add(buffer, 1)
 
 
+@pytest.mark.slow
 def test_its_own_kernels_pass_the_kit():
     """tests/installed runs their other cases."""
     for case in conformance_cases("refdevice", ops=["device", *PRIMITIVES]):

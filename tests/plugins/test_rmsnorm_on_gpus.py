@@ -47,6 +47,7 @@ def test_the_cuda_kernels_build_with_nvrtc_and_agree_with_the_cpu(rmsnorm, dtype
     assert any("differentiate_rows" in source for source in cupy_stand_in.raw.cubins)
 
 
+@pytest.mark.slow
 def test_the_opencl_kernels_agree_with_the_cpu_in_groups_of_many_threads(rmsnorm, monkeypatch):
     need("opencl:0" in pg.devices(), "opencl:0")
     monkeypatch.setattr(placement.find_device("opencl:0"), "is_gpu", True)

@@ -67,6 +67,7 @@ def at_each_place(work, check, stride=1):
     assert count > 10
 
 
+@pytest.mark.slow
 def test_no_block_stays_open():
     v, layer = pg.Variable([[1.0, 2.0]]), pg.layers.Dropout(0.5)
 

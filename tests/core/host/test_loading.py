@@ -121,6 +121,7 @@ pg.no_gradient("Floor")
 """
 
 
+@pytest.mark.slow
 def test_a_packages_slips_are_told_to_its_author(install, run_python):
     install("slippery", SLIPPERY, "slippery:plugin")
     result = run_python("""

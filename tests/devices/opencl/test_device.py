@@ -172,6 +172,7 @@ def test_a_forked_process_gets_an_error_and_does_not_hang(opencl, monkeypatch):
         opencl.synchronize()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [1, 48])
 @pytest.mark.parametrize("name", ["sums", "sum in parts", "softmax", "matmul", "gather", "scans"])
 def test_no_launch_exceeds_its_kernel_s_own_group_size(opencl, register, monkeypatch, name, limit):
@@ -203,6 +204,7 @@ def test_no_memory_is_released_while_kernels_are_held_back(opencl):
     assert gate.event is None and not gate.dropped
 
 
+@pytest.mark.slow
 def test_a_build_with_the_user_s_options_is_not_served_to_other_runs(opencl, run_python, tmp_path):
     code = """
         import plugrad as pg

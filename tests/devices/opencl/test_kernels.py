@@ -63,6 +63,7 @@ def test_a_nan_is_the_maximum_wherever_it_is(device):
     assert_like_cpu(device, lambda x: [pg.reduce_max(x, 0), pg.argmax(x, 0), pg.argmax(x, 1)], x)
 
 
+@pytest.mark.slow
 def test_long_sums_stay_accurate(device):
     count = 1 << 20
     with pg.device(device.name):

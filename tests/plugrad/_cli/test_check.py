@@ -123,6 +123,7 @@ def test_an_option_that_takes_one_value_refuses_a_second(option, check, capsys):
     assert f"{option}: may be given only once" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_it_needs_no_pytest_and_ignores_the_fallback_policy(run_python):
     result = run_python(
         """

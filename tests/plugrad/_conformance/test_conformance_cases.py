@@ -53,6 +53,7 @@ def test_a_device_with_few_dtypes_passes(register):
     assert not failures("toy", BUILT_IN, "^device/(?!.*training)|/(values|gradient)/.*/plain")
 
 
+@pytest.mark.slow
 def test_a_device_is_checked_in_the_dtypes_that_it_claims(register):
     register(Toy(NARROW))
     found = results("toy", ops=["Cast", "Mean", "ArgMax", "Gather"])
@@ -82,6 +83,7 @@ def test_ids_are_unique_and_stable():
     assert not [each for each in ids if each.startswith("Tanh") and "index" in each]
 
 
+@pytest.mark.slow
 def test_everyday_third_party_ops_pass_on_each_device(mine, register):
     register(Toy())
     mine.formula_op("Gelu2", family="elementwise")(
@@ -102,6 +104,7 @@ def test_a_plugin_is_checked_on_all_devices(mine, register):
     assert {case.device for case in conformance_cases(plugin="mine")} == set(pg.devices())
 
 
+@pytest.mark.slow
 def test_a_plugin_answers_for_its_kernels_and_rules_of_other_ops(mine, register):
     register(Toy())
     mine.kernel("Sinh", "toy")(lambda x: x)
@@ -111,6 +114,7 @@ def test_a_plugin_answers_for_its_kernels_and_rules_of_other_ops(mine, register)
     assert "Cos/rule/float64/plain" in having("failed", results("cpu", plugin="mine"))
 
 
+@pytest.mark.slow
 def test_a_cpu_kernel_is_checked_against_the_one_that_it_beats(mine):
     mine.kernel("Exp")(np.exp2)
     mine.kernel("Sum")(lambda x, axis, keep_dims: np.max(x, axis, keepdims=keep_dims, initial=0))
@@ -150,6 +154,7 @@ def test_a_rule_that_leaves_through_numpy_is_checked_to_the_first_order(mine):
     assert found["Square2/second-gradient/float32/plain"].status == "unchecked"
 
 
+@pytest.mark.slow
 def test_a_formula_that_cancels_fails_on_the_cpu_and_is_not_held_against_a_device(mine, register):
     register(Toy())
     mine.formula_op("Naive", family="elementwise")(lambda x: pg.exp(x) - 1)

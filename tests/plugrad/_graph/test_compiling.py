@@ -85,6 +85,7 @@ def test_a_long_chain_and_its_gradient_are_one_call_however_they_are_cut(monkeyp
     assert len(kernels_of(f, x)) == 1
 
 
+@pytest.mark.slow
 def test_a_program_in_stages_keeps_its_broadcasts_faults_and_reduction():
     def body(x, column, divisor):
         first = y = x // divisor
