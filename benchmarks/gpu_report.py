@@ -159,9 +159,10 @@ def check(report: Report, title: str, share: float, options: Sequence[str]) -> b
         return False
     report.write(f"Cases: {', '.join(f'{n} {status}' for status, n in result['counts'].items())}.")
     if stopped := result["stopped"]:
-        done, total = (re.findall(r"(?m)^\[(\d+)/(\d+)\]", outcome.log) or [("0", "all")])[-1]
+        progress = re.findall(r"(?m)^\[(\d+)/(\d+)\]", outcome.log)
+        done = "{} of {} ops".format(*progress[-1]) if progress else "No op"
         running = ", ".join(f"`{row['id']}`" for row in stopped["running"]) or "no case"
-        report.write(f"{done} of {total} ops had finished. Still running: {running}.")
+        report.write(f"{done} had finished. Still running: {running}.")
     failed = [row for row in result["cases"] if row["status"] == "failed"]
     ops = ", ".join(dict.fromkeys(row["id"].partition("/")[0] for row in failed))
     lines = [f"{row['id']}\n  {row['message']:.1000}\n  {row['command']}" for row in failed]

@@ -181,7 +181,11 @@ def _attention_grad_samples(s: Sampler) -> list[Sample]:
 
 define(
     "Attention(query, key, value, *mask): softmax(scale * query key' + mask) value, for each head. "
-    "A bool mask is true where a query may see a key. A query that sees none gives zeros.",
+    "`query` is (batch, queries, heads, width), `key` (batch, keys, groups, width), `value` "
+    "(batch, keys, groups, value width) and the result (batch, queries, heads, value width). "
+    "Head h uses group h // (heads / groups). At most one mask broadcasts to (batch, heads, "
+    "queries, keys): floats to add, or bools that are true where a query may see a key. A query "
+    "that sees none gives zeros.",
     attrs={"is_causal": False, "scale": None},
     attr_docs=_ATTR_DOCS,
     own_dtype=["mask"],
@@ -195,7 +199,8 @@ define(
 )
 define(
     "AttentionGrad(dy, query, key, value, *mask): The gradients of Attention's query, key and "
-    "value, and if `with_mask` of its mask.",
+    "value, and if `with_mask` of its mask, each in the shape of that input. `dy` has the shape of "
+    "Attention's result.",
     attrs={"is_causal": False, "scale": None, "with_mask": False},
     attr_docs={**_ATTR_DOCS, "with_mask": "bool: the mask's gradient is a fourth output."},
     own_dtype=["mask"],

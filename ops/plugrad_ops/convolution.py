@@ -163,6 +163,8 @@ def _flops(roles: str, call: Call) -> int:
 
 def _define_convolutions(name: str, rank: int, images: str) -> None:
     geometry, layouts = partial(_geometry, rank), partial(_layouts, rank)
+    batch = f"(batch, {windows.AXES[rank]}, channels)"
+    taps = f"({windows.AXES[rank]}, in channels, out channels)"
 
     def bilinear(heading: str, roles: str, formula: Any, **fields: Any) -> None:
         _, (first, second), _ = parse(heading)
@@ -182,8 +184,9 @@ def _define_convolutions(name: str, rank: int, images: str) -> None:
         )
 
     bilinear(
-        f"{name}(input, filter): Slides a filter over {images} with their channels last. If it has "
-        "fewer input channels than they do, it takes them in groups.",
+        f"{name}(input, filter): Slides a filter over {images}, without flipping it. `input` and "
+        f"the result are {batch}, and `filter` is {taps}. If it has fewer input channels than "
+        "`input`, it takes them in groups, each with consecutive input and output channels.",
         "xw",
         _convolve,
         attrs=_GEOMETRY,
@@ -195,7 +198,8 @@ def _define_convolutions(name: str, rank: int, images: str) -> None:
         ],
     )
     bilinear(
-        f"{name}BackpropInput(filter, out_backprop): The transpose of {name} in its input.",
+        f"{name}BackpropInput(filter, out_backprop): The transpose of {name} in its input. "
+        f"`filter` is {taps}. `out_backprop` and the result are {batch}.",
         "wy",
         _for_input,
         attrs={"input_sizes": REQUIRED, **_GEOMETRY},
@@ -213,7 +217,8 @@ def _define_convolutions(name: str, rank: int, images: str) -> None:
         ],
     )
     bilinear(
-        f"{name}BackpropFilter(input, out_backprop): The transpose of {name} in its filter.",
+        f"{name}BackpropFilter(input, out_backprop): The transpose of {name} in its filter. "
+        f"Both inputs are {batch}, and the result is {taps}.",
         "xy",
         _for_filter,
         attrs={"filter_sizes": REQUIRED, **_GEOMETRY},

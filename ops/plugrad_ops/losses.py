@@ -67,7 +67,8 @@ def _sparse_samples(s: Sampler) -> list[Sample]:
 
 
 define(
-    "SparseSoftmaxCrossEntropy(logits, labels): The loss of each row of `logits`, given its class.",
+    "SparseSoftmaxCrossEntropy(logits, labels): The loss of each row of `logits`, given its class. "
+    "The classes are the last axis, which `labels` and the result lack.",
     own_dtype=["labels"],
     infer=_sparse_infer,
     decomposition=_sparse,
@@ -78,7 +79,7 @@ define(
 )
 define(
     "SparseSoftmaxCrossEntropyGrad(dloss, logits, labels): The gradient of "
-    "SparseSoftmaxCrossEntropy's logits.",
+    "SparseSoftmaxCrossEntropy's logits. `dloss` has the shape of `labels`.",
     own_dtype=["labels"],
     infer=_backward_infer(_sparse_infer),
     decomposition=_sparse_grad,
@@ -135,7 +136,8 @@ def _dense_samples(s: Sampler) -> list[Sample]:
 
 
 define(
-    "SoftmaxCrossEntropy(logits, labels): The sum of -labels * log_softmax(logits) along `axis`.",
+    "SoftmaxCrossEntropy(logits, labels): The sum of -labels * log_softmax(logits) along `axis`. "
+    "`labels` broadcasts to `logits`, and the result keeps the axis with size 1.",
     attrs={"axis": -1},
     attr_docs=attributes.AXIS,
     own_dtype=["labels"],
@@ -149,7 +151,7 @@ define(
 )
 define(
     "SoftmaxCrossEntropyGrad(dloss, logits, labels): The gradient of SoftmaxCrossEntropy's logits. "
-    "The labels need not sum to 1.",
+    "`dloss` has the shape of the loss. The labels need not sum to 1.",
     attrs={"axis": -1},
     attr_docs=attributes.AXIS,
     own_dtype=["labels"],

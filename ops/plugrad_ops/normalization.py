@@ -182,7 +182,9 @@ def _layer_norm_grad_samples(s: Sampler) -> list[Sample]:
 
 define(
     "LayerNorm(x, scale, offset): `x` standardized over `axis`, times `scale`, plus `offset`; then "
-    "its mean and inverse deviation. For half precision, all but `x` and the result are float32.",
+    "its mean and inverse deviation. `scale` and `offset` have just the axes of `x` that are in "
+    "`axis`. The mean and the inverse deviation have the shape of `x` with 1 for those. For half "
+    "precision, all but `x` and the result are float32.",
     attrs={"axis": -1, "epsilon": 1e-5},
     attr_docs=attributes.AXES | _EPSILON,
     own_dtype=["scale", "offset"],
@@ -200,7 +202,8 @@ define(
 )
 define(
     "LayerNormGrad(dy, dmean, dinverse, x, scale, mean, inverse): The gradients of LayerNorm's "
-    "inputs, given those of its outputs.",
+    "inputs, given those of its outputs. Shapes and dtypes are as for LayerNorm, and each gradient "
+    "has those of its tensor.",
     attrs={"axis": -1},
     attr_docs=attributes.AXES,
     own_dtype=["dmean", "dinverse", "scale", "mean", "inverse"],
@@ -288,7 +291,8 @@ def _batch_norm_grad_samples(s: Sampler) -> list[Sample]:
 
 define(
     "BatchNorm(x, scale, offset): `x` standardized over all axes but `axis`, times `scale`, plus "
-    "`offset`; then its mean, variance and inverse deviation. Dtypes are as for LayerNorm.",
+    "`offset`; then its mean, variance and inverse deviation. All but `x` and the result are "
+    "vectors with an element for each channel. Dtypes are as for LayerNorm.",
     attrs={"axis": -1, "epsilon": 1e-5},
     attr_docs=_CHANNELS | _EPSILON,
     own_dtype=["scale", "offset"],
@@ -306,7 +310,8 @@ define(
 )
 define(
     "BatchNormGrad(dy, dmean, dvariance, dinverse, x, scale, mean, inverse): The gradients of "
-    "BatchNorm's inputs, given those of its outputs.",
+    "BatchNorm's inputs, given those of its outputs. Shapes and dtypes are as for BatchNorm, and "
+    "each gradient has those of its tensor.",
     attrs={"axis": -1},
     attr_docs=_CHANNELS,
     own_dtype=_BATCH_VECTORS,

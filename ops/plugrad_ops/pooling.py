@@ -143,6 +143,7 @@ def _samples(rank: int, s: Sampler) -> list[Sample]:
 
 def _define_pools(suffix: str, rank: int, window: str) -> None:
     layouts, backprop = partial(_layouts, rank), f"MaxPool{suffix}Backprop"
+    layout = f"The axes are (batch, {windows.AXES[rank]}, channels)."
     pooling = partial(
         define,
         attrs=_GEOMETRY,
@@ -157,7 +158,7 @@ def _define_pools(suffix: str, rank: int, window: str) -> None:
     )
     pooling(
         f"MaxPool{suffix}(input): The maximum of each {window}, and NaN if it has one. At a tie "
-        "the first gets the gradient.",
+        f"the first gets the gradient. {layout}",
         dtypes=REAL,
         infer=_max_pool_infer,
         decomposition=_max_pool,
@@ -166,7 +167,7 @@ def _define_pools(suffix: str, rank: int, window: str) -> None:
     )
     pooling(
         f"{backprop}(input, out_backprop): Adds each element of `out_backprop` at the first "
-        f"maximum of its {window} of `input`.",
+        f"maximum of its {window} of `input`. {layout}",
         infer=_backprop_infer,
         decomposition=in_float32(_max_pool_backprop),
         sizes=_sizes(rank, 2),
@@ -175,7 +176,7 @@ def _define_pools(suffix: str, rank: int, window: str) -> None:
         ],
     )
     pooling(
-        f"AvgPool{suffix}(value): The mean of each {window}. Padding does not count.",
+        f"AvgPool{suffix}(value): The mean of each {window}. Padding does not count. {layout}",
         family="linear",
         infer=lambda x, **attrs: Spec(_output_shape(x.shape, **attrs), x.dtype),
         decomposition=in_float32(_average_pool),

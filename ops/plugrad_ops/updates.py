@@ -94,7 +94,9 @@ def _adam(
 
 update(
     "SgdUpdate(variable, gradient, decay, rate, momentum, *velocity): The variable, and the "
-    "velocity if there is one, after a step. If it `decays`, it first loses the share `decay`.",
+    "velocity if there is one, after a step. If it `decays`, it first loses the share `decay`. "
+    "`decay`, `rate` and `momentum` are scalars, and the rest have one shape. For half precision, "
+    "the scalars and the velocity are float32.",
     _sgd,
     counts=(0, 1),
     nesterov=False,
@@ -102,7 +104,8 @@ update(
 update(
     "AdamUpdate(variable, gradient, decay, step_size, share_1, share_2, epsilon, *moments): The "
     "variable and its two moments, or AMSGrad's three, after a step. A share is 1 - beta, and "
-    "`step_size` includes the correction for bias. `decay` is as for SgdUpdate.",
+    "`step_size` includes the correction for bias. `decay`, shapes and dtypes are as for "
+    "SgdUpdate.",
     _adam,
     counts=(2, 3),
 )

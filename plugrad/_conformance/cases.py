@@ -14,16 +14,17 @@ import numpy as np
 
 from plugrad._conformance import declared
 from plugrad._conformance.device_checks import DEVICE_CHECKS
-from plugrad._conformance.diagnosis import diagnosis
+from plugrad._conformance.diagnosis import diagnosis, hint
 from plugrad._conformance.expected import matches, read_patterns
 from plugrad._conformance.function_check import has_compiler, is_replayed_in_full
 from plugrad._conformance.op_checks import CHECKS, Check
-from plugrad._conformance.quick import has_own_compiler, quick_cases
+from plugrad._conformance.quick import has_own_compiler, is_handwritten, quick_cases
 from plugrad._conformance.rewrites import rewrites
 from plugrad._conformance.training import MODELS, training
 from plugrad._conformance.trial import (
     CRASHES,
     ConformanceError,
+    InaccurateError,
     InapplicableError,
     Trial,
     UncheckedError,
@@ -252,7 +253,8 @@ def _op_bodies(name: str, device: Device, quick: bool) -> Iterator[tuple[str, Bo
     if not taken:
         raise UncheckedError("it has no samples. Give the op a `samples` function")
     count = quick_cases(op, device) if quick else lambda check, dtype, variant: None
-    for dtype, variant in product(taken, VARIANTS):
+    by_hand = is_handwritten(op, device)
+    for dtype, variant in product(taken, [v for v in VARIANTS if by_hand or not v.costly]):
         checks = [
             (check, most)
             for check in (CHECKS if variant.is_for(op, dtype) else ())
@@ -290,10 +292,10 @@ def _run_check(
     routes: list[str],
 ) -> None:
     samples = _samples(op, dtype, variant)[:most]
-    if check.name == "function" and not is_replayed_in_full(op, dtype):
+    if check.name == "function" and not (variant.costly or is_replayed_in_full(op, dtype)):
         samples = samples[:1]
     if check.name in ("values", "function") and variant.name != "huge":
-        samples += declared.uncuttable(op, device, samples)
+        samples += declared.uncuttable(op, declared.precision(device), samples)
     unchecked: UncheckedError | None = None
     idle: UncheckedError | None = UncheckedError("it has no samples of this size")
     others = iter(_samples(op, dtype, variant, draw=1) if variant.twice else ())
@@ -308,6 +310,9 @@ def _run_check(
             unchecked = unchecked or error
         except CRASHES as error:
             problem = str(error) if isinstance(error, AssertionError) else in_words(error)
-            raise ConformanceError(f"{op.name}({sample}): {problem}{diagnosis(trial)}") from error
+            problem += diagnosis(trial)
+            if isinstance(error, InaccurateError):
+                problem += hint(trial, dtype, check.run)
+            raise ConformanceError(f"{op.name}({sample}): {problem}") from error
     if reason := unchecked or idle:
         raise reason

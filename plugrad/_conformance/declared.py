@@ -1,6 +1,8 @@
 """What the lower precision that a device declares may do to a result."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +15,20 @@ from plugrad_core.frontend import conversion
 from plugrad_core.types import locations
 from plugrad_core.types.errors import PluginWarning
 
+OPS = {"division": "RealDiv", "sqrt": "Sqrt"}
+"""The op whose error each of these fields of a `Precision` bounds."""
+
 _FACTOR_BITS = {"tf32": 11, "bfloat16": 8}
+_LOOSER: dict[str, tuple[Any, ...]] = {
+    "products": ("float32", *_FACTOR_BITS),
+    "division": (2.5, 16),
+    "sqrt": (3, 16),
+}
+_CAUSES = {
+    "products": "tensor cores that cut their factors",
+    "division": "x * (1 / y)",
+    "sqrt": "x * rsqrt(x)",
+}
 
 
 def precision(device: Device) -> Precision:
@@ -51,18 +66,18 @@ class _CutsFactors(scope.Interpreter):
         return conversion.convert(cut, device=device)
 
 
-def with_cut_factors(device: Device, compute: Callable[[], list[Array]]) -> list[list[Array]]:
+def with_cut_factors(allowed: Precision, compute: Callable[[], list[Array]]) -> list[list[Array]]:
     """What `compute` gives for each way to cut factors as the device may. Nothing if it may not."""
-    bits, found = _FACTOR_BITS.get(precision(device).products), []
+    bits, found = _FACTOR_BITS.get(allowed.products), []
     for direction in (np.trunc, np.rint, away) if bits else ():
         with scope.Changed(interpreters=(_CutsFactors(bits or 0, direction),)):
             found.append(compute())
     return found
 
 
-def uncuttable(op: Op, device: Device, samples: Sequence[Sample]) -> list[Sample]:
+def uncuttable(op: Op, allowed: Precision, samples: Sequence[Sample]) -> list[Sample]:
     """The samples with no more bits than the device keeps of a factor, so that it has no excuse."""
-    bits = _FACTOR_BITS.get(precision(device).products)
+    bits = _FACTOR_BITS.get(allowed.products)
     if not (bits and arithmetic.multiplies_matrices(op)):
         return []
     return [
@@ -72,7 +87,24 @@ def uncuttable(op: Op, device: Device, samples: Sequence[Sample]) -> list[Sample
     ]
 
 
-def ulps(op: Op, device: Device) -> float:
+def ulps(op: Op, allowed: Precision) -> float:
     """The error that an op may have in float32 if it is to be correctly rounded."""
-    declared = {"RealDiv": precision(device).division, "Sqrt": precision(device).sqrt}
+    declared = {name: float(getattr(allowed, field)) for field, name in OPS.items()}
     return max(error if arithmetic.uses(op, name) else 0.5 for name, error in declared.items())
+
+
+def remedy(device: Device, fields: Sequence[str], passes: Callable[[Precision], bool]) -> str:
+    """A line that names the least change to one of `fields` with which a failure `passes`."""
+    now = precision(device)
+    for field in fields:
+        values, own = _LOOSER[field], getattr(now, field)
+        looser = (
+            values[values.index(own) + 1 :] if own in values else [v for v in values if v > own]
+        )
+        for value in looser:
+            if passes(replace(now, **{field: value})):
+                return (
+                    f"\n  Such an error may come from {_CAUSES[field]}. If that is meant, declare "
+                    f"it: the device's `precision = Precision({field}={value!r})` allows this."
+                )
+    return ""

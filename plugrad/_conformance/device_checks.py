@@ -229,6 +229,33 @@ def peer_copy(device: Device, dtype: DType) -> None:
                     f"a copy of {Spec(values.shape, dtype)} from {peer} has other values",
                 )
             del others, busy
+        _require_own_memory(device, peer, _arrays(dtype)[2])
+
+
+def _require_own_memory(device: Device, peer: Device, array: Array) -> None:
+    """Devices that share memory may share buffers. Only their counts show that they do not."""
+
+    def in_use() -> int:
+        peer.synchronize()
+        device.synchronize()
+        stats = device.memory_stats()
+        return stats.in_use if stats else 0
+
+    def added(make: Callable[[], object]) -> bool:
+        gc.collect()
+        before = in_use()
+        kept.append(make())
+        return in_use() - before >= array.nbytes / 2
+
+    kept: list[object] = []
+    if device.memory_stats() is None or added(lambda: peer.upload(array)):
+        return
+    _require(
+        added(lambda: device.copy_from_peer(peer, kept[0]))
+        or not added(lambda: device.upload(array)),
+        f"a copy from {peer} takes no memory on {device}, though an upload does: copy_from_peer "
+        "must give a buffer of this device, and not the peer's own",
+    )
 
 
 DEVICE_CHECKS: dict[str, Callable[[Device, DType], None]] = {

@@ -1,13 +1,16 @@
-"""Follows a failed op through its decomposition, to the kernel that is at fault."""
+"""Explains a failure: the kernel of a decomposition that is at fault, and the likely cause."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
+from plugrad._conformance import arithmetic, declared
 from plugrad._conformance.trial import CRASHES, ConformanceError, Trial, UncheckedError, read
+from plugrad._conformance.variants import PLAIN
 from plugrad_core.engine import dispatch, execution, scope
 from plugrad_core.engine.plan import Plan
-from plugrad_core.extend import Sample, Tensor
+from plugrad_core.extend import DType, Precision, Sample, Tensor, dtypes
 
 
 class _Follower(scope.Interpreter):
@@ -58,3 +61,33 @@ def diagnosis(trial: Trial) -> str:
         return ""
     names = ", ".join(sorted(follower.kernels))
     return f"\n  {trial.op.name} is decomposed on {trial.device} into {names}.{follower.culprit}"
+
+
+def hint(trial: Trial, dtype: DType, check: Callable[[Trial], None]) -> str:
+    """A line for an inaccurate result whose cause can be guessed, and else nothing."""
+    op = trial.op
+
+    def passes(samples: Sequence[Sample], **changes: Any) -> bool:
+        with suppress(*CRASHES):
+            for sample in samples:
+                check(replace(trial, sample=sample, other=None, **changes))
+            return True
+        return False
+
+    def is_allowed(precision: Precision) -> bool:
+        samples = [trial.sample, *declared.uncuttable(op, precision, [trial.sample])]
+        return passes(samples, precision=precision)
+
+    fields = []
+    if dtype in (dtypes.float32, dtypes.complex64) and arithmetic.multiplies_matrices(op):
+        fields.append("products")
+    if "correctly_rounded" in op.traits:
+        fields += [field for field, name in declared.OPS.items() if arithmetic.uses(op, name)]
+    if remedy := declared.remedy(trial.device, fields, is_allowed):
+        return remedy
+    if trial.variant.is_long_sum and passes(PLAIN.samples(op, dtype), variant=PLAIN):
+        return (
+            "\n  Short sums are right and this long one is not, so its accumulator may be too "
+            "narrow. Keep each partial sum in float32 or wider, and round it to nearest."
+        )
+    return ""

@@ -99,6 +99,8 @@ def wants_replay(op: Op, device: Device, dtype: DType, variant: Variant) -> bool
         return True
     if dtype is usual_dtype(op) and variant.name in _ALWAYS:
         return True
+    if variant.costly:
+        return has_compiler(device)
     return dtype in dtypes.FLOATS and variant.name in _compiled(op, dtype) and has_compiler(device)
 
 

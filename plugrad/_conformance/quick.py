@@ -25,6 +25,7 @@ Filter = Callable[[str, DType, Variant], int | None]
 """From a case's check, dtype and kind of input to how many of its samples run. None is all."""
 
 _SLOW = ("very-wide", "very-tall", "wide", "tall", "large-transposed")
+_LARGE = ("large", "layers", "long-layers")
 _HARD = ("nan", "huge", "tiny", "ties", "index-past-end", "tiled")
 _IN_EACH_FLOAT = ("plain", "halfway", "long-rows")
 
@@ -36,7 +37,7 @@ def has_own_compiler(device: Device) -> bool:
     return compilers.take_regions or (compiler is not None and compiler.keep is not None)
 
 
-def _is_handwritten(op: Op, device: Device) -> bool:
+def is_handwritten(op: Op, device: Device) -> bool:
     """Whether a plugin gives the op, gives it a kernel, or has its own compiler keep it whole."""
     compiler = Compilers().of(device)[0]
     given = compiler and compiler.kernel(op)
@@ -51,30 +52,30 @@ def _is_handwritten(op: Op, device: Device) -> bool:
 
 
 def quick_cases(op: Op, device: Device) -> Filter:
-    is_handwritten, is_compiled = _is_handwritten(op, device), has_own_compiler(device)
-    is_generated = not (
-        is_handwritten or is_compiled or device is placement.host()
-    ) and has_compiler(device)
+    by_hand, is_compiled = is_handwritten(op, device), has_own_compiler(device)
+    is_generated = not (by_hand or is_compiled or device is placement.host()) and has_compiler(
+        device
+    )
     rule_from = manager.infos.get(registry.current().gradient(op.name).plugin)
     has_own_rule = rule_from is not None and rule_from.tier != BUILT_IN
 
     def is_quick(check: str, dtype: DType, variant: Variant) -> bool:
         is_usual, name = dtype is usual_dtype(op), variant.name
         if check == "function":
-            is_whole = is_handwritten or is_primitive(op)
+            is_whole = by_hand or is_primitive(op)
             wanted = (*_IN_EACH_FLOAT, "tiny", "tiled", "long-tiles") if is_whole else ("tiny",)
-            return is_compiled and name in wanted
+            return is_compiled and (name in wanted or (is_usual and variant.costly))
         if check == "gradient":
-            is_cheap = is_handwritten or device is placement.host()
+            is_cheap = by_hand or device is placement.host()
             return variant is PLAIN and is_usual and is_cheap
         if check != "values":
             return (
                 check in ("rule", "decomposition")
                 and variant is PLAIN
-                and (is_handwritten or has_own_rule)
+                and (by_hand or has_own_rule)
             )
-        if is_handwritten:
-            return name not in _SLOW and (is_usual or name != "large" or not is_primitive(op))
+        if by_hand:
+            return name not in _SLOW and (is_usual or name not in _LARGE or not is_primitive(op))
         if is_primitive(op) and dtype in dtypes.FLOATS and name in _IN_EACH_FLOAT:
             return True
         return is_usual and (variant is PLAIN or (is_primitive(op) and name in _HARD))

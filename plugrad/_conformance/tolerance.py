@@ -23,6 +23,7 @@ _WIDEST = (np.float64, np.complex128)
 _ROUNDINGS = 32  # OpenCL allows its pow and erf 16, and the reference has some of its own.
 _HALF_ROUNDINGS = 2  # Computing in float32 needs 1/2. OpenCL allows its own half functions 2.
 _NUDGE = 2.0**-30
+_MANY = 1024
 
 
 def is_float(array: Array) -> bool:
@@ -48,6 +49,12 @@ def _errors(got: Array, exact: Array) -> tuple[Array, Array]:
     beyond = np.copysign(np.maximum(np.abs(exact), float(_LIMITS[got.dtype.name].max)), ours)
     error = np.abs(np.where(np.isinf(ours) & np.isfinite(exact), beyond, ours) - exact)
     return np.asarray((ours != exact) & ~(np.isnan(ours) & np.isnan(exact))), error
+
+
+def _gain(got: Array, wanted: Array) -> float:
+    """The relative error that all elements share, by least squares."""
+    exact = _wide(wanted)
+    return float(np.sum((_wide(got) - exact) * exact) / np.sum(exact * exact))
 
 
 @dataclass
@@ -97,6 +104,24 @@ class Reference:
                     f"{self._inputs_at(place, got.shape)}: it is {_text(got[place])}, and the "
                     f"reference is {_text(wanted[place])} ({wrong.sum()} of {wrong.size} differ)"
                     f"{remark}"
+                )
+        return None
+
+    def bias(self, results: Sequence[Array], names: Sequence[str]) -> str | None:
+        """The first large result in half precision that is too small or too large on the whole.
+
+        Roundings to nearest cancel over many elements. Those of truncation add up, step by step.
+        """
+        for index, (got, wanted) in enumerate(zip(results, self.results, strict=True)):
+            if got.itemsize != 2 or got.size < _MANY:
+                continue
+            gain = _gain(got, wanted)
+            excess = abs(gain) - _EPSILON[got.dtype.name] / 3  # What one truncation loses.
+            if excess > 0 and all(excess > abs(_gain(x[index], wanted)) for x in self.lowered()):
+                return (
+                    f"the elements of {names[index]} are {abs(gain):.2%} too "
+                    f"{'large' if gain > 0 else 'small'} on average, as if results on the way were "
+                    "all rounded one way, and not to nearest"
                 )
         return None
 

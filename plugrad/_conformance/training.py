@@ -15,7 +15,7 @@ from plugrad._conformance.tolerance import Reference, widened
 from plugrad._conformance.trial import ConformanceError, on_reference, read
 from plugrad._conformance.variants import Array, dense
 from plugrad._graph.decorator import function
-from plugrad_core.extend import Device, DType, Tensor, dtypes
+from plugrad_core.extend import Device, DType, Precision, Tensor, dtypes
 from plugrad_core.extend import raw_ops as raw
 from plugrad_core.frontend.variable import Variable
 
@@ -99,25 +99,34 @@ def training(model: _Model, compiled: bool, device: Device, dtype: DType) -> Non
     step = function(step) if compiled else step
     names = ["the logits", "the loss"]
     names += [f"the {what} {name!r}" for what in ("gradient of", "new") for name in model.weights]
+
+    def judge(reference: Callable[[Precision], Reference], got: list[Array], where: str) -> None:
+        def problem(allowed: Precision) -> str | None:
+            found = reference(allowed)
+            return found.mismatch(got, names) or found.bias(got, names)
+
+        if found := problem(declared.precision(device)):
+            fields = ["products"] if dtype is dtypes.float32 else []
+            remedy = declared.remedy(device, fields, lambda allowed: not problem(allowed))
+            raise ConformanceError(f"in {where}, {found}{remedy}")
+
     for number in range(1, _STEPS + 1):
         tokens = rng.integers(0, model.tokens or 1, model.batch, np.int32)
         batch = tokens if model.tokens else drawn(model.batch)
         labels = rng.integers(0, _CLASSES, len(batch), np.int32)
         arrays = [batch, labels, *map(np.asarray, weights)]
-        reference = _reference(model, device, dtype, [*map(widened, arrays)])
+        reference = partial(_reference, model, dtype, [*map(widened, arrays)])
         inputs = [dense(x, device) for x in arrays]
         got = [*map(read, step(*inputs[:2])), *map(np.asarray, weights)]
-        if problem := reference.mismatch(got, names):
-            raise ConformanceError(f"in step {number}, {problem}")
+        judge(reference, got, f"step {number}")
     if compiled and model is MODELS["mlp"]:  # Alone, its forward pass has just two products.
         (logits,) = replay(lambda *x: [model.logits(*x)], [inputs[0], *inputs[2:]])
-        if problem := reference.mismatch([read(logits), *got[1:]], names):
-            raise ConformanceError(f"in a function of the forward pass alone, {problem}")
+        judge(reference, [read(logits), *got[1:]], "a function of the forward pass alone")
 
 
-def _reference(model: _Model, device: Device, dtype: DType, arrays: list[Array]) -> Reference:
+def _reference(model: _Model, dtype: DType, arrays: list[Array], allowed: Precision) -> Reference:
     compute = partial(_on_host, model)
-    lowered = partial(declared.with_cut_factors, device, partial(compute, arrays))
+    lowered = partial(declared.with_cut_factors, allowed, partial(compute, arrays))
     return Reference(
         compute,
         arrays,

@@ -10,9 +10,9 @@ import numpy as np
 
 from plugrad._conformance import declared
 from plugrad._conformance.tolerance import Reference, is_float, widened
-from plugrad._conformance.variants import LONGEST_SUM, TILED, Array, Variant, dense
+from plugrad._conformance.variants import LONGEST_SUM, Array, Variant, dense
 from plugrad_core.engine import dispatch, scope
-from plugrad_core.extend import Device, Op, Sample, Spec, Tensor, dtypes
+from plugrad_core.extend import Device, Op, Precision, Sample, Spec, Tensor, dtypes
 from plugrad_core.host import placement
 from plugrad_core.types import signature
 from plugrad_core.types.errors import (
@@ -102,6 +102,7 @@ class Trial:
     Attributes:
         routes: Collects how the device ran the op.
         other: The same sample, drawn again with other values, if the variant has that.
+        precision: To hold the device to, in place of what it declares.
     """
 
     op: Op
@@ -110,6 +111,7 @@ class Trial:
     sample: Sample
     routes: list[str] = field(default_factory=list)
     other: Sample | None = None
+    precision: Precision | None = None
 
     @property
     def exact(self) -> bool:
@@ -197,20 +199,22 @@ class Trial:
         floor = 0.0 if exact else 1.0
         found = Reference(compute, inputs, results, pointwise, steps, floor, sensitive)
         found.rounds_once = is_own
+        allowed = self.precision or declared.precision(self.device)
         if pointwise and "correctly_rounded" in self.op.traits:
-            found.ulps = declared.ulps(self.op, self.device)
+            found.ulps = declared.ulps(self.op, allowed)
         if is_own and self.variant.is_long_sum:  # One rounding, and one of a factor on the way.
             found.half_roundings = 1 / steps
+            if self.op.name == "AttentionGrad":  # Terms of this size cancel, each rounded before.
+                found.floor = 0.5
         if self.variant.is_long_sum and any(
             is_float(x) and x.itemsize == 2 for x in self.sample.inputs
         ):
             found.terms = (LONGEST_SUM // 4) ** 2  # The errors of equal terms do not cancel.
-        if self.variant is TILED:  # Each sum runs over one axis. TF32 would hide in the usual room.
+        if (self.variant.tile > 1 or self.variant.calls) and not self.variant.is_long_sum:
+            # Each sum runs over one axis. TF32 would hide in the usual room.
             found.terms = max((x.size for x in inputs), default=0) // 64
         if not any(x.dtype in (np.float64, np.complex128) for x in self.sample.inputs):
-            found.lowered = partial(
-                declared.with_cut_factors, self.device, partial(compute, inputs)
-            )
+            found.lowered = partial(declared.with_cut_factors, allowed, partial(compute, inputs))
         return found
 
     def _widest_inputs(self) -> Sequence[Array]:

@@ -4,14 +4,14 @@ import math
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plugrad._conformance import corners, high_rank
-from plugrad._conformance.arithmetic import accumulates, has_tiles
+from plugrad._conformance import corners, high_rank, layers
+from plugrad._conformance.arithmetic import accumulates, has_tiles, multiplies_matrices
 from plugrad._conformance.rounding import significant_bits
 from plugrad_core.extend import Device, DType, Op, Sample, Sampler, Spec, Tensor, raw_ops
 from plugrad_core.frontend import conversion
@@ -204,6 +204,8 @@ class Variant:
         derive: Makes the variant's samples from the op's first.
         tile: The sampler's. With it, a size may be too large for an op.
         smaller: The sizes to try then, in turn.
+        calls: Draws samples in place of the op's own.
+        costly: It is only for an op that a plugin wrote by hand.
     """
 
     name: str
@@ -219,6 +221,8 @@ class Variant:
     derive: Callable[[Op, Sample], list[Sample]] | None = None
     tile: int = 1
     smaller: tuple[tuple[int, int], ...] = ()
+    calls: Callable[[Op, Sampler], list[Sample]] | None = None
+    costly: bool = False
 
     @property
     def is_long_sum(self) -> bool:
@@ -227,7 +231,7 @@ class Variant:
     @property
     def may_be_void(self) -> bool:
         """Whether an op may have samples, and yet none of this kind."""
-        return (
+        return not self.calls and (
             bool(self.change or self.bad_index or self.smaller)
             or max(self.size) ** 2 > MOST_ELEMENTS
         )
@@ -267,7 +271,7 @@ class Variant:
         )
         sampler.dry = draw is None and max(self.size) >= 100 and not (self.change and elementwise)
         try:
-            drawn = op.draw_samples(sampler)
+            drawn = self.calls(op, sampler) if self.calls else op.draw_samples(sampler)
         except _TooLargeError:
             return []
         if (self.change or self.bad_index) and not sampler.changed:
@@ -399,6 +403,18 @@ def _summed_in_tiles(op: Op, dtype: DType) -> bool:
     return _summed(op, dtype) and has_tiles(op)
 
 
+def _multiplied(op: Op, dtype: DType) -> bool:
+    return dtype is dtypes.float32 and multiplies_matrices(op)
+
+
+def _layered(op: Op, dtype: DType) -> bool:
+    return (dtype is dtypes.float32 or dtype._is_half) and is_exact(op) and layers.has_calls(op)
+
+
+def _summed_in_layers(op: Op, dtype: DType) -> bool:
+    return dtype._is_half and _layered(op, dtype)
+
+
 def _summed_across(op: Op, dtype: DType) -> bool:
     return dtype._is_half and op.family == "elementwise" and op.variadic and is_exact(op)
 
@@ -423,6 +439,10 @@ LONG_TILES = Variant(
     tile=64,
     smaller=((64, 1024), (256, 256), *_IMAGES),
 )
+SIGNED_TILES = replace(
+    LONG_TILES, name="signed-tiles", serves=_multiplied, change=None, costly=True
+)
+LAYERS = Variant("layers", serves=_layered, valid=True, calls=layers.calls, costly=True)
 PLAIN = Variant("plain", for_rare=True, valid=True, twice=True)
 VARIANTS = (
     PLAIN,
@@ -442,6 +462,9 @@ VARIANTS = (
     LONG_ROWS,
     Variant("long-columns", (LONGEST_SUM, 2), _summed, _one_sign, extreme=True),
     LONG_TILES,
+    SIGNED_TILES,
+    LAYERS,
+    replace(LAYERS, name="long-layers", serves=_summed_in_layers, change=_one_sign),
     Variant("many-inputs", serves=_summed_across, change=_one_sign, derive=_many_inputs),
     Variant("large-transposed", (259, 257), _usual, layout=_transposed, valid=True),
     Variant("transposed", serves=_structural, layout=_transposed, valid=True),

@@ -72,6 +72,7 @@ FAULTS = {
         {"record_event": lambda self: perf_counter(), "elapsed_time": lambda self, a, b: b - a},
     ),
     "has other values": ("peer-copy", {"copy_from_peer": ignoring_strides}),
+    "not the peer's own": ("peer-copy", {"copy_from_peer": lambda self, peer, buffer: buffer}),
 }
 
 
@@ -92,6 +93,11 @@ def run(register, check, methods):
 @pytest.mark.parametrize("check", ["memory-stats", slow("events"), "peer-copy"])
 def test_a_right_device_passes(register, check):
     run(register, check, {})
+
+
+def test_devices_that_do_not_count_memory_may_share_a_buffer(register):
+    sharing = {"copy_from_peer": lambda self, peer, buffer: buffer, "memory_stats": lambda s: None}
+    run(register, "peer-copy", sharing)
 
 
 @pytest.mark.parametrize("message", [slow(m) if "queued" in m else m for m in FAULTS])

@@ -398,3 +398,160 @@ def test_the_report_names_what_a_device_declares(register, capsys):
     register(simulated(precision=Precision(products="tf32", sqrt=3)), "sim")
     assert main(["check", "--device=sim", "--case=Sqrt/values/float32/plain"]) == 0
     assert "PRECISION sim:0 declares products=tf32, sqrt=3," in capsys.readouterr().out
+
+
+def only_if(condition, fault):
+    return lambda call, *x: (fault if condition(call, *x) else honest)(call, *x)
+
+
+def filter_of(call):
+    if "Filter" in call.op.name:
+        return call.outputs[0].shape
+    return call.inputs["Input" not in call.op.name].shape
+
+
+def is_pointwise(call, *arrays):
+    return set(filter_of(call)[:-2]) == {1}
+
+
+def is_dense_and_strided(call, *arrays):
+    return set(call.attrs["strides"]) == {2} and filter_of(call)[-3:-1] == (3, 128)
+
+
+def is_flash(width, is_causal):
+    def condition(call, *arrays):
+        shapes, count = {x.shape for x in arrays}, 3 + (call.op.name == "AttentionGrad")
+        found = (len(arrays), len(shapes), arrays[0].shape[3], call.attrs["is_causal"])
+        return found == (count, 1, width, is_causal) and arrays[0].shape[1] >= 128
+
+    return condition
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "condition"),
+    [
+        *(slow(name, "layers", is_pointwise) for name in CONVOLUTIONS[:4]),
+        *(slow(name, "layers", is_dense_and_strided) for name in CONVOLUTIONS[::2]),
+        ("Attention", "layers", is_flash(64, False)),
+        slow("Attention", "layers", is_flash(128, True)),
+        slow("AttentionGrad", "layers", is_flash(64, False)),
+        slow("MatMul", "layers", lambda call, a, b: a.size * b.shape[-1] >= 2**28),
+        slow(
+            "MatMul", "signed-tiles", lambda c, a, b: c.attrs["transpose_b"] and b.shape[-1] > 999
+        ),
+        slow("Einsum", "signed-tiles", lambda call, *x: x[0].shape[-1] >= 1024),
+    ],
+)
+def test_tf32_in_one_kind_of_layer_alone_is_found(name, kind, condition, failures):
+    assert failures(
+        f"{name}/values/float32/{kind}", **faulty(name, only_if(condition, cutting(11)))
+    )
+
+
+@pytest.mark.parametrize(
+    ("device", "check"),
+    [({}, None), ({"ops": ["Conv2D"]}, "values"), ({"keep": ["Conv2D"]}, "function")],
+)
+def test_layers_are_only_for_an_op_that_a_plugin_wrote_or_keeps(device, check, register):
+    register(simulated(compiled=as_written, **device), "sim")
+    ids = [case.id for case in conformance_cases("sim", ops=["Conv2D"], quick=True)]
+    assert f"Conv2D/{check}/float32/layers" in ids if check else "layers" not in str(ids)
+
+
+def flash(accumulator=None):
+    """Attention and its gradient as flash kernels round them: each factor is in half precision."""
+
+    def compute(call, *arrays):
+        *dy, q, k, v = arrays
+        if (
+            arrays[-1].dtype == bool
+            or len(dy) > ("Grad" in call.op.name)
+            or q.shape[2] != k.shape[2]
+        ):
+            return honest(call, *arrays)
+        dtype, scale = q.dtype, call.attrs["scale"]
+
+        def half(x):
+            return x.astype(dtype).astype("f")
+
+        def product(a, b):
+            if accumulator is None:
+                return half(a) @ b
+            total = 0
+            for i in range(0, a.shape[-1], accumulator):
+                total = half(
+                    total + half(a[..., i : i + accumulator]) @ b[..., i : i + accumulator, :]
+                )
+            return total
+
+        *dy, q, k, v = (x.swapaxes(1, 2).astype("f") for x in arrays)
+        scores = q @ k.swapaxes(2, 3) * scale
+        if call.attrs["is_causal"]:
+            scores = np.where(np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf)
+        powers = np.exp(scores - scores.max(3, keepdims=True))
+        total = powers.sum(3, keepdims=True)
+        results = [product(powers, v) / total]
+        for g in dy:
+            dscores = g @ v.swapaxes(2, 3) - (g * half(results[0])).sum(3, keepdims=True)
+            dscores *= powers / total
+            results = [product(dscores, k) * scale, product(dscores.swapaxes(2, 3), q) * scale]
+            results.append(product((powers / total).swapaxes(2, 3), g))
+        return [y.swapaxes(1, 2) for y in results]
+
+    return compute
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+@pytest.mark.parametrize("name", ["Attention", "AttentionGrad"])
+def test_a_half_precision_accumulator_in_attention_is_found(name, dtype, failures):
+    (message,) = failures(f"{name}/values/{dtype}/long-layers", **faulty(name, flash(16))).values()
+    assert "accumulator may be too narrow" in message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["Attention", "AttentionGrad"])
+def test_a_flash_kernel_that_sums_in_float32_passes(name, failures):
+    patterns = f"{name}/values/*16/*layers", f"{name}/values/*16/long-tiles"
+    assert not failures(*patterns, **faulty(name, flash()))
+
+
+@pytest.mark.parametrize("names", [{"MatMul"}, {"MatMul", "AddV2", "Mul", "Tanh", "Cast"}])
+def test_a_compiler_that_truncates_only_beside_two_products_is_found(names, failures):
+    def compiled(region, node, call, values):
+        is_fused = sum(each.op.name == "MatMul" for each in region.nodes) >= 2
+        if is_fused and node.op.name in names and call.outputs[0].dtype is pg.bfloat16:
+            wide = [values[v].astype("f") for v in node.inputs]
+            return (
+                truncating(call, *wide)
+                if node.op.name != "Cast"
+                else [with_bits(*wide, 8, np.trunc)]
+            )
+        return as_written(region, node, call, values)
+
+    (message,) = failures("device/*training/bfloat16/mlp", compiled=compiled).values()
+    assert "too small on average" in message
+
+
+def slightly_off(call, *arrays):
+    return [y * 1.0002 for y in honest(call, *arrays)]
+
+
+@pytest.mark.parametrize(
+    ("case", "name", "fault", "remedy"),
+    [
+        ("MatMul/values/float32/plain", "MatMul", cutting(11), "products='tf32'"),
+        ("Conv2D/values/float32/plain", "MatMul", cutting(8), "products='bfloat16'"),
+        ("device/training/float32/mlp", "MatMul", cutting(11), "products='tf32'"),
+        ("RealDiv/values/float32/plain", "RealDiv", by_reciprocal, "division=2.5"),
+        ("Sqrt/values/float32/plain", "Sqrt", lambda c, x: [x * (1 / np.sqrt(x))], "sqrt=3"),
+        ("RealDiv/values/float64/plain", "RealDiv", by_reciprocal, None),
+        ("MatMul/values/float32/plain", "MatMul", cutting(4), None),
+        ("MatMul/values/float32/plain", "MatMul", slightly_off, None),
+        ("Sum/values/float32/long-rows", "Sum", lambda c, x: [2 * honest(c, x)[0]], None),
+    ],
+)
+def test_a_failure_names_a_cause_only_if_that_explains_it(case, name, fault, remedy, failures):
+    (message,) = failures(case, **faulty(name, fault)).values()
+    assert f"Precision({remedy})" in message if remedy else "Precision" not in message
+    assert "accumulator" not in message
