@@ -58,7 +58,7 @@ def _time_loop(seconds: float) -> float:
         for number in range(2000):  # Stored paces are comparable only while this stays as it is.
             total += number * number
         times.append(perf_counter() - start)
-        if start + times[-1] > end:
+        if len(times) >= 3 and start + times[-1] > end:  # So that one wait is no median.
             return median(times)
 
 
