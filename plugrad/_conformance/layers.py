@@ -38,7 +38,7 @@ def _convolutions(rank: int, roles: str, s: Sampler) -> list[Sample]:
     found = []
     for batch, side, channels, filters, groups, taps, stride in _CONVOLUTIONS:
         image = (side, side) if rank == 2 else (4, side // 2, side // 2)
-        window = (min(taps, 3), taps, taps)[-rank:]
+        window = (taps, taps) if rank == 2 else (min(taps, 3),) * 3
         x, w = (batch, *image, channels), (*window, channels // groups, filters)
         shapes = {"x": x, "w": w, "y": (batch, *(n // stride for n in image), filters)}
         sizes = {"wy": {"input_sizes": x}, "xy": {"filter_sizes": w}}.get(roles, {})

@@ -443,9 +443,9 @@ def is_flash(width, is_causal):
     ],
 )
 def test_tf32_in_one_kind_of_layer_alone_is_found(name, kind, condition, failures):
-    assert failures(
-        f"{name}/values/float32/{kind}", **faulty(name, only_if(condition, cutting(11)))
-    )
+    device = faulty(name, only_if(condition, cutting(11)))
+    (message,) = failures(f"{name}/values/float32/{kind}", **device).values()
+    assert "Precision(products='tf32')" in message
 
 
 @pytest.mark.parametrize(
