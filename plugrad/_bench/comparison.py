@@ -172,6 +172,7 @@ def compare(baseline: Run, other: Run, *, in_turns: bool = False) -> Comparison:
         section.rows = _rows(baseline, other, matched, in_turns)
     result.sections = [section for section in sections if section.rows]
     result.failed = [*_failures(other)]
+    result.uncompared += _earlier_failures(baseline, other)
     result.remarks += _never_measured(baseline, other)
     result.remarks += dict.fromkeys([*_caveats(baseline), *_caveats(other)])
     return result
@@ -208,9 +209,6 @@ def _match(
     for work, before in old.items():
         was, after = result.baseline.outcomes[before], new.get(work)
         now = result.other.outcomes[after] if after else Outcome("skipped")
-        if was.status == "failed" and after and now.status == "measured":
-            why = f"it failed in the baseline: {cause(was.reason)}"
-            result.uncompared.append(f"{describe(after, now.facts)}: {why}")
         if was.status != "measured" or now.status == "failed":
             continue
         if after is None or now.status == "skipped":
@@ -285,6 +283,15 @@ def _failures(run: Run) -> Iterator[str]:
         if outcome.status == "failed":
             what = describe(case, outcome.facts)
             yield f"{what}: {cause(outcome.reason)}" if outcome.reason else what
+
+
+def _earlier_failures(baseline: Run, other: Run) -> Iterator[str]:
+    """What failed in the baseline, unless it is named for failing in the other run too."""
+    later = {(case.device, case.work): outcome for case, outcome in other.outcomes.items()}
+    for case, was in baseline.outcomes.items():
+        now = later.get((case.device, case.work), Outcome("skipped"))
+        if was.status == "failed" and now.status != "failed":
+            yield f"{describe(case, now.facts)}: it failed in the baseline: {cause(was.reason)}"
 
 
 def cause(output: str) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from plugrad._bench.comparison import Comparison, Row
-from plugrad._bench.report import Report, cells, groups, heading, overall, printable
+from plugrad._bench.report import Cells, Report, cells, heading, outline, overall, printable
 
 # Besides markup, what starts a link, a mention or an emoji.
 _SPECIAL = re.compile(r"[\\`*_\[\]<>&|~$#@]|:(?=//|[\w+-]+:)|(?<=www)\.", re.IGNORECASE)
@@ -34,10 +34,10 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[str]], figures: range
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else ""
 
 
-def _cases(names: tuple[str, str], rows: Iterable[tuple[str, Row]]) -> str:
+def _cases(names: tuple[str, str], rows: Iterable[Cells]) -> str:
     headers = ["case", "arguments", "ran", *names, "ratio", "within", "change"]
     headers += ["GFLOP/s", "GB/s", "roofline"]
-    return _table(headers, ([name, *cells(row)[1:]] for name, row in rows), range(3, 11))
+    return _table(headers, rows, range(3, 11))
 
 
 def _comparison(report: Report, comparison: Comparison) -> Iterator[str]:
@@ -45,22 +45,18 @@ def _comparison(report: Report, comparison: Comparison) -> Iterator[str]:
     yield f"### {_text(heading(comparison))}"
     if largest:
         yield "The largest changes:"
-        yield _cases(names, ((_full_title(comparison, row), row) for row in largest))
+        yield _cases(names, (_in_full(comparison, row) for row in largest))
     yield _list(report.findings(comparison, largest))
     yield _table(["differs", *names], (each for each in comparison.conditions() if each.differs))
     for section in comparison.sections:
         yield f"Overall, {_text(overall(comparison, section))}"
         yield "<details><summary>Every case</summary>"
-        rows = (
-            (f"↳ {calls} x {cells(row).title}" if calls else cells(row).title, row)
-            for _, lines in groups(section)
-            for row, calls in lines
-        )
-        yield _cases(comparison.names(section), rows)
+        yield _cases(comparison.names(section), outline(section, "↳ "))
         yield "</details>"
 
 
-def _full_title(comparison: Comparison, row: Row) -> str:
+def _in_full(comparison: Comparison, row: Row) -> Cells:
     device = f" on {row.case.device}" * (len(comparison.sections) > 1)
     models = f", in {' and '.join(row.facts.models)}" if row.facts.models else ""
-    return f"{cells(row).title}{device}{models}"
+    said = cells(row)
+    return said._replace(title=f"{said.title}{device}{models}")

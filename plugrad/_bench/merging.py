@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -51,6 +52,7 @@ def merge(sources: Sequence[Path], out: Path, commit: Commit | None, folder: Pat
         runs = storage.read_runs(out, merged.problems)
         _list_everything(out, runs, listed, merged)
         _check_commits(runs, find, (folder / "asv.conf.json").exists(), merged)
+        merged.remarks += _repeats(out)
     return merged
 
 
@@ -159,6 +161,29 @@ def _check_commits(
             continue
         (merged.problems if publishes else merged.remarks).append(
             f"{trouble}, so asv cannot publish them. Merge them with --commit REV."
+        )
+
+
+def _repeats(out: Path) -> Iterator[str]:
+    """asv draws the mean of a case's results at one commit on one machine."""
+    files: dict[tuple[Any, ...], list[Path]] = defaultdict(list)
+    for file in storage.result_files(out, []):
+        with suppress(InvalidArgumentError):  # It is named when the whole folder is read.
+            run = storage.read_file(file)
+            place = run.machine["machine"], run.commit.hash, frozenset(run.machine.items())
+            for case, outcome in run.outcomes.items():
+                if outcome.status == "measured" and run.commit.hash != NO_COMMIT:
+                    files[*place, case, outcome.version].append(file)
+    repeated: dict[tuple[str, str], set[Path]] = defaultdict(set)
+    for (machine, commit, *_), paths in files.items():
+        if len(paths) > 1:
+            repeated[machine, commit].update(paths)
+    for (machine, commit), found in repeated.items():
+        yield (
+            f"{len(found)} runs of {machine} at {commit[:8]} have cases in common. The site shows "
+            "their mean, whereas `plugrad bench compare` takes the newest. To show one run, move "
+            f"the others away, each with its {storage.NOTES_SUFFIX} file: "
+            f"{', '.join(map(str, sorted(found)))}."
         )
 
 

@@ -32,6 +32,10 @@ def quantity(value: float, unit: str) -> str:
     return f"{number(value / scale)} {symbol}"
 
 
+def percentage(share: float | None) -> str:
+    return "" if share is None else f"{share:.0%}" if share >= 0.01 else "<1%"
+
+
 def best(case: Case, rounds: Iterable[Iterable[float]]) -> str:
     return quantity(min(map(min, rounds)), case.unit) + " (on the host)" * case.on_host
 
@@ -66,7 +70,7 @@ def cells(row: Row) -> Cells:
         _WORDS[row.case.unit][row.ratio.change],
         number(flops / 1e9) if flops else "",
         number(moved / 1e9) if moved else "",
-        "" if share is None else f"{share:.0%}" if share >= 0.01 else "<1%",
+        percentage(share),
     )
 
 
@@ -97,6 +101,16 @@ def groups(section: Section) -> Iterator[tuple[str, list[Line]]]:
         rest = [row for row in rest if not row.facts.models and not _is_whole_model(row, model)]
     if rest:
         yield "", [*map(Line, sorted(rest, key=lambda row: -row.ratio.value))]
+
+
+def outline(section: Section, indent: str) -> Iterator[Cells]:
+    """`groups` as one table. A model that has no row of its own gets one with just its name."""
+    for model, lines in groups(section):
+        if lines[0].calls:
+            yield Cells(f"The model {model}", *[""] * (len(Cells._fields) - 1))
+        for row, calls in lines:
+            said = cells(row)
+            yield said._replace(title=f"{indent}{calls} x {said.title}") if calls else said
 
 
 def _blame(line: Line) -> tuple[int, float]:

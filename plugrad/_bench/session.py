@@ -65,6 +65,7 @@ class Session:
         self.records: list[Record] = []
         self.peaks: dict[str, Peaks] = {}
         self.suppliers: list[str] = []  # The packages whose devices or ops were chosen.
+        self.refusals: list[str] = []  # What was asked for, and has no case.
         self._out = out
         self._listed = storage.read_benchmarks(out)
         search = [packages, *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
@@ -149,12 +150,13 @@ class Session:
             for each in found
             if (case := parse(each["name"])) and any(p.search(case.name) for p in wanted)
         ]
-        return list(answer["problems"]) + [
+        self.refusals = list(answer["problems"]) + [
             f"No benchmark matches --bench '{pattern}'. Without --full or --op, only common ops "
             "have any."
             for pattern in patterns
             if found and not any(re.search(pattern, each["name"]) for each in found)
         ]
+        return [*self.refusals]
 
     def adopt(self, others: Collection[Record]) -> None:
         """Add the cases of another installation that this one did not list."""
@@ -242,6 +244,7 @@ class Session:
         notes = {
             "format": storage.NOTES_FORMAT,
             "finished": finished,
+            "refusals": self.refusals,
             "modified": self.origin.commit.modified,
             "repository": self.origin.repository,
             "commits": {name: each._asdict() for name, each in self.origin.packages.items()},

@@ -66,6 +66,7 @@ class Run:
 
     They may come from several files. `uneven` has the plugins that only some of those had.
     `commit` is one of `repository`, and `commits` has that of every package that knew its own.
+    `refusals` say what was asked for and has no case, such as a model that did not load.
     """
 
     label: str
@@ -80,6 +81,7 @@ class Run:
     peaks: dict[str, Peaks] = field(default_factory=dict)
     repository: str = ""
     commits: dict[str, Commit] = field(default_factory=dict)
+    refusals: list[str] = field(default_factory=list)
 
     @property
     def machine_in_words(self) -> dict[str, str]:
@@ -214,7 +216,7 @@ def _same_conditions(a: Run, b: Run) -> bool:
 def _unite(parts: Sequence[Run]) -> Run:
     """Each case's newest result. Only the parts that still supply one describe the whole."""
     run = replace(parts[0], devices={}, plugins={}, outcomes={}, unfinished=False, peaks={})
-    recorded = []
+    run.refusals, recorded = [], []
     for part in reversed(parts):
         known = {(case.device, case.work) for case in run.outcomes}
         if added := {c: o for c, o in part.outcomes.items() if (c.device, c.work) not in known}:
@@ -224,6 +226,7 @@ def _unite(parts: Sequence[Run]) -> Run:
             run.commits = {**part.commits, **run.commits}
             run.peaks = {**part.peaks, **run.peaks}
             run.unfinished |= part.unfinished
+            run.refusals = [*dict.fromkeys(part.refusals + run.refusals)]
             recorded += [part.plugins] if part.plugins else []
     run.uneven = sorted(name for name in run.plugins if any(name not in p for p in recorded))
     return run
@@ -264,6 +267,7 @@ def read_file(path: Path) -> Run:
             repository=str(notes.get("repository", "")),
             commits={name: _commit(**each) for name, each in notes.get("commits", {}).items()},
             unfinished=not notes.get("finished", True),
+            refusals=[_checked(each, str) for each in _checked(notes.get("refusals", []), list)],
             peaks={name: Peaks.from_json(each) for name, each in notes.get("peaks", {}).items()},
         )
         _checked(data["params"]["machine"], str)

@@ -68,6 +68,8 @@ def _drawn(sampler: Sampler, dtype: Any, shape: Sequence[int]) -> NDArray[Any]:
 
 
 def _load_onnx(model: Model) -> Loaded:
+    if Path(model.path).suffix and not Path(model.path).exists():
+        raise NotFoundError("the file does not exist.")
     if not Path(model.path).is_file() or model.path.endswith(".py"):
         raise NotFoundError("give an ONNX file, FILE.py:FUNCTION or MODULE:FUNCTION.")
     if model.dtype:
@@ -114,6 +116,8 @@ def _load_onnx(model: Model) -> Loaded:
 def _imported(path: str) -> Any:
     where, _, name = path.rpartition(":")
     file = Path(where).resolve() if where.endswith(".py") else None
+    if file and not file.exists():
+        raise NotFoundError("the file does not exist.")
     if (folder := str(file.parent if file else Path.cwd())) not in sys.path:
         sys.path.append(folder)
     if file is None:

@@ -13,6 +13,8 @@ from .cases import parse
 from .internals import placement
 from .pace import Meter
 
+_CALLERS = {"plugrad", "plugrad_core", "plugrad_suite", "asv_runner", "contextlib", "timeit"}
+
 
 def main() -> None:
     """Answers each line of JSON with one. All that is printed goes to stderr."""
@@ -26,11 +28,25 @@ def main() -> None:
         action, arguments = json.loads(line)
         try:
             answer = actions[action](**arguments)
-        except Exception:
-            traceback.print_exc()
+        except Exception as error:
+            _print_error(error)
             answer = None
         sys.stderr.flush()
         print(json.dumps(answer), file=answers, flush=True)
+
+
+def _print_error(error: BaseException) -> None:
+    """Each traceback starts at the first frame of a model or a plugin, if it has one."""
+    seen: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and not any(link is each for each in seen):
+        seen.append(link)
+        entry = link.__traceback__
+        while entry and str(entry.tb_frame.f_globals.get("__name__")).split(".")[0] in _CALLERS:
+            entry = entry.tb_next
+        link.__traceback__ = entry or link.__traceback__
+        link = link.__cause__ or link.__context__
+    traceback.print_exception(error)
 
 
 def _list(**asked: Any) -> dict[str, Any]:

@@ -34,6 +34,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    results = [args.out, args.out / "base", args.out / "work"] if args.out else []
+    with reporting.guard_files(args, results):
+        return _run(args)
+
+
+def _run(args: argparse.Namespace) -> int:
     from plugrad._bench import builds, commits
     from plugrad._bench.report import Report
     from plugrad._bench.session import Session
@@ -44,7 +50,6 @@ def run(args: argparse.Namespace) -> int:
     if (commit := commits.find_commit(root, args.base)) is None:
         raise NotFoundError(f"--base {args.base!r} is no commit of {root}.")
     out = args.out or root / ".asv" / "check" / time.strftime("%Y%m%d-%H%M%S")
-    reporting.check_files(args, [out, out / "base", out / "work"])
     if out.exists() and not out.is_dir():
         raise InvalidArgumentError(f"--out {out} is no folder.")
     with ExitStack() as stack:
@@ -72,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
             return reporting.deliver(Report([], problems, args.fail_above), args)
         complain(problems)
         comparison = _measure(base, work, args.fail_above)
-    comparison.remarks += [f"in the base: {each}" for each in lacking if each not in problems]
+    comparison.uncompared += [f"in the base: {each}" for each in lacking if each not in problems]
     if not (comparison.sections or comparison.missing or comparison.failed):
         problems.append("No case was measured in both the base and the work tree.")
     print(f"The results are in {out}.\n")

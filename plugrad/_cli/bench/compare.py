@@ -13,11 +13,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    with reporting.guard_files(args, args.results):
+        return _run(args)
+
+
+def _run(args: argparse.Namespace) -> int:
     from plugrad._bench import storage
     from plugrad._bench.comparison import compare
     from plugrad._bench.report import Report
 
-    reporting.check_files(args, args.results)
     problems: list[str] = []
     first, *others = args.results
     runs = storage.read_runs(first, problems)
@@ -25,6 +29,11 @@ def run(args: argparse.Namespace) -> int:
     runs += [run for path in others for run in storage.read_runs(path, problems)]
     if damaged and runs and runs[0].label != str(first):
         problems.append(f"Since {first} cannot be read in full, the baseline is {runs[0].label}.")
+    problems += dict.fromkeys(
+        f"{run.label} lacks some of what was asked for: {each}"
+        for run in runs
+        for each in run.refusals
+    )
     comparisons = [compare(runs[0], run) for run in runs[1:] or runs]
     names = [each.names()[1] for each in comparisons]
     for each, name in zip(comparisons, names, strict=True):

@@ -56,6 +56,8 @@ def _run(session: Session, args: argparse.Namespace) -> int:
     records = session.records
     complain(problems)
     if not records:
+        if any(args.out.glob("*/*.json")):
+            complain([f"Nothing was measured. The results in {args.out} are of earlier runs."])
         return 2
     session.path.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -95,7 +97,7 @@ def _measure(session: Session, rounds: int | None) -> list[str]:
                 progress = f"[round {done + 1}, {number}/{count}] {record.case} "
                 print(progress, end="", file=sys.stderr, flush=True)
                 session.measure(record)
-                print(_best(record), file=sys.stderr)
+                print(_best(record, since=-1), file=sys.stderr)
         if done < _LEAST_ROUNDS:
             failures = session.measure_peaks()
     return failures
@@ -103,7 +105,7 @@ def _measure(session: Session, rounds: int | None) -> list[str]:
 
 def _print_results(session: Session) -> None:
     from plugrad._bench.facts import Facts, rates
-    from plugrad._bench.report import number, printable
+    from plugrad._bench.report import number, percentage, printable
 
     def giga(rate: float | None) -> str:
         return "" if rate is None else number(rate / 1e9)
@@ -116,7 +118,7 @@ def _print_results(session: Session) -> None:
             seconds = min(map(min, record.rounds))
             flops, moved, share = rates(facts, seconds, case.dtype, session.peaks.get(case.device))
             row |= {"GFLOP/s": giga(flops), "GB/s": giga(moved)}
-            row |= {"roofline": "" if share is None else f"{share:.0%}", "route": facts.route}
+            row |= {"roofline": percentage(share), "route": facts.route}
             row["calls"] = ", ".join(f"{n} in {model}" for model, n in facts.models.items())
             row["arguments"] = printable(facts.arguments)
         rows.append(row)
@@ -131,12 +133,18 @@ def _print_results(session: Session) -> None:
 
 
 def _explain(records: Iterable[Record]) -> None:
+    """Cases with one reason, as a model's passes often are, stand together above it."""
+    alike: dict[str, list[str]] = {}
     for record in records:
         if record.status in ("failed", "skipped"):
-            print(f"\n{record.status.upper()} {record.case}: {record.reason}")
+            alike.setdefault(record.reason, []).append(f"{record.status.upper()} {record.case}")
+    for reason, cases in alike.items():
+        print("", *cases, sep="\n", end=f": {reason}\n")
 
 
-def _best(record: Record) -> str:
+def _best(record: Record, since: int = 0) -> str:
     from plugrad._bench.report import best
 
-    return best(record.case, record.rounds) if record.status == "measured" else record.status
+    return (
+        best(record.case, record.rounds[since:]) if record.status == "measured" else record.status
+    )

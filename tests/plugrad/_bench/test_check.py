@@ -87,3 +87,9 @@ def test_in_plugrads_own_repository_a_slowed_kernel_and_a_lost_op_are_named(
     assert "SLOWER: Quick forward small float32 on cpu" in out
     assert "MISSING: Lost forward small float32 on cpu" in out
     assert "FAILED: Born forward small float32 on cpu" in out
+
+
+def test_a_check_that_cannot_start_leaves_no_older_report(bench, tmp_path):
+    (old := tmp_path / "r.md").write_text("## Passed")
+    assert bench("check", "--markdown", old)[0] == 2
+    assert old.read_text().startswith("## Incomplete") and "no git repository" in old.read_text()

@@ -276,3 +276,48 @@ def test_no_value_in_a_file_makes_a_traceback(bench, store, data):
 def test_a_limit_that_means_nothing_is_refused(ratio, bench):
     with pytest.raises(SystemExit, match="2"):
         bench("compare", "a", "b", "--fail-above", ratio)
+
+
+@pytest.mark.parametrize("sides", ["ab", "ba", "bb", "b"])
+def test_a_run_with_a_refusal_never_passes(sides, bench, store):
+    cases = {"cpu.Tanh": 1e-3, "chip:0.Tanh": 1e-3}
+    store("a", cases)
+    store("b", cases, refusals=["--model net: boom"])
+    store("b", {"cpu.Tanh": 1e-3}, started=2)
+    status, out = bench("compare", *sides, "--fail-above", 2)
+    assert status == 2 and "Passed" not in out
+    assert out.count("b lacks some of what was asked for: --model net: boom") == 1
+    store("b", cases, started=3)
+    assert bench("compare", *sides, "--fail-above", 2)[0] == 0
+
+
+@pytest.mark.parametrize("device", ["cpu", "chip:0"])
+@pytest.mark.parametrize("after", [{}, {"cpu.Tanh": math.nan}, {"cpu.Tanh": 1e-3}])
+def test_a_case_that_failed_in_the_baseline_is_always_named(device, after, bench, store):
+    store("a", {"cpu.Exp": 1e-3, f"{device}.Tanh": None})
+    store("b", {"cpu.Exp": 1e-3, **after})
+    out = bench("compare", "a", "b", "--fail-above", 2)[1]
+    assert out.count(f"on {device}: it failed in the baseline: the reason") == 1
+    assert "Passed, with doubts" in out
+
+
+@pytest.mark.parametrize("form", ["html", "markdown"])
+@pytest.mark.parametrize("name", ["dangling", "loop", "a", "x" * 300], ids=lambda name: name[:8])
+def test_an_unwritable_report_makes_the_others_incomplete(form, name, bench, store, tmp_path):
+    store("a", {"cpu.Exp": 1e-3})
+    (tmp_path / "dangling").symlink_to("gone/x")
+    (tmp_path / "loop").symlink_to("loop")
+    (old := tmp_path / "old.json").write_text('{"status": "passed"}')
+    status, out = bench("compare", "a", "a", "--fail-above", 2, f"--{form}", name, "--json", old)
+    report = json.loads(old.read_text())
+    assert status == report["exit_status"] == 2 and "Passed" not in out
+    assert report["status"] == "incomplete" and f"--{form} {name}" in report["problems"][0]
+
+
+def test_calls_stand_under_their_model_even_if_it_is_not_compared(bench, store, tmp_path):
+    more = {"cpu.Tanh": {"facts": {"models": {"one": 1, "two": 3}}}}
+    store("a", {"cpu.Tanh": 1e-3}, more=more)
+    out = bench("compare", "a", "a", "--markdown", "r.md")[1]
+    for text in (out, (tmp_path / "r.md").read_text("utf-8")):
+        places = [text.index(each) for each in ("model one", "1 x Tanh", "model two", "3 x Tanh")]
+        assert places == sorted(places)

@@ -138,3 +138,16 @@ def test_machines_with_different_devices_publish_as_one_site(bench, store, commi
         for path in (tmp_path / "html" / "graphs").rglob("machine-*/**/*.time_*.json")
     }
     assert graphs == {("cpu.Exp", 1.005e-3), ("chip@0.Mine", 2.01e-3)}
+
+
+def test_runs_that_the_site_would_average_are_named_and_kept(bench, store, tmp_path):
+    store("a", {"cpu.Exp": 1e-3})
+    store("a", {"cpu.Tanh": 1e-3}, started=2)
+    store("a", {"cpu.Exp": 1e-3}, commit="b", started=4)
+    store("a", {"cpu.Exp": 1e-3}, machine="other")
+    assert "mean" not in bench("merge", "a", "--out", "all")[1]
+    store("a", {"cpu.Exp": 2e-3}, started=3, modified=True)
+    status, out = bench("merge", "a", "--out", "all")
+    assert status == 0 and "2 runs of box at aaaaaaaa" in out and "their mean" in out
+    assert "aaaaaaaa-3.json" in out and "aaaaaaaa-2.json" not in out
+    assert len(filed(tmp_path / "all")) == 5

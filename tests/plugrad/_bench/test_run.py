@@ -205,3 +205,26 @@ def test_a_slower_model_is_traced_to_its_op_and_shape(bench, tmp_path, monkeypat
         ("native", {"net": 1}, 2 * 16 * a * b) for a, b in [(32, 33), (33, 2)]
     ]
     assert run.peaks["toy:0"].flops["float32"] > 0 < run.peaks["toy:0"].bandwidth()
+
+
+FAULTY = """
+import plugrad as pg
+def net(x):
+    if "toy" in str(x.device):
+        raise RuntimeError("boom")
+    return pg.tanh(x)
+"""
+
+
+@pytest.mark.usefixtures("_no_peaks")
+def test_models_that_do_not_run_are_explained_once_and_stored(bench, tmp_path):
+    (tmp_path / "nets.py").write_text(FAULTY)
+    models = [f"--model={each}" for each in ("nets.py:net", "no.onnx", "no.py:net")]
+    narrow = ["--shape=2", "--bench=net.*_forward", "--rounds=1", "--out=a"]
+    status, out = bench("run", "--device=toy", *models, *narrow)
+    assert status == 2 and out.count("FAILED net") == 2 and out.count("Traceback") == 1, out
+    assert "nets.py" in out.partition("Traceback")[2].splitlines()[1]
+    (run,) = storage.read_runs(tmp_path / "a", [])
+    assert run.refusals == [
+        f"--model {each}: the file does not exist." for each in ("no.onnx", "no.py:net")
+    ]
