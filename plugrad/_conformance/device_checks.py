@@ -7,8 +7,9 @@ from time import perf_counter
 
 import numpy as np
 
+from plugrad._conformance.hard_values import Array
+from plugrad._conformance.layouts import dense
 from plugrad._conformance.trial import ConformanceError, fill_free_memory, identical, read
-from plugrad._conformance.variants import Array, dense
 from plugrad_core.engine import scope
 from plugrad_core.extend import Device, DType, MemoryStats, Sampler, Spec, Tensor, raw_ops
 from plugrad_core.frontend.variable import Variable

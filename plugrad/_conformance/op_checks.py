@@ -11,6 +11,8 @@ import numpy as np
 from plugrad._autodiff.tape import GradientTape
 from plugrad._conformance.function_check import replayed, wants_replay
 from plugrad._conformance.gradients import check_gradients
+from plugrad._conformance.hard_values import Array
+from plugrad._conformance.layouts import dense
 from plugrad._conformance.tolerance import Reference, is_float
 from plugrad._conformance.transform_checks import batching, floats, forward, wants_batching, weights
 from plugrad._conformance.trial import (
@@ -25,14 +27,7 @@ from plugrad._conformance.trial import (
     identical,
     read,
 )
-from plugrad._conformance.variants import (
-    PLAIN,
-    Array,
-    Variant,
-    dense,
-    is_usual_or_complex,
-    usual_dtype,
-)
+from plugrad._conformance.variants import PLAIN, Variant, is_usual_or_complex, usual_dtype
 from plugrad_core.engine import dispatch, execution, scope
 from plugrad_core.engine.plan import Plan, Route
 from plugrad_core.extend import Device, DType, Op, Tensor, dtypes, raw_ops

@@ -7,8 +7,8 @@ import numpy as np
 
 from plugrad._conformance.declared import precision
 from plugrad._conformance.function_check import replay
+from plugrad._conformance.layouts import dense
 from plugrad._conformance.trial import ConformanceError, read
-from plugrad._conformance.variants import dense
 from plugrad_core.extend import Device, DType, Tensor
 from plugrad_core.extend import raw_ops as raw
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from plugrad._conformance import rounding
-from plugrad._conformance.variants import Array
+from plugrad._conformance.hard_values import Array
 from plugrad_core.extend import dtypes
 
 _LIMITS = {each.name: each.real_dtype._limits() for each in (*dtypes.FLOATS, *dtypes.COMPLEX)}

@@ -11,9 +11,10 @@ import numpy as np
 from plugrad._autodiff.tape import GradientTape
 from plugrad._conformance import declared
 from plugrad._conformance.function_check import replay
+from plugrad._conformance.hard_values import Array
+from plugrad._conformance.layouts import dense
 from plugrad._conformance.tolerance import Reference, widened
 from plugrad._conformance.trial import ConformanceError, on_reference, read
-from plugrad._conformance.variants import Array, dense
 from plugrad._graph.decorator import function
 from plugrad_core.extend import Device, DType, Precision, Tensor, dtypes
 from plugrad_core.extend import raw_ops as raw

@@ -9,8 +9,10 @@ import numpy as np
 from plugrad._autodiff.batching import vectorized_map
 from plugrad._autodiff.forward import ForwardAccumulator
 from plugrad._autodiff.tape import GradientTape
+from plugrad._conformance.hard_values import Array
+from plugrad._conformance.layouts import dense
 from plugrad._conformance.trial import ConformanceError, Trial
-from plugrad._conformance.variants import PLAIN, Array, Variant, dense, usual_dtype
+from plugrad._conformance.variants import PLAIN, Variant, usual_dtype
 from plugrad_core.engine import scope
 from plugrad_core.extend import Device, DType, Op, Sample, Tensor, raw_ops
 from plugrad_core.host import placement

@@ -9,8 +9,10 @@ from functools import partial
 import numpy as np
 
 from plugrad._conformance import declared
+from plugrad._conformance.hard_values import Array
+from plugrad._conformance.layouts import dense
 from plugrad._conformance.tolerance import Reference, is_float, widened
-from plugrad._conformance.variants import LONGEST_SUM, Array, Variant, dense
+from plugrad._conformance.variants import LONGEST_SUM, Variant
 from plugrad_core.engine import dispatch, scope
 from plugrad_core.extend import Device, Op, Precision, Sample, Spec, Tensor, dtypes
 from plugrad_core.host import placement
