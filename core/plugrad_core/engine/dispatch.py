@@ -140,7 +140,8 @@ def _run(
             _add_shortcut(active, plan, attrs)
         return outputs[0] if plan.single else list(outputs)
     try:
-        result = plan.run(*map(_buffer_of, inputs))  # type: ignore[misc]
+        # Unpacking the iterator itself would resize a tuple, and so fill CPython's free lists.
+        result = plan.run(*[*map(_buffer_of, inputs)])  # type: ignore[misc]
     except Exception as error:
         execution.blame(plan, error)
         raise

@@ -72,7 +72,7 @@ def _checked(function: Function, call: Call, dtype: DType) -> Function:
                 return out
         else:
             result = function(*arrays)
-        wanted = np.broadcast_shapes(*(x.shape for x in arrays)) if shape is None else shape
+        wanted = np.broadcast_shapes(*[x.shape for x in arrays]) if shape is None else shape
         if type(result) not in types or result.dtype is not exact or result.shape != wanted:
             result = _converted(result, call.op, Spec(wanted, dtype))
         if out is not None:
