@@ -8,7 +8,6 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,13 +18,13 @@ from plugrad_core.engine import dispatch, execution, scope
 from plugrad_core.engine.plan import Plan
 from plugrad_core.frontend.tensor import Tensor, wrap
 from plugrad_core.host import placement
+from plugrad_core.types.dtypes import as_dtype
 from plugrad_core.types.errors import InvalidArgumentError, PluginError
 from plugrad_core.types.regions import CompilerKernel
 
 _TRIALS = 16
 
 Array = NDArray[Any]
-_limits: Any = ml_dtypes.finfo
 
 
 class _Slack(NamedTuple):
@@ -129,17 +128,17 @@ def _nudged(y: Tensor, sources: Sequence[Tensor], trial: int) -> Tensor:
         return y
     mixed = abs(exact).view(np.uint64) % np.uint64(2**31 - 1) * np.uint64(2 * trial**5 + 40503)
     units = (mixed % np.uint64(4093)).astype(float) / 2046 - 1
-    moved = exact * (1 + units * _slack(y.dtype.dtype).nudge * float(_limits(y.dtype.dtype).eps))
+    moved = exact * (1 + units * _slack(y.dtype.dtype).nudge * float(y.dtype._limits().eps))
     return wrap(y._type.device.upload(np.where(stays, exact, moved).astype(y.dtype.dtype)), y._type)
 
 
 def _differs(got: Array, wanted: Array) -> Array:
     if got.dtype.kind in "biu":
         return np.array(got != wanted)
-    limits = _limits(got_type := got.dtype)
+    limits, units = as_dtype(got.dtype).real_dtype._limits(), _slack(got.dtype).units
     got, wanted = got.astype(np.complex128), wanted.astype(np.complex128)
     is_same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
-    allowed = _slack(got_type).units * float(limits.eps) * abs(wanted) + float(limits.tiny)
+    allowed = units * float(limits.eps) * abs(wanted) + float(limits.tiny)
     return np.array(~(is_same | (np.isfinite(wanted) & (abs(got - wanted) <= allowed))))
 
 

@@ -133,19 +133,6 @@ def gather(xp: Any, call: Call) -> Function:
     return run
 
 
-@kernel("ScatterAddRows")
-def scatter_add(xp: Any, call: Call) -> Function:
-    shape = call.outputs[0].shape
-
-    def run(updates: Any, indices: Any) -> Any:
-        check_indices("ScatterAddRows", indices, shape[0])
-        out = xp.zeros(shape, updates.dtype)
-        xp.add.at(out, indices.reshape(-1), updates.reshape(indices.size, *shape[1:]))
-        return out
-
-    return widened(run, call)
-
-
 def scatter_unit(call: Call) -> Any:
     """What a scatter into rows leaves in one that has no update."""
     dtype = call.outputs[0].dtype
@@ -260,11 +247,6 @@ def matmul_by(product: Function, call: Call) -> Function:
     return widened(run, call)
 
 
-@kernel("MatMul")
-def matmul(xp: Any, call: Call) -> Function:
-    return matmul_by(xp.matmul, call)
-
-
 def softmax_by(xp: Any, call: Call, largest: Function, total: Function) -> Function:
     """The kernel of Softmax or LogSoftmax, around functions like the library's `max` and `sum`."""
     along, log = (call.attrs["axis"],), call.op.name == "LogSoftmax"
@@ -278,11 +260,6 @@ def softmax_by(xp: Any, call: Call, largest: Function, total: Function) -> Funct
         return xp.divide(weights, totals, out=weights)
 
     return widened(lambda x: run(x) if x.size else x, call)
-
-
-@kernel("Softmax", "LogSoftmax")
-def softmax(xp: Any, call: Call) -> Function:
-    return softmax_by(xp, call, xp.max, xp.sum)
 
 
 @kernel("AdjustContrastv2")

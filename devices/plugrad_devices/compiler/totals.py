@@ -36,6 +36,13 @@ def _combined(operator: str, total: str, dtype: DType) -> str:
     return f"{'(ulong)' * dtype.is_integer}{total} {operator} x"
 
 
+def _step(operator: str, dtype: DType, is_compensated: bool) -> str:
+    """C that takes the term `x` into `total[j]`."""
+    if is_compensated:
+        return _COMPENSATED
+    return f"total[j] = {_combined(operator, 'total[j]', dtype)};"
+
+
 def _template(
     body: str,
     args: Sequence[Value],
@@ -68,9 +75,7 @@ def scatter(call: Call, updates: Value, indices: Value, dialect: Dialect) -> Val
     starts, order = group(indices, rows, dialect)
     columns = 1 if dialect.threads or width == 1 else _COLUMNS
     blocks = -(-width // columns)
-    step = (
-        _COMPENSATED if is_compensated else f"total[j] = {_combined(operator, 'total[j]', dtype)};"
-    )
+    step = _step(operator, dtype, is_compensated)
     across = "for (int j = 0; j < columns; j++)"
     body = block(
         each_unit(dialect),
@@ -172,9 +177,7 @@ def scan(call: Call, x: Value, dialect: Dialect) -> Value:
     blocks, across = -(-inner // columns), "for (int j = 0; j < columns; j++)"
     is_wide = dtype.is_floating and dtypes.float64 in call.device.dtypes
     is_compensated = operator == "+" and dtype.is_floating and not is_wide
-    step = (
-        _COMPENSATED if is_compensated else f"total[j] = {_combined(operator, 'total[j]', dtype)};"
-    )
+    step = _step(operator, dtype, is_compensated)
     left = f"inner - start < {columns} ? inner - start : {columns}" if columns > 1 else "1"
     body = block(
         each_unit(dialect),

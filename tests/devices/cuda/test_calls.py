@@ -4,7 +4,9 @@ Every call that queues work, copies or gives an array counts: launches, uploads,
 views. Those that only choose the GPU or the stream, or read the pool's size, do not.
 """
 
+import runpy
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,13 +14,7 @@ import pytest
 import plugrad as pg
 from support.cupy_stand_in import calls, raw
 
-
-def network():
-    """That of examples/train_convnet.py."""
-    layers = pg.layers
-    convolutions = [layers.Conv2D(n, 3, padding="same", activation="relu") for n in (16, 32)]
-    head = [layers.MaxPooling2D(), layers.Flatten(), layers.Dropout(0.25), layers.Dense(10)]
-    return pg.Sequential([*convolutions, *head])
+EXAMPLE = Path(__file__).parents[3] / "examples" / "train_convnet.py"
 
 
 def train(device, traced, batch=64):
@@ -35,7 +31,7 @@ def train(device, traced, batch=64):
     rng, run = np.random.default_rng(0), pg.function(step) if traced else step
     pg.random.set_seed(0)
     with pg.device(device):
-        model, optimizer = network(), pg.optimizers.Adam()
+        model, optimizer = runpy.run_path(str(EXAMPLE))["network"](), pg.optimizers.Adam()
         for _ in range(4):
             images, labels = (
                 rng.random((batch, 8, 8, 1), "f"),
